@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: setup check test baselines nightly
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints/pinned.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rlparity needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade pip
+	$(BIN)/python -m pip install --quiet --constraint constraints/pinned.txt --editable '.[tensorflow,torch,dev]'
+	touch $@
+
+check: $(READY)
+	$(BIN)/pytest -m crossframework suites --verbose --capture=no $(ARGS)
+
+test: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest tests --numprocesses=2 $(ARGS)
+
+baselines: $(READY)
+	$(BIN)/rlparity baselines --only env --config fixtures/configs/point-maze.toml
+	$(BIN)/rlparity baselines $(ARGS)
+
+nightly: $(READY)
+	$(BIN)/tox $(ARGS)

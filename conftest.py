@@ -1,0 +1,49 @@
+"""Parametrizes suites/ over backend pairs, configs and seed grids, as the --rlparity-* options ask."""
+
+import dataclasses
+
+import pytest
+
+from rlparity.errors import RlparityError
+from rlparity.plugin import SUITES_LOADED
+from rlparity.report.artefacts import comparison_slug
+from rlparity.runs.pool import Pool
+from rlparity.suite import Selection, Suite
+
+SELECTION = pytest.StashKey[Selection]()
+
+
+def pytest_configure(config):
+    config.stash[SUITES_LOADED] = True
+    try:
+        config.stash[SELECTION] = Selection.from_options(config.option)
+    except RlparityError as error:
+        pytest.exit(f"rlparity: {error}", returncode=2)
+
+
+def pytest_generate_tests(metafunc):
+    """`pair` is two backends on one config; `grid` adds a number of seeds."""
+    selection = metafunc.config.stash[SELECTION]
+    if "pair" in metafunc.fixturenames:
+        metafunc.parametrize("pair", selection.comparisons, ids=comparison_slug)
+    if "grid" in metafunc.fixturenames:
+        grids = [
+            dataclasses.replace(pair, seeds=n) for pair in selection.comparisons for n in selection.seed_grids
+        ]
+        metafunc.parametrize(
+            "grid", grids, ids=lambda grid: f"{comparison_slug(grid)}-{grid.seeds or 'auto'}-seeds"
+        )
+
+
+@pytest.fixture(scope="session")
+def suite(pytestconfig, tmp_path_factory):
+    selection = pytestconfig.stash[SELECTION]
+    # Under xdist each process runs this fixture. They share the parent folder, and so every record.
+    base = tmp_path_factory.getbasetemp()
+    session = (base.parent if hasattr(pytestconfig, "workerinput") else base) / "rlparity-records"
+    session.mkdir(exist_ok=True)
+    options = pytestconfig.option
+    with Pool(
+        selection.jobs, options.rlparity_fresh, progress=options.capture == "no", session=session
+    ) as pool:
+        yield Suite(selection, pool)

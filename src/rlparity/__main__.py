@@ -1,0 +1,3 @@
+from rlparity.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,15 @@
+"""All that the rungs and the workers know of an algorithm."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rlparity.config import Config
+from rlparity.records import Job, JobKind, Record
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    config_type: type[Config]
+    presets: Mapping[str, Config]
+    jobs: Mapping[JobKind, Callable[[Job, type[Any]], Record]]  # each takes the learner's class

@@ -1,0 +1,1 @@
+"""The three things that rlparity does: check, train and bless baselines."""

@@ -1,0 +1,184 @@
+"""Records new baselines, but only of backends that learn and agree."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from rlparity.api.check import check, require_runnable
+from rlparity.api.train import train
+from rlparity.baselines.folder import GOLDEN_SEED, BaselinesFolder, UnusableBaseline
+from rlparity.baselines.formats import FORMAT_VERSION, SHARED_LOOP, Band, Golden
+from rlparity.catalogue import NamedConfig
+from rlparity.checks.comparison import Comparison, make_sides
+from rlparity.checks.curves import as_curves, choose_metric
+from rlparity.checks.env import GOLDEN_TOLERANCE, as_behaviour, golden_job, step_gaps
+from rlparity.errors import RlparityError
+from rlparity.files import write_atomically, write_json
+from rlparity.runs.pool import Pool
+from rlparity.stats.align import align
+from rlparity.stats.shape import MARGIN, curve_scale, describe, most_learn
+from rlparity.versions import describe_versions, installed_versions
+
+FIRST_SEED = 100_000  # far from the seeds that are checked: a run must not be held to itself
+STORED_DECIMALS = 6
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Change:
+    path: Path
+    old: str
+    new: str
+    content: Band | Golden
+
+
+@dataclass(frozen=True)
+class BlessResult:
+    changes: Sequence[Change] = ()
+    refusals: Sequence[str] = ()  # with any of these, nothing is written
+    notes: Sequence[str] = ()
+
+
+class _Refused(Exception):
+    """Its arguments are the reasons."""
+
+
+def bless(
+    backends: Sequence[str],
+    shared: NamedConfig,
+    seeds: int,
+    rungs: Sequence[str],
+    folder: BaselinesFolder,
+    pool: Pool,
+) -> BlessResult:
+    changes: list[Change] = []
+    notes: list[str] = []
+    try:
+        if "env" in rungs:
+            changes.append(_golden_change(shared, folder, pool))
+        if "curves" in rungs:
+            if seeds < 2 or shared.config.evaluations < 2:
+                raise RlparityError(
+                    "a band needs at least 2 seeds and 2 evaluations; see --seeds and eval_every"
+                )
+            require_runnable(pool, *((backend, shared.config) for backend in backends))
+            old = {backend: _usable(lambda: folder.band(backend, shared)) for backend in backends}  # noqa: B023
+            # The quick rungs first, so that a refusal does not wait for the grid.
+            notes += _require_agreement(backends, shared, seeds, ("rollout", "twin"), folder, pool)
+            for backend in backends:
+                band, path = _train_band(backend, shared, seeds, pool), folder.band_path(backend, shared)
+                changes.append(
+                    Change(path, _describe_band(old[backend], path), _describe_band(band, path), band)
+                )
+            notes += _require_agreement(backends, shared, seeds, ("curves",), folder, pool)
+    except _Refused as refused:
+        return BlessResult(refusals=refused.args)
+    for change in changes:
+        if change.old == _UNUSABLE:
+            kept = change.path.with_suffix(".unusable")
+            write_atomically(kept, change.path.read_bytes())
+            notes.append(f"kept the unusable file as {kept}")
+        write_json(change.path, change.content.model_dump(mode="json"))
+    return BlessResult(changes, notes=notes)
+
+
+_UNUSABLE = "damaged, or for other settings"
+
+
+def _usable(read: Callable[[], T | None]) -> T | None:
+    try:
+        return read()
+    except UnusableBaseline:
+        return None
+
+
+def _describe_absent(path: Path) -> str:
+    return _UNUSABLE if path.exists() else "none"
+
+
+def _require_agreement(
+    backends: Sequence[str],
+    shared: NamedConfig,
+    seeds: int,
+    rungs: Sequence[str],
+    folder: BaselinesFolder,
+    pool: Pool,
+) -> Iterator[str]:
+    """Yields what remains open between the backends."""
+    for pair in itertools.combinations(backends, 2):
+        comparison = Comparison(shared, make_sides(shared, pair), seeds, FIRST_SEED)
+        result = check(comparison, rungs, pool, None, folder.accepted_differences())
+        if result.error:
+            raise RlparityError(result.error)
+        if findings := [
+            f"{name}: {finding.message}" for name in rungs for finding in result.rungs[name].findings
+        ]:
+            raise _Refused(*findings)
+        for name in rungs:
+            if (rung := result.rungs[name]).status != "passed":
+                yield f"{' against '.join(pair)}, {name} {rung.status}: {rung.notes[0]}"
+
+
+def _train_band(backend: str, shared: NamedConfig, seeds: int, pool: Pool) -> Band:
+    trained = train(backend, shared.config, range(FIRST_SEED, FIRST_SEED + seeds), pool)
+    if trained.stops:
+        raise _Refused(*(f"{backend}, seed {seed}: {stop.message}" for seed, stop in trained.stops.items()))
+    metric = choose_metric(trained.runs)
+    aligned = align(as_curves(trained.runs, metric))
+    scale = curve_scale(aligned.groups) if len(aligned.steps) > 1 else None
+    shapes = [describe(aligned.steps, run, MARGIN * scale) for run in aligned.groups[0]] if scale else []
+    if not most_learn(shapes):
+        learned = sum(shape.learns for shape in shapes)
+        raise _Refused(
+            f"{backend} does not learn: the {metric} of {learned} of {seeds} seeds rises by over the margin"
+        )
+    return Band(
+        format_version=FORMAT_VERSION,
+        backend=backend,
+        loop=SHARED_LOOP,
+        config=shared.config.settings(),
+        seeds=[run.seed for run in trained.runs],
+        versions=installed_versions(),
+        metric=metric,
+        steps=aligned.steps.tolist(),
+        values=aligned.groups[0].round(STORED_DECIMALS).tolist(),
+    )
+
+
+def _describe_band(band: Band | None, path: Path) -> str:
+    if band is None:
+        return _describe_absent(path)
+    means = " ".join(f"{mean:.2f}" for mean in np.mean(band.values, axis=0))
+    return f"{band.metric} of {len(band.seeds)} seeds: {means}"
+
+
+def _golden_change(shared: NamedConfig, folder: BaselinesFolder, pool: Pool) -> Change:
+    """Adds what the simulator does now to the known behaviours, and drops none."""
+    env_id, job = shared.config.env_id, golden_job("numpy", shared.config)
+    record = pool.run([job], label=None)[job]
+    if record.stop:
+        raise _Refused(f"{env_id}: {record.stop.message}")
+    seen, old, path = as_behaviour(record), _usable(lambda: folder.golden(env_id)), folder.golden_path(env_id)
+    behaviours = list(old.behaviours) if old else []
+    for index, known in enumerate(behaviours):
+        if step_gaps(seen, known).max() <= GOLDEN_TOLERANCE:
+            versions = known.versions + [
+                versions for versions in seen.versions if versions not in known.versions
+            ]
+            behaviours[index] = known.model_copy(update={"versions": versions})
+            news = f"repeats behaviour {index + 1}"
+            break
+    else:
+        gap = min((step_gaps(seen, known).max() for known in behaviours), default=None)
+        news = "is a new behaviour" + (f", up to {gap:.2g} from the nearest" if gap else "")
+        behaviours.append(seen)
+    golden = Golden(
+        format_version=FORMAT_VERSION, config={"env_id": env_id}, seeds=[GOLDEN_SEED], behaviours=behaviours
+    )
+    before = f"known behaviours: {len(old.behaviours)}" if old else _describe_absent(path)
+    return Change(path, before, f"{describe_versions(seen.versions[0])} {news}", golden)

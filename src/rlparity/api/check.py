@@ -1,0 +1,81 @@
+"""Climbs the ladder for one pair of backends."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rlparity.backends import require_backend
+from rlparity.baselines.folder import BaselinesFolder
+from rlparity.baselines.formats import AcceptedDifference
+from rlparity.checks import RUNGS
+from rlparity.checks.accepted import accept
+from rlparity.checks.comparison import Comparison
+from rlparity.checks.env import golden_job
+from rlparity.checks.results import RungResult, overall_verdict
+from rlparity.config import Config
+from rlparity.errors import RlparityError
+from rlparity.records import Job, Record
+from rlparity.runs.pool import Pool
+from rlparity.stats.equivalence import Verdict
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    comparison: Comparison
+    rungs: dict[str, RungResult]  # every rung, selected or not
+    error: str | None  # a crash; the rungs that had finished keep their results
+    reused: int
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return None if self.error else overall_verdict(self.rungs.values())
+
+
+def require_runnable(pool: Pool, *sides: tuple[str, Config]) -> None:
+    """Finds a missing backend or a task that cannot be played before anything is trained."""
+    for backend, _config in sides:
+        require_backend(backend)
+    pool.run([golden_job(backend, config) for backend, config in sides], label=None)
+
+
+def check(
+    comparison: Comparison,
+    rungs: Sequence[str],
+    pool: Pool,
+    baselines: BaselinesFolder | None,
+    accepted: Sequence[AcceptedDifference] = (),
+) -> CheckResult:
+    require_runnable(pool, *((side.backend, side.config) for side in comparison.sides))
+    if baselines:
+        comparison = _with_baselines(comparison, rungs, baselines)
+    results = dict.fromkeys(RUNGS, RungResult("skipped", notes=["not selected"]))
+    error, reused_before = None, pool.reused
+    for name in rungs:
+        if error is None:
+            try:
+                results[name] = accept(_climb(name, comparison, pool), name, comparison, accepted)
+            except RlparityError as crash:
+                error = str(crash)
+        if error is not None:
+            results[name] = RungResult("skipped", notes=["not finished, because a backend crashed"])
+    return CheckResult(comparison, results, error, pool.reused - reused_before)
+
+
+def _with_baselines(comparison: Comparison, rungs: Sequence[str], folder: BaselinesFolder) -> Comparison:
+    """Bands follow the shared config, so a side's own settings show as leaving its band."""
+    sides = comparison.sides
+    return dataclasses.replace(
+        comparison,
+        bands={
+            side.backend: folder.band(side.backend, comparison.shared) for side in sides if "curves" in rungs
+        },
+        goldens={side.config.env_id: folder.golden(side.config.env_id) for side in sides if "env" in rungs},
+    )
+
+
+def _climb(name: str, comparison: Comparison, pool: Pool) -> RungResult:
+    rung = RUNGS[name]
+    records: dict[Job, Record] = {}
+    while missing := [job for job in rung.plan(comparison, records) if job not in records]:
+        records |= pool.run(missing, label=name)
+    return rung.judge(comparison, records)

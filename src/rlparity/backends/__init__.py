@@ -1,0 +1,63 @@
+"""From a backend's name to its learner class. Only `load_learner`, in a worker, imports a framework."""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+from rlparity.errors import RlparityError, describe_exception, unknown_name
+
+LEARNERS = {
+    ("ddpg", "numpy"): "rlparity.backends.numpy_ddpg:NumpyLearner",
+    ("ddpg", "torch"): "rlparity.backends.torch_ddpg:TorchLearner",
+    ("ddpg", "tensorflow"): "rlparity.backends.tensorflow_ddpg:TensorFlowLearner",
+}
+FRAMEWORKS = {"numpy": "numpy", "torch": "torch", "tensorflow": "tensorflow"}  # what each backend imports
+
+
+def is_built_in(backend: str) -> bool:
+    return backend in FRAMEWORKS
+
+
+def require_backend(backend: str) -> None:
+    """Reports what can be known to be wrong before any worker starts."""
+    if is_built_in(backend):
+        if importlib.util.find_spec(FRAMEWORKS[backend]) is None:
+            raise RlparityError(
+                f"the backend {backend} needs the package {FRAMEWORKS[backend]}, which is not installed; "
+                f"run: pip install {FRAMEWORKS[backend]}"
+            )
+        return
+    location, _, class_name = backend.rpartition(":")
+    if not (location and class_name):
+        hint = f"choose from {', '.join(FRAMEWORKS)}, module:Class or path/to/file.py:Class"
+        raise unknown_name("backend", backend, FRAMEWORKS, hint)
+    if location.endswith(".py") and not Path(location).is_file():
+        raise RlparityError(f"the backend {backend} names the file {location}, which does not exist")
+
+
+def load_learner(algorithm: str, backend: str) -> type[Any]:
+    location, _, class_name = LEARNERS.get((algorithm, backend), backend).rpartition(":")
+    try:
+        module = (
+            _import_file(Path(location)) if location.endswith(".py") else importlib.import_module(location)
+        )
+    except (Exception, SystemExit) as error:
+        raise RlparityError(f"importing {location} raised {describe_exception(error)}") from error
+    classes = {name: value for name, value in vars(module).items() if isinstance(value, type)}
+    if class_name not in classes:
+        raise unknown_name("class", class_name, classes, hint=f"{location} does not define it")
+    return classes[class_name]
+
+
+def _import_file(path: Path) -> Any:
+    # A name of our own, since a user's port may well be called torch.py.
+    name = "_rlparity_learner"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path.resolve())
+        assert spec is not None and spec.loader is not None  # noqa: PT018 - holds for any .py path
+        sys.path.append(str(path.resolve().parent))
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]

@@ -1,0 +1,129 @@
+"""DDPG in TensorFlow and Keras."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from rlparity.ddpg.contract import Batch, Spec, Weights, layer_sizes
+from rlparity.records import Array
+
+
+class ReferenceAdam(keras.optimizers.Adam):  # type: ignore[misc]
+    """Keras's Adam, made to take the step of the Adam paper's Algorithm 1, as torch does.
+
+    Keras divides by sqrt(v) + epsilon and folds the bias correction into the step size, so its
+    epsilon counts 1 / sqrt(1 - beta_2^t) times: 32 times on the first update. Scaling epsilon by
+    that root before each step cancels this exactly.
+    """
+
+    def __init__(self, learning_rate: float, dtype: str) -> None:
+        # Keras would round a Python float to float32 even for float64 weights; a typed value is kept.
+        typed = np.dtype(dtype).type
+        super().__init__(lambda: tf.constant(learning_rate, dtype), beta_1=typed(0.9), beta_2=typed(0.999))
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+        step = tf.cast(self.iterations + 1, variable.dtype)
+        self.epsilon = 1e-8 * tf.sqrt(1 - tf.pow(self.beta_2, step))
+        super().update_step(gradient, variable, learning_rate)
+
+
+def mlp(sizes: tuple[int, ...], output: str | None, dtype: str, rng: np.random.Generator) -> keras.Model:
+    activations = ["relu"] * (len(sizes) - 2) + [output]
+    layers = [
+        # One seed for all layers would give equal-shaped ones the same kernel.
+        keras.layers.Dense(
+            units,
+            activation,
+            kernel_initializer=keras.initializers.GlorotUniform(int(rng.integers(2**31))),
+            dtype=dtype,
+        )
+        for units, activation in zip(sizes[1:], activations, strict=True)
+    ]
+    return keras.Sequential([keras.Input(sizes[:1], dtype=dtype), *layers])
+
+
+def q_values(critic: keras.Model, observations: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    return tf.squeeze(critic(tf.concat([observations, actions], axis=1)), axis=1)
+
+
+class TensorFlowLearner:
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        rng = np.random.default_rng(spec.seed)
+        self.actor, self.target_actor = (
+            mlp(layer_sizes(spec, "actor"), "tanh", spec.dtype, rng) for _ in range(2)
+        )
+        self.critic, self.target_critic = (
+            mlp(layer_sizes(spec, "critic"), None, spec.dtype, rng) for _ in range(2)
+        )
+        self.target_actor.set_weights(self.actor.get_weights())
+        self.target_critic.set_weights(self.critic.get_weights())
+        self.actor_optimizer = ReferenceAdam(spec.actor_lr, spec.dtype)
+        self.critic_optimizer = ReferenceAdam(spec.critic_lr, spec.dtype)
+        self.actor_optimizer.build(self.actor.trainable_variables)
+        self.critic_optimizer.build(self.critic.trainable_variables)
+        self._act = tf.function(self.actor, autograph=False).get_concrete_function(
+            tf.TensorSpec([None, spec.obs_dim], spec.dtype)
+        )
+        self._update = tf.function(self._update_graph, autograph=False)
+
+    def get_weights(self) -> Weights:
+        return {name: variable.numpy() for name, variable in self._named_variables()}
+
+    def set_weights(self, weights: Weights) -> None:
+        for name, variable in self._named_variables():
+            variable.assign(weights[name])
+
+    def act(self, observations: Array) -> Array:
+        return np.asarray(self._act(tf.constant(observations)))
+
+    def update(self, batch: Batch) -> None:
+        self._update(
+            batch.observations, batch.actions, batch.rewards, batch.next_observations, batch.terminals
+        )
+
+    def _update_graph(
+        self,
+        observations: tf.Tensor,
+        actions: tf.Tensor,
+        rewards: tf.Tensor,
+        next_observations: tf.Tensor,
+        terminals: tf.Tensor,
+    ) -> None:
+        targets = self.td_targets(rewards, next_observations, terminals)
+        self.update_critic(observations, actions, targets)
+        self.update_actor(observations)
+        self.update_targets()
+
+    def td_targets(self, rewards: tf.Tensor, next_observations: tf.Tensor, terminals: tf.Tensor) -> tf.Tensor:
+        next_values = q_values(self.target_critic, next_observations, self.target_actor(next_observations))
+        targets = rewards + self.spec.discount * (1 - terminals) * next_values
+        return targets if self.spec.target_clip is None else tf.clip_by_value(targets, *self.spec.target_clip)
+
+    def update_critic(self, observations: tf.Tensor, actions: tf.Tensor, targets: tf.Tensor) -> None:
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.square(q_values(self.critic, observations, actions) - targets))
+        variables = self.critic.trainable_variables
+        self.critic_optimizer.apply(tape.gradient(loss, variables), variables)
+
+    def update_actor(self, observations: tf.Tensor) -> None:
+        with tf.GradientTape() as tape:
+            actions = self.actor(observations)
+            value = tf.reduce_mean(q_values(self.critic, observations, actions))
+            loss = -value + self.spec.action_l2 * tf.reduce_mean(tf.square(actions))
+        variables = self.actor.trainable_variables
+        self.actor_optimizer.apply(tape.gradient(loss, variables), variables)
+
+    def update_targets(self) -> None:
+        for target_network, network in ((self.target_actor, self.actor), (self.target_critic, self.critic)):
+            for target, online in zip(target_network.weights, network.weights, strict=True):
+                target.assign_add(self.spec.tau * tf.subtract(online, target))
+
+    def _named_variables(self) -> Iterator[tuple[str, Any]]:
+        for network in ("actor", "critic", "target_actor", "target_critic"):
+            for index, dense in enumerate(getattr(self, network).layers):
+                yield f"{network}/{index}/kernel", dense.kernel
+                yield f"{network}/{index}/bias", dense.bias

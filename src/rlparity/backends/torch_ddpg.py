@@ -1,0 +1,99 @@
+"""DDPG in PyTorch."""
+
+import copy
+import itertools
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from rlparity.ddpg.contract import Batch, Spec, Weights, layer_sizes
+from rlparity.records import Array
+
+
+def mlp(
+    sizes: tuple[int, ...], output: nn.Module, dtype: torch.dtype, generator: torch.Generator
+) -> nn.Module:
+    layers: list[nn.Module] = []
+    for inputs, outputs in itertools.pairwise(sizes):
+        linear = nn.Linear(inputs, outputs, dtype=dtype)
+        nn.init.xavier_uniform_(linear.weight, generator=generator)
+        nn.init.zeros_(linear.bias)
+        layers += [linear, nn.ReLU()]
+    return nn.Sequential(*layers[:-1], output)
+
+
+def q_values(critic: nn.Module, observations: Tensor, actions: Tensor) -> Tensor:
+    values: Tensor = critic(torch.cat([observations, actions], dim=1))
+    return values.squeeze(1)
+
+
+class TorchLearner:
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        dtype, generator = getattr(torch, spec.dtype), torch.Generator().manual_seed(spec.seed)
+        self.actor = mlp(layer_sizes(spec, "actor"), nn.Tanh(), dtype, generator)
+        self.critic = mlp(layer_sizes(spec, "critic"), nn.Identity(), dtype, generator)
+        self.target_actor = copy.deepcopy(self.actor)
+        self.target_critic = copy.deepcopy(self.critic)
+        self.actor_optimizer = torch.optim.Adam(self.actor.parameters(), lr=spec.actor_lr, fused=True)
+        self.critic_optimizer = torch.optim.Adam(self.critic.parameters(), lr=spec.critic_lr, fused=True)
+
+    def get_weights(self) -> Weights:
+        return {name: tensor.numpy().copy() for name, tensor in self._named_tensors()}
+
+    def set_weights(self, weights: Weights) -> None:
+        for name, tensor in self._named_tensors():
+            tensor.copy_(torch.from_numpy(weights[name]))
+
+    @torch.no_grad()
+    def act(self, observations: Array) -> Array:
+        actions: Tensor = self.actor(torch.from_numpy(observations))
+        return actions.numpy()
+
+    def update(self, batch: Batch) -> None:
+        observations, actions = torch.from_numpy(batch.observations), torch.from_numpy(batch.actions)
+        targets = self.td_targets(
+            torch.from_numpy(batch.rewards),
+            torch.from_numpy(batch.next_observations),
+            torch.from_numpy(batch.terminals),
+        )
+        self.update_critic(observations, actions, targets)
+        self.update_actor(observations)
+        self.update_targets()
+
+    @torch.no_grad()
+    def td_targets(self, rewards: Tensor, next_observations: Tensor, terminals: Tensor) -> Tensor:
+        next_values = q_values(self.target_critic, next_observations, self.target_actor(next_observations))
+        targets = rewards + self.spec.discount * (1 - terminals) * next_values
+        return targets if self.spec.target_clip is None else targets.clamp(*self.spec.target_clip)
+
+    def update_critic(self, observations: Tensor, actions: Tensor, targets: Tensor) -> None:
+        loss = nn.functional.mse_loss(q_values(self.critic, observations, actions), targets)
+        self.critic_optimizer.zero_grad()
+        torch.autograd.backward(loss)
+        self.critic_optimizer.step()
+
+    def update_actor(self, observations: Tensor) -> None:
+        actions = self.actor(observations)
+        loss = (
+            -q_values(self.critic, observations, actions).mean()
+            + self.spec.action_l2 * actions.square().mean()
+        )
+        self.actor_optimizer.zero_grad()
+        torch.autograd.backward(loss, inputs=list(self.actor.parameters()))
+        self.actor_optimizer.step()
+
+    @torch.no_grad()
+    def update_targets(self) -> None:
+        for target_network, network in ((self.target_actor, self.actor), (self.target_critic, self.critic)):
+            for target, online in zip(target_network.parameters(), network.parameters(), strict=True):
+                target.lerp_(online, self.spec.tau)
+
+    def _named_tensors(self) -> Iterator[tuple[str, Tensor]]:
+        """Views of the parameters in the contract's layout: torch stores a kernel as (out, in)."""
+        for network in ("actor", "critic", "target_actor", "target_critic"):
+            linears = (layer for layer in getattr(self, network) if isinstance(layer, nn.Linear))
+            for index, linear in enumerate(linears):
+                yield f"{network}/{index}/kernel", linear.weight.detach().T
+                yield f"{network}/{index}/bias", linear.bias.detach()

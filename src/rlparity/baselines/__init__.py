@@ -1,0 +1,1 @@
+"""Stored baselines: bands, golden rollouts and accepted differences."""

@@ -1,0 +1,117 @@
+"""Finds and reads baselines. They match on backend and config, never on package versions."""
+
+import json
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from rlparity.baselines.formats import (
+    FORMAT_VERSION,
+    SHARED_LOOP,
+    AcceptedDifference,
+    AcceptedDifferences,
+    Band,
+    Golden,
+    Stored,
+)
+from rlparity.catalogue import NamedConfig, build_config
+from rlparity.errors import RlparityError
+from rlparity.files import data_root, slug
+
+GOLDEN_SEED = 0
+
+S = TypeVar("S", bound=Stored)
+
+
+class UnusableBaseline(RlparityError):
+    """Missing, damaged or recorded for something else: refreshing it helps."""
+
+
+@dataclass(frozen=True)
+class BaselinesFolder:
+    path: Path
+    required: bool = False  # whether an absent baseline is an error, as it is for the suites
+
+    @classmethod
+    def open(cls, path: Path | None, required: bool = False) -> "BaselinesFolder":
+        """None means the baselines that come with rlparity."""
+        if path is not None and not path.is_dir():
+            raise RlparityError(
+                f"the baselines folder {path} does not exist; create it with: "
+                + shlex.join(["rlparity", "baselines", "--dir", str(path)])
+            )
+        return cls(path or data_root() / "baselines", required)
+
+    def band_path(self, backend: str, shared: NamedConfig) -> Path:
+        return self.path / "bands" / shared.name / f"{slug(backend)}.{SHARED_LOOP}.json"
+
+    def golden_path(self, env_id: str) -> Path:
+        return self.path / "golden" / f"{slug(env_id)}.json"
+
+    def band_command(self, backend: str, shared: NamedConfig) -> str:
+        return self._command(backend, *shared.arguments)
+
+    def golden_command(self, env_id: str) -> str:
+        return self._command("--only", "env", "--set", f"env_id={env_id}")
+
+    def band(self, backend: str, shared: NamedConfig) -> Band | None:
+        path, fix = self.band_path(backend, shared), f"refresh it with: {self.band_command(backend, shared)}"
+        band = self._read(path, Band, fix, self.required)
+        if band is None:
+            return None
+        try:
+            mismatches = build_config(band.config).differences(shared.config)
+        except RlparityError as error:
+            raise UnusableBaseline(f"the baseline {path} is damaged ({error}); {fix}") from error
+        if (band.backend, band.loop) != (backend, SHARED_LOOP):
+            mismatches.append(f"backend: {band.backend} in loop {band.loop} against {backend}")
+        if mismatches:
+            raise UnusableBaseline(
+                f"the baseline {path} was recorded with other settings ({'; '.join(mismatches)}); {fix}"
+            )
+        return band
+
+    def golden(self, env_id: str) -> Golden | None:
+        path, fix = self.golden_path(env_id), f"refresh it with: {self.golden_command(env_id)}"
+        golden = self._read(path, Golden, fix, self.required)
+        if golden and (golden.config, golden.seeds) != ({"env_id": env_id}, [GOLDEN_SEED]):
+            raise UnusableBaseline(f"the baseline {path} was recorded for another task or seed; {fix}")
+        return golden
+
+    def accepted_differences(self) -> list[AcceptedDifference]:
+        path = self.path / "accepted-differences.json"
+        stored = self._read(path, AcceptedDifferences, "mend it by hand", required=False)
+        return stored.differences if stored else []
+
+    def _command(self, *arguments: str) -> str:
+        command = shlex.join(["rlparity", "baselines", *arguments, "--dir", str(self.path)])
+        in_checkout = self.path == data_root() / "baselines" and (data_root() / "Makefile").exists()
+        return command + ("  # or, for all presets: make baselines" if in_checkout else "")
+
+    @staticmethod
+    def _read(path: Path, model: type[S], fix: str, required: bool) -> S | None:
+        try:
+            document = json.loads(path.read_bytes())
+            version = document.get("format_version") if isinstance(document, dict) else None
+            if isinstance(version, int) and version > FORMAT_VERSION:
+                raise RlparityError(
+                    f"the baseline {path} has format {version}, from a newer rlparity; upgrade rlparity"
+                )
+            return model.model_validate(document)
+        except FileNotFoundError:
+            if required:
+                raise UnusableBaseline(f"the baseline {path} is missing; {fix}") from None
+            return None
+        except OSError as error:
+            raise RlparityError(f"cannot read the baseline {path}: {error.strerror}") from error
+        except ValidationError as error:
+            problem = error.errors()[0]
+            where = "".join(f"{part}: " for part in problem["loc"])
+            raise UnusableBaseline(
+                f"the baseline {path} is damaged ({where}{problem['msg']}); {fix}"
+            ) from error
+        except ValueError as error:
+            raise UnusableBaseline(f"the baseline {path} is damaged (not JSON: {error}); {fix}") from error

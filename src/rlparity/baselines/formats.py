@@ -1,0 +1,76 @@
+"""The files of a baselines folder. Users keep them, so a change here needs a new version and a migration."""
+
+import itertools
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from rlparity.stats.align import Curve
+
+FORMAT_VERSION = 1
+SHARED_LOOP = "shared"
+
+Metric = Literal["success_rate", "mean_return"]
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Band(Stored):
+    """The curves themselves, since a band's width depends on how many new runs are held to it."""
+
+    format_version: int
+    backend: str
+    loop: str
+    config: dict[str, Any]
+    seeds: Annotated[list[int], Field(min_length=2)]
+    versions: dict[str, str]
+    metric: Metric
+    steps: Annotated[list[int], Field(min_length=2)]
+    values: list[list[float]]
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if [len(row) for row in self.values] != [len(self.steps)] * len(self.seeds):
+            raise ValueError("values needs a row for each seed, with an entry for each step")
+        if any(earlier >= later for earlier, later in itertools.pairwise(self.steps)):
+            raise ValueError("steps must increase")
+        return self
+
+    def curves(self) -> list[Curve]:
+        return [Curve(self.steps, row) for row in self.values]
+
+
+class Behaviour(Stored):
+    """One known trajectory, with every set of versions that was seen to give it."""
+
+    versions: Annotated[list[dict[str, str]], Field(min_length=1)]
+    observations: list[list[float]]
+    rewards: Annotated[list[float], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if len(self.observations) != len(self.rewards) + 1 or len(set(map(len, self.observations))) != 1:
+            raise ValueError("observations needs rows of one length, and one more of them than rewards")
+        return self
+
+
+class Golden(Stored):
+    format_version: int
+    config: dict[str, str]
+    seeds: list[int]
+    behaviours: Annotated[list[Behaviour], Field(min_length=1)]
+
+
+class AcceptedDifference(Stored):
+    backends: tuple[str, str]
+    config: str
+    rung: str
+    cause: str | None
+    reason: Annotated[str, Field(min_length=1)]
+
+
+class AcceptedDifferences(Stored):
+    format_version: int
+    differences: list[AcceptedDifference]

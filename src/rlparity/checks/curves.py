@@ -1,0 +1,167 @@
+"""Do they learn equally well? A seed grid in float32, against each other and against stored bands."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from rlparity.baselines.formats import Band, Metric
+from rlparity.checks.collapse import explains_divergence, negative_examples, side_negative_examples
+from rlparity.checks.comparison import Comparison, Records, Side, training_jobs
+from rlparity.checks.results import CurvesEvidence, Finding, RungResult, SideRuns, Status
+from rlparity.records import Job, Run, Stop
+from rlparity.stats.align import Curve
+from rlparity.stats.band import fit_band
+from rlparity.stats.equivalence import EACH_OF_SEVERAL_LOOKS, LOOKS, ONE_LOOK, Outcome, compare_curves
+from rlparity.stats.shape import Shape, collapse_rate_not_excluded, count_collapsed
+
+
+def choose_metric(runs: Sequence[Run]) -> Metric:
+    return "success_rate" if all(run.success_rate is not None for run in runs) else "mean_return"
+
+
+def as_curves(runs: Sequence[Run], metric: Metric) -> list[Curve]:
+    return [Curve(run.steps, getattr(run, metric)) for run in runs]
+
+
+def finished_and_stopped(jobs: Sequence[Job], records: Records) -> tuple[list[Run], dict[int, Stop]]:
+    return (
+        [run for job in jobs if (run := records[job].run)],
+        {job.seed: stop for job in jobs if (stop := records[job].stop)},
+    )
+
+
+def plan(comparison: Comparison, records: Records) -> list[Job]:
+    if not _evaluates(comparison):
+        return []
+    return [job for jobs in _grid(comparison, _current_look(comparison, records)) for job in jobs]
+
+
+def judge(comparison: Comparison, records: Records) -> RungResult:
+    if not _evaluates(comparison):
+        return RungResult(
+            "inconclusive", notes=["a curve needs at least 2 evaluations; see eval_every and eval_episodes"]
+        )
+    return _judge_look(comparison, records, _current_look(comparison, records))
+
+
+def _evaluates(comparison: Comparison) -> bool:
+    return all(side.config.evaluations >= 2 for side in comparison.sides)
+
+
+def _grid(comparison: Comparison, seeds: int) -> list[list[Job]]:
+    grid = range(comparison.first_seed, comparison.first_seed + seeds)
+    return [training_jobs(side.backend, side.config, grid) for side in comparison.sides]
+
+
+def _current_look(comparison: Comparison, records: Records) -> int:
+    """The first number of seeds that is not trained yet, or after which more would change nothing."""
+    if comparison.seeds:
+        return comparison.seeds
+    for seeds in LOOKS[:-1]:
+        if any(job not in records for jobs in _grid(comparison, seeds) for job in jobs):
+            return seeds
+        result = _judge_look(comparison, records, seeds)
+        outcome = result.evidence and result.evidence.outcome
+        if result.findings or not (outcome and outcome.more_seeds_help):
+            return seeds
+    return LOOKS[-1]
+
+
+def _judge_look(comparison: Comparison, records: Records, seeds: int) -> RungResult:
+    a, b = (
+        SideRuns(side, *finished_and_stopped(jobs, records))
+        for side, jobs in zip(comparison.sides, _grid(comparison, seeds), strict=True)
+    )
+    metric = choose_metric([*a.runs, *b.runs])
+    if findings := [_stopped(side) for side in (a, b) if side.stops]:
+        return RungResult("failed", findings, evidence=CurvesEvidence(metric, (a, b), None, alarming=True))
+
+    levels = ONE_LOOK if comparison.seeds else EACH_OF_SEVERAL_LOOKS
+    outcome = compare_curves(as_curves(a.runs, metric), as_curves(b.runs, metric), levels)
+    sides = [_with_band(side, comparison.bands.get(side.side.backend), metric) for side in (a, b)]
+    findings = [
+        *_divergence(comparison.sides, outcome),
+        *(found for side in sides for found in _below_band(side)),
+    ]
+    above_band = any(side.band and len(side.band.above) for side in sides)
+    alarming = bool(findings) or above_band or any(map(count_collapsed, outcome.shapes))
+
+    notes = [] if outcome.verdict == "diverged" else [f"{outcome.verdict}: {outcome.reason}"]
+    if outcome.cut_share > 0:
+        notes.append(
+            f"compared on the steps that all runs cover, which cuts {outcome.cut_share:.0%} of the longer runs"
+        )
+    for side, shapes in zip(sides, outcome.shapes, strict=True):
+        notes += [
+            f"{side.side}: {note}"
+            for note in (*_shape_notes(side.runs, shapes, alarming), _band_note(side))
+            if note
+        ]
+    status: Status = "failed" if findings else "passed" if outcome.verdict == "equivalent" else "inconclusive"
+    return RungResult(status, findings, notes, CurvesEvidence(metric, sides, outcome, alarming))
+
+
+def _stopped(side: SideRuns) -> Finding:
+    seed, stop = next(iter(side.stops.items()))
+    count = f"{len(side.stops)} of {len(side.stops) + len(side.runs)} seeds stopped"
+    return Finding(side.side.label, "non-finite", f"{side.side}, seed {seed}: {stop.message} ({count})")
+
+
+def _with_band(side: SideRuns, band: Band | None, metric: Metric) -> SideRuns:
+    if band is None or band.metric != metric:
+        return side
+    fit = fit_band(band.curves(), as_curves(side.runs, metric))
+    return dataclasses.replace(side, band=fit) if len(fit.steps) else side
+
+
+def _divergence(sides: Sequence[Side], outcome: Outcome) -> Iterator[Finding]:
+    if outcome.verdict != "diverged":
+        return
+    for side, shapes, others in zip(sides, outcome.shapes, reversed(outcome.shapes), strict=True):
+        if explains_divergence(shapes, others, outcome.margin):
+            collapsed = f"{count_collapsed(shapes)} of {len(shapes)} seeds of {side} learn and then collapse"
+            yield Finding(side.label, "collapse", f"{collapsed}: {outcome.reason}")
+            return
+    # Without an oracle nothing says which side is right, only that they differ.
+    yield Finding("both", None, f"the curves of {sides[0]} and {sides[1]} diverge: {outcome.reason}")
+
+
+def _below_band(side: SideRuns) -> Iterator[Finding]:
+    if side.band and len(below := side.band.below):
+        band, first = side.band, below[0]
+        yield Finding(
+            side.side.label,
+            None,
+            f"{side.side} is below its stored band at {len(below)} of {len(band.steps)} evaluations, first at step "
+            f"{band.steps[first]:,.0f}: {band.mean[first]:.3g} against a lower limit of {band.lower[first]:.3g}",
+        )
+
+
+def _band_note(side: SideRuns) -> str | None:
+    if side.band is None:
+        return "band skipped, as none is stored for this backend, config and metric"
+    if len(side.band.above):
+        step = side.band.steps[side.band.above[0]]
+        return (
+            f"above its band at step {step:,.0f}: the baseline is stale; refresh it with `rlparity baselines`"
+        )
+    return None if len(side.band.below) else "within its stored band"
+
+
+def _shape_notes(runs: Sequence[Run], shapes: Sequence[Shape], alarming: bool) -> Iterator[str]:
+    if not shapes:
+        return
+    halfway = [shape.half_rise_step for shape in shapes if shape.half_rise_step is not None]
+    summary = f"{len(halfway)} of {len(shapes)} seeds learn"
+    if halfway:
+        summary += f", and are halfway up at a median of {median(halfway):,.0f} steps"
+    yield f"{summary}; a collapse rate of up to {collapse_rate_not_excluded(shapes):.0%} is not excluded"
+    for run, shape in zip(runs, shapes, strict=True):
+        if shape.collapse_step is not None:
+            fall = f"rose by {shape.rise:.2g} and collapsed at step {shape.collapse_step:,.0f}"
+            yield f"seed {run.seed} {fall}; {negative_examples(run, shape.collapse_step)}"
+        elif shape.fall_steps:
+            steps = " and ".join(f"{step:,.0f}" for step in shape.fall_steps)
+            yield f"seed {run.seed} fell by over half its rise of {shape.rise:.2g} at step {steps}"
+    if alarming and not count_collapsed(shapes):
+        yield side_negative_examples(runs)

@@ -1,0 +1,87 @@
+"""Where two recorded trajectories part, and whether rounding can account for it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlparity.records import Array, Record, Signal, Stream
+
+COMPARED = (Signal.OBSERVATION, Signal.ACTION, Signal.REWARD, Signal.SUCCESS, Signal.BATCH, Signal.WEIGHTS)
+EMPTY = Stream(np.zeros((0, 0)), np.zeros(0, dtype=int), ())
+
+
+@dataclass(frozen=True)
+class Precision:
+    dtype: str
+    action_error: float  # between one action and the oracle's for the same input
+    parted: float  # two trajectories count as parted beyond this gap
+    jump: float  # chaos grows a gap by less than this factor in one event
+
+
+PRECISIONS = {
+    # `parted` lies above float32's spacing, because tasks round their actions to float32.
+    "float64": Precision("float64", action_error=1e-12, parted=1e-6, jump=1e6),
+    "float32": Precision("float32", action_error=1e-4, parted=2e-4, jump=1e3),
+}
+
+
+@dataclass(frozen=True)
+class Gap:
+    signal: Signal
+    number: int  # from 1, within its signal
+    column: str
+    size: float  # infinite where the two sides' events do not correspond
+    clock: int
+
+    def __str__(self) -> str:
+        if np.isinf(self.size):
+            return (
+                f"{self.signal} {self.number:,}, which the other side lacks or has in another shape or order"
+            )
+        return f"{self.signal} {self.number:,}, {self.column}: a difference of {self.size:.2g}"
+
+
+@dataclass(frozen=True)
+class Parting:
+    gap: Gap | None  # the first beyond `Precision.parted`
+    largest_before: float
+    sudden: bool
+
+
+def first_gap(signal: Signal, sizes: Array, stream: Stream, tolerance: float) -> Gap | None:
+    """`sizes` has the shape of the stream's values. A NaN is beyond every tolerance."""
+    beyond = np.argwhere(~(sizes <= tolerance))
+    if not len(beyond):
+        return None
+    row, column = beyond[0]
+    name = stream.columns[column] if stream.columns else f"entry {column}"
+    return Gap(signal, int(row) + 1, name, float(sizes[row, column]), int(stream.clock[row]))
+
+
+def earliest(*gaps: Gap | None) -> Gap | None:
+    return min(filter(None, gaps), key=lambda gap: gap.clock, default=None)
+
+
+def find_parting(a: Record, b: Record, precision: Precision) -> Parting:
+    compared = {
+        signal: _gaps(a.streams.get(signal, EMPTY), b.streams.get(signal, EMPTY)) for signal in COMPARED
+    }
+    gap = earliest(
+        *(first_gap(signal, gaps.values, gaps, precision.parted) for signal, gaps in compared.items())
+    )
+    end = gap.clock if gap else np.inf
+    largest_before = max(float(gaps.values[gaps.clock < end].max(initial=0)) for gaps in compared.values())
+    rounding = max(largest_before, float(np.finfo(precision.dtype).eps))
+    return Parting(gap, largest_before, sudden=gap is not None and not gap.size <= precision.jump * rounding)
+
+
+def _gaps(a: Stream, b: Stream) -> Stream:
+    """Differences, relative above 1; infinite for events that have no counterpart."""
+    shorter, longer = sorted((a, b), key=lambda stream: len(stream.clock))
+    shared = len(shorter.clock)
+    sizes, clock = np.full(longer.values.shape, np.inf), longer.clock.copy()
+    clock[:shared] = np.minimum(clock[:shared], shorter.clock)
+    if shorter.values.shape[1] == longer.values.shape[1]:
+        differences = np.abs(longer.values[:shared] - shorter.values) / np.maximum(np.abs(shorter.values), 1)
+        sizes[:shared] = np.where((longer.clock[:shared] == shorter.clock)[:, None], differences, np.inf)
+    return Stream(sizes, clock, longer.columns)

@@ -1,0 +1,58 @@
+"""What a rung concludes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rlparity.baselines.formats import Metric
+from rlparity.checks.comparison import Side
+from rlparity.records import Run, Stop
+from rlparity.stats.band import BandFit
+from rlparity.stats.equivalence import Outcome, Verdict
+
+Status = Literal["passed", "failed", "inconclusive", "skipped"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A failure. `cause` stays None unless the evidence shows it: a wrong cause is worse than none."""
+
+    side: Literal["a", "b", "both"]
+    cause: str | None
+    message: str
+
+
+@dataclass(frozen=True)
+class SideRuns:
+    side: Side
+    runs: Sequence[Run]
+    stops: Mapping[int, Stop]  # by seed, for the runs that did not finish
+    band: BandFit | None = None
+
+
+@dataclass(frozen=True)
+class CurvesEvidence:
+    metric: Metric
+    sides: Sequence[SideRuns]
+    outcome: Outcome | None  # None if a NaN left nothing to compare
+    alarming: bool  # the curves diverged, left a band or collapsed, so the sampled batches are shown
+
+
+@dataclass(frozen=True)
+class RungResult:
+    status: Status
+    findings: Sequence[Finding] = ()
+    notes: Sequence[str] = ()
+    evidence: CurvesEvidence | None = None
+
+
+def overall_status(results: Iterable[RungResult]) -> Status:
+    """The worst status; `skipped` only if nothing at all was checked."""
+    statuses = {result.status for result in results}
+    order: tuple[Status, ...] = ("failed", "inconclusive", "passed")
+    return next((status for status in order if status in statuses), "skipped")
+
+
+def overall_verdict(results: Iterable[RungResult]) -> Verdict:
+    verdicts: dict[Status, Verdict] = {"passed": "equivalent", "failed": "diverged"}
+    return verdicts.get(overall_status(results), "inconclusive")

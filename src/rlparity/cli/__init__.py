@@ -1,0 +1,29 @@
+"""The `rlparity` command."""
+
+import json
+import signal
+import sys
+from collections.abc import Sequence
+
+from rlparity.cli.arguments import build_parser
+from rlparity.errors import RlparityError
+
+BAD_INPUT_OR_CRASH = 2
+INTERRUPTED = 128 + signal.SIGINT
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    try:
+        arguments = build_parser().parse_args(argv)
+        from rlparity.cli.commands import COMMANDS  # after parsing, so that --help is instant
+
+        return COMMANDS[arguments.command](arguments)
+    except RlparityError as error:
+        message, status = str(error), BAD_INPUT_OR_CRASH
+    except KeyboardInterrupt:
+        message, status = "interrupted; all workers have been stopped", INTERRUPTED
+    print(f"rlparity: {message}", file=sys.stderr)
+    if "--json" in argv:
+        print(json.dumps({"verdict": None, "error": message}))
+    return status

@@ -1,0 +1,97 @@
+"""The flags of the `rlparity` command."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NoReturn
+
+from rlparity import __version__
+from rlparity.errors import RlparityError
+from rlparity.flags import count, names
+
+BACKENDS = "numpy, torch, tensorflow, module:Class or path/to/file.py:Class"
+EXIT_STATUS = "Exit status: 0 equivalent or done, 1 diverged, 2 bad input or a crash, 3 inconclusive."
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # A script that abbreviates a flag would break when a similar flag is added.
+        super().__init__(allow_abbrev=False, epilog=EXIT_STATUS, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise RlparityError(f"{message}; see `{self.prog} --help`")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="rlparity", description="Do two implementations of an RL algorithm do the same thing?"
+    )
+    parser.add_argument("--version", action="version", version=f"rlparity {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    check = commands.add_parser("check", help="compare two backends")
+    check.add_argument("a", metavar="A", help=BACKENDS)
+    check.add_argument("b", metavar="B", help="the same choices")
+    _add_shared_flags(check)
+    for side in "ab":
+        check.add_argument(
+            f"--set-{side}",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help=f"--set for {side.upper()} alone",
+        )
+    check.add_argument(
+        "--seeds", type=count, metavar="N", help="seeds a side (default: 8, 16 or 32, as the verdict needs)"
+    )
+    check.add_argument(
+        "--only", type=names, action="extend", metavar="RUNG,...", help="of env, rollout, twin and curves"
+    )
+    check.add_argument("--baselines", type=Path, metavar="DIR", help="default: those that come with rlparity")
+
+    train = commands.add_parser("train", help="train one backend and store its runs")
+    train.add_argument("a", metavar="A", help=BACKENDS)
+    _add_shared_flags(train)
+    train.add_argument(
+        "--seeds", type=count, default=1, metavar="N", help="trains seeds 0 to N - 1 (default: 1)"
+    )
+
+    for command in (check, train):
+        command.add_argument(
+            "--out", type=Path, metavar="DIR", help="the output folder (default: under rlparity-out/)"
+        )
+        command.add_argument("--fresh", action="store_true", help="bypass the cache of records")
+
+    baselines = commands.add_parser("baselines", help="record bands and golden rollouts")
+    baselines.add_argument("backends", nargs="*", metavar="A", help="default: tensorflow torch numpy")
+    _add_shared_flags(baselines)
+    baselines.add_argument(
+        "--seeds", type=count, default=20, metavar="N", help="seeds for each band (default: 20)"
+    )
+    baselines.add_argument(
+        "--only",
+        type=names,
+        action="extend",
+        metavar="RUNG,...",
+        help="env (the golden rollout) or curves (the bands)",
+    )
+    baselines.add_argument(
+        "--dir",
+        "--out",
+        type=Path,
+        default=Path("baselines"),
+        help="the baselines folder (default: baselines)",
+    )
+    return parser
+
+
+def _add_shared_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--config", metavar="NAME|FILE", help="a preset or a TOML file (default: fetch-reach)"
+    )
+    command.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting; VALUE is TOML"
+    )
+    command.add_argument(
+        "--jobs", type=count, metavar="N", help="jobs at a time (default: one for each core)"
+    )
+    command.add_argument("--json", action="store_true", help="print one JSON document in place of text")

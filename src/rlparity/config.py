@@ -1,0 +1,77 @@
+"""Reading and validating settings. Each algorithm supplies its own keys by subclassing `Config`."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from rlparity.errors import RlparityError, unknown_name
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", allow_inf_nan=False)
+
+    algorithm: str
+    env_id: str
+
+    @property
+    def evaluations(self) -> int:
+        """How many points a learning curve gets."""
+        raise NotImplementedError
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        for key in settings:
+            if key not in cls.model_fields:
+                raise unknown_name("config key", key, cls.model_fields)
+        try:
+            return cls.model_validate(dict(settings))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key = str(problem["loc"][0])
+            advice = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+            advice = advice.replace("a valid tuple", "a list, such as [64, 64]")
+            raise RlparityError(f"{key} = {settings[key]!r} is not valid: {advice}") from error
+
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def differences(self, other: "Config") -> list[str]:
+        """Each setting that differs, as 'key: ours against theirs'."""
+        ours, theirs = self.settings(), other.settings()
+        return [
+            f"{key}: {ours.get(key)} against {theirs.get(key)}"
+            for key in ours | theirs
+            if ours.get(key) != theirs.get(key)
+        ]
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise RlparityError(f"cannot read the config file {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise RlparityError(f"the config file {path} is not UTF-8 text; save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise RlparityError(f"the config file {path} is not valid TOML: {error}") from error
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """KEY=VALUE with a TOML value. A word needs no quotes, since shells remove them."""
+    settings = {}
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise RlparityError(f"{assignment!r} is not KEY=VALUE; write, for example, tau=0.05")
+        try:
+            settings[key] = tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError as error:
+            if not value[:1].isalpha():
+                raise RlparityError(
+                    f"the value in {assignment!r} is not valid TOML; values look like 0.05, true or [64, 64]"
+                ) from error
+            settings[key] = value
+    return settings

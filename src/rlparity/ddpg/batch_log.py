@@ -1,0 +1,63 @@
+"""Summarises the batches that training sampled in one evaluation interval."""
+
+import numpy as np
+
+from rlparity.ddpg.contract import Batch, Spec, Weights
+from rlparity.ddpg.guard import first_misfit
+from rlparity.ddpg.loop import Collected, Sampled
+from rlparity.ddpg.oracle import q_values
+from rlparity.envs.task import GoalTask
+from rlparity.records import Array, Interval
+
+HISTOGRAM_BINS = 10
+SATURATED = 0.99  # tanh passes on 2% of the gradient here
+
+
+class BatchLog:
+    def __init__(self, task: GoalTask, spec: Spec) -> None:
+        self._task, self._spec = task, spec
+        self._reached_reward = 0.0
+        self._rewards: list[Array] = []
+        self._relabelled_shares: list[float] = []
+        self._q_values: list[Array] = []
+        self._saturated: list[Array] = []
+        self._last_batch: Batch | None = None
+
+    def note_episode(self, collected: Collected) -> None:
+        self._saturated.append(np.abs(collected.policy_outputs) > SATURATED)
+        goal = collected.episode.achieved_goals[-1:]
+        self._reached_reward = self._task.rewards(goal, goal, np.array(collected.episode.infos[-1:]))[0]
+
+    def note_batch(self, sampled: Sampled) -> None:
+        self._rewards.append(sampled.batch.rewards)
+        self._relabelled_shares.append(sampled.relabelled.mean())
+        self._last_batch = sampled.batch
+
+    def note_critic(self, weights: Weights) -> None:
+        """The contract has no Q method, so the oracle evaluates the critic, on the latest batch."""
+        if self._last_batch is not None and first_misfit(weights, self._spec) is None:
+            self._q_values.append(q_values(weights, self._last_batch.observations, self._last_batch.actions))
+
+    def summarise(self, step: int) -> Interval | None:
+        """None if no batch was sampled."""
+        if not self._rewards:
+            return None
+        rewards = np.concatenate(self._rewards)
+        counts, edges = np.histogram(rewards, bins=HISTOGRAM_BINS)
+        q = np.concatenate(self._q_values) if self._q_values else None
+        return Interval(
+            step=step,
+            edges=tuple(edges.tolist()),
+            counts=tuple(counts.tolist()),
+            # Adding zero turns the -0.0 of Fetch's successes into 0.0.
+            mean=float(rewards.mean()) + 0.0,
+            median=float(np.median(rewards)) + 0.0,
+            min=float(rewards.min()) + 0.0,
+            max=float(rewards.max()) + 0.0,
+            relabelled_share=float(np.mean(self._relabelled_shares)),
+            negative_share=float(np.mean(rewards < self._reached_reward)),
+            q_mean=None if q is None else float(q.mean()),
+            q_min=None if q is None else float(q.min()),
+            q_max=None if q is None else float(q.max()),
+            action_saturation=float(np.concatenate(self._saturated).mean()),
+        )

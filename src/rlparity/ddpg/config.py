@@ -1,0 +1,62 @@
+"""The settings of HER+DDPG. The defaults are the preset `fetch-reach`."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
+
+from rlparity.config import Config
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class DdpgConfig(Config):
+    algorithm: str = "ddpg"
+    env_id: str = "FetchReach-v4"
+    hidden_sizes: Annotated[tuple[PositiveInt, ...], Field(strict=False)] = (64, 64)
+    actor_lr: NonNegativeFloat = 1e-3
+    critic_lr: NonNegativeFloat = 1e-3
+    discount: Share = 0.98
+    tau: Share = 0.0125
+    action_l2: NonNegativeFloat = 1.0
+    target_clip: tuple[float, float] | None = (-50.0, 0.0)
+    batch_size: PositiveInt = 256
+    buffer_size: PositiveInt = 1_000_000
+    her_k: NonNegativeInt = 4
+    normalize: bool = True
+    cycles: PositiveInt = 36
+    episodes_per_cycle: PositiveInt = 2
+    updates_per_cycle: NonNegativeInt = 40
+    noise_sigma: NonNegativeFloat = 0.2
+    random_action_prob: Share = 0.3
+    eval_every: NonNegativeInt = 3
+    eval_episodes: NonNegativeInt = 10
+
+    @field_validator("target_clip", mode="before")
+    @classmethod
+    def _pair_or_off(cls, value: Any) -> Any:
+        if value is None or value is False or value == []:  # TOML has no null
+            return None
+        if not (isinstance(value, list | tuple) and len(value) == 2):
+            raise ValueError("it should be [low, high], or false for no clipping")
+        return tuple(value)
+
+    @field_validator("target_clip")
+    @classmethod
+    def _ordered(cls, bounds: tuple[float, float] | None) -> tuple[float, float] | None:
+        if bounds and bounds[0] >= bounds[1]:
+            raise ValueError("the lower bound should come first")
+        return bounds
+
+    def ends_interval(self, cycle: int) -> bool:
+        """Cycles count from 1. The last always ends an interval, so that no batch goes unlogged."""
+        return cycle == self.cycles or (self.eval_every > 0 and cycle % self.eval_every == 0)
+
+    @property
+    def evaluations(self) -> int:
+        return -(-self.cycles // self.eval_every) if self.eval_every and self.eval_episodes else 0
+
+
+PRESETS = {
+    "fetch-reach": DdpgConfig(),
+    "fetch-reach-plain": DdpgConfig(action_l2=0.0, target_clip=None),
+}

@@ -1,0 +1,113 @@
+"""DDPG (Lillicrap et al., 2016) in plain NumPy: the reference that learners are held to.
+
+The action penalty and the target clip come from HER (Andrychowicz et al., 2017). Each step takes
+the weights to start from and returns the ones it changed, so it can follow another learner.
+"""
+
+import numpy as np
+
+from rlparity.ddpg.contract import Batch, Spec, Weights, select, weight_shapes
+from rlparity.records import Array
+
+BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
+
+
+def initial_weights(spec: Spec, rng: np.random.Generator) -> Weights:
+    """Glorot-uniform kernels, zero biases, targets as copies."""
+    weights: Weights = {}
+    for name, shape in weight_shapes(spec).items():
+        if name.startswith("target_"):
+            weights[name] = weights[name.removeprefix("target_")].copy()
+        else:
+            limit = np.sqrt(6 / sum(shape)) if name.endswith("kernel") else 0.0
+            weights[name] = rng.uniform(-limit, limit, shape).astype(spec.dtype)
+    return weights
+
+
+def forward(weights: Weights, network: str, inputs: Array) -> list[Array]:
+    """Each layer's input, then the linear output."""
+    depth = len(select(weights, network)) // 2
+    activations = [inputs]
+    for layer in range(depth):
+        output = activations[-1] @ weights[f"{network}/{layer}/kernel"] + weights[f"{network}/{layer}/bias"]
+        activations.append(output if layer == depth - 1 else np.maximum(output, 0))
+    return activations
+
+
+def backward(weights: Weights, network: str, activations: list[Array], slope: Array) -> tuple[Weights, Array]:
+    """From the loss's slope at the output to its gradients for the weights and for the input."""
+    gradients = {}
+    for layer in reversed(range(len(activations) - 1)):
+        gradients[f"{network}/{layer}/kernel"] = activations[layer].T @ slope
+        gradients[f"{network}/{layer}/bias"] = slope.sum(axis=0)
+        slope = slope @ weights[f"{network}/{layer}/kernel"].T
+        if layer > 0:
+            slope = slope * (activations[layer] > 0)
+    return gradients, slope
+
+
+def policy(weights: Weights, observations: Array, network: str = "actor") -> Array:
+    actions: Array = np.tanh(forward(weights, network, observations)[-1])
+    return actions
+
+
+def q_values(weights: Weights, observations: Array, actions: Array, network: str = "critic") -> Array:
+    return forward(weights, network, np.hstack([observations, actions]))[-1][:, 0]
+
+
+class Adam:
+    """Kingma and Ba (2015), Algorithm 1: epsilon is added after bias correction."""
+
+    def __init__(self, learning_rate: float) -> None:
+        self._learning_rate = learning_rate
+        self._steps = 0
+        self._means: Weights = {}
+        self._squares: Weights = {}
+
+    def step(self, weights: Weights, gradients: Weights) -> Weights:
+        self._steps += 1
+        updated = {}
+        for name, gradient in gradients.items():
+            self._means[name] = BETA_1 * self._means.get(name, 0.0) + (1 - BETA_1) * gradient
+            self._squares[name] = BETA_2 * self._squares.get(name, 0.0) + (1 - BETA_2) * gradient**2
+            mean = self._means[name] / (1 - BETA_1**self._steps)
+            square = self._squares[name] / (1 - BETA_2**self._steps)
+            updated[name] = weights[name] - self._learning_rate * mean / (np.sqrt(square) + EPSILON)
+        return updated
+
+
+class Oracle:
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._critic_optimizer = Adam(spec.critic_lr)
+        self._actor_optimizer = Adam(spec.actor_lr)
+
+    def td_targets(self, weights: Weights, batch: Batch) -> Array:
+        next_actions = policy(weights, batch.next_observations, "target_actor")
+        next_values = q_values(weights, batch.next_observations, next_actions, "target_critic")
+        targets: Array = batch.rewards + self._spec.discount * (1 - batch.terminals) * next_values
+        return targets if self._spec.target_clip is None else np.clip(targets, *self._spec.target_clip)
+
+    def update_critic(self, weights: Weights, batch: Batch, targets: Array) -> Weights:
+        """Adam on mean((Q(s, a) - y)²)."""
+        critic = forward(weights, "critic", np.hstack([batch.observations, batch.actions]))
+        slope = 2 * (critic[-1] - targets[:, None]) / len(targets)
+        gradients, _ = backward(weights, "critic", critic, slope)
+        return self._critic_optimizer.step(weights, gradients)
+
+    def update_actor(self, weights: Weights, batch: Batch) -> Weights:
+        """Adam on -mean(Q(s, π(s))) + action_l2 · mean(π(s)²)."""
+        actor = forward(weights, "actor", batch.observations)
+        actions = np.tanh(actor[-1])
+        critic = forward(weights, "critic", np.hstack([batch.observations, actions]))
+        _, input_slope = backward(weights, "critic", critic, np.full_like(critic[-1], -1 / len(actions)))
+        slope = input_slope[:, self._spec.obs_dim :] + self._spec.action_l2 * 2 * actions / actions.size
+        gradients, _ = backward(weights, "actor", actor, slope * (1 - actions**2))
+        return self._actor_optimizer.step(weights, gradients)
+
+    def update_targets(self, weights: Weights) -> Weights:
+        return {
+            name: target + self._spec.tau * (weights[name.removeprefix("target_")] - target)
+            for name, target in weights.items()
+            if name.startswith("target_")
+        }

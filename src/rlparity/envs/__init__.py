@@ -1,0 +1,1 @@
+"""Gymnasium tasks. Nothing here knows of any algorithm."""

@@ -1,0 +1,55 @@
+"""The pytest plugin: options and a marker. It loads in every project, so it does nothing unasked."""
+
+from pathlib import Path
+
+import pytest
+
+MARKER = "crossframework"
+SUITES_LOADED = pytest.StashKey[bool]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("rlparity", "rlparity's cross-framework suites").addoption
+    add(
+        "--rlparity-backends",
+        default="tensorflow,torch",
+        metavar="A,B,...",
+        help="every pair of these is compared (default: tensorflow,torch)",
+    )
+    add(
+        "--rlparity-config",
+        action="append",
+        metavar="NAME|FILE",
+        help="a preset or a TOML file; repeat it for more (default: fetch-reach)",
+    )
+    add(
+        "--rlparity-seeds",
+        action="append",
+        metavar="N",
+        help="seeds a side; repeat it for more grids (default: 8, 16 or 32, as the verdict needs)",
+    )
+    for suffix, whom in (("", "both sides"), ("-a", "each pair's first"), ("-b", "each pair's second")):
+        add(
+            f"--rlparity-set{suffix}",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help=f"a setting for {whom}",
+        )
+    add("--rlparity-baselines", type=Path, metavar="DIR", help="default: those that come with rlparity")
+    add("--rlparity-out", type=Path, metavar="DIR", help="the output folder (default: rlparity-out)")
+    add("--rlparity-jobs", metavar="N", help="jobs at a time (default: one for each core)")
+    add("--rlparity-fresh", action="store_true", help="bypass the cache of records")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{MARKER}: rlparity's suites, which compare backends")
+
+
+def pytest_report_header(config: pytest.Config) -> str | None:
+    # An installed copy's conftest.py loads after the header is printed, so the marker must tell.
+    if not config.stash.get(SUITES_LOADED, False) and config.getoption("markexpr") != MARKER:
+        return None
+    from rlparity.versions import describe_versions, installed_versions
+
+    return describe_versions(installed_versions())

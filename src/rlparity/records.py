@@ -1,0 +1,132 @@
+"""What a worker is asked to do and what it reports. The rungs judge these records and nothing else."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rlparity.config import Config
+
+Array = NDArray[Any]
+JobKind = Literal["golden", "rollout", "twin", "train"]
+
+
+@dataclass(frozen=True)
+class Job:
+    kind: JobKind
+    backend: str
+    config: Config
+    reference: Config  # what the oracle follows: the shared config, without a side's own settings
+    seed: int
+    dtype: str = "float32"
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The batches that training sampled between two evaluations, the later one at `step`."""
+
+    step: int
+    edges: tuple[float, ...]
+    counts: tuple[int, ...]
+    mean: float
+    median: float
+    min: float
+    max: float
+    relabelled_share: float
+    negative_share: float  # rewards below that of a reached goal
+    q_mean: float | None  # None where the oracle cannot evaluate the learner's critic
+    q_min: float | None
+    q_max: float | None
+    action_saturation: float
+
+
+@dataclass(frozen=True)
+class Run:
+    seed: int
+    steps: tuple[int, ...]
+    success_rate: tuple[float, ...] | None  # None where the task has no success flag
+    mean_return: tuple[float, ...]
+    env_steps: int
+    updates: int
+    intervals: tuple[Interval, ...]
+
+
+class Signal(StrEnum):
+    """What a numerical job records, one row per event."""
+
+    OBSERVATION = "observation"
+    ACTION = "action"
+    REWARD = "reward"
+    SUCCESS = "success flag"
+    BATCH = "batch"
+    WEIGHTS = "update"
+    POLICY_OUTPUT = "policy output"
+    REPEATED_OUTPUT = "repeated output"
+    ORACLE_OUTPUT = "oracle output"
+    RESIDUAL = "residual"
+
+
+@dataclass(frozen=True)
+class Stream:
+    values: Array  # (events, columns)
+    clock: Array  # orders the events of all of a record's streams
+    columns: tuple[str, ...]  # empty where the columns are only numbered
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Why a job ended early with something to judge, as opposed to crashing."""
+
+    reason: Literal["non-finite", "other-weights", "dtype-not-offered"]
+    message: str
+
+
+class Stopped(Exception):
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(stop.message)
+        self.stop = stop
+
+
+@dataclass(frozen=True)
+class Record:
+    run: Run | None = None
+    streams: Mapping[Signal, Stream] = field(default_factory=dict)
+    stop: Stop | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+def require_finite(values: ArrayLike, what: str) -> None:
+    if not np.isfinite(values).all():
+        raise Stopped(Stop("non-finite", f"NaN or infinity in {what}"))
+
+
+class Tracer:
+    """Collects a job's streams."""
+
+    def __init__(self) -> None:
+        self._rows: dict[Signal, list[Array]] = defaultdict(list)
+        self._clocks: dict[Signal, list[int]] = defaultdict(list)
+        self._columns: dict[Signal, Sequence[str]] = {}
+        self._now = 0
+
+    def add(self, signal: Signal, values: ArrayLike) -> None:
+        self._rows[signal].append(np.array(values, dtype=np.float64).ravel())
+        self._clocks[signal].append(self._now)
+        self._now += 1
+
+    def add_named(self, signal: Signal, values: Mapping[str, float]) -> None:
+        self._columns[signal] = tuple(values)
+        self.add(signal, list(values.values()))
+
+    def record(self) -> Record:
+        streams = {
+            signal: Stream(
+                np.stack(rows), np.array(self._clocks[signal]), tuple(self._columns.get(signal, ()))
+            )
+            for signal, rows in self._rows.items()
+        }
+        return Record(streams=streams)

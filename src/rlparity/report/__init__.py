@@ -1,0 +1,1 @@
+"""Results as text, JSON and pictures. Formatting only: nothing here decides anything."""

@@ -1,0 +1,46 @@
+"""The files that a result leaves in the output folder."""
+
+from pathlib import Path
+
+from rlparity.api.check import CheckResult
+from rlparity.api.train import TrainResult
+from rlparity.checks.comparison import Comparison
+from rlparity.files import slug, write_atomically, write_json
+from rlparity.report.documents import check_document, histograms_document, runs_document
+
+DEFAULT_FOLDER = Path("rlparity-out")
+
+
+def backend_slug(backend: str) -> str:
+    """Without a file's folders, which would make the name too long."""
+    return slug(backend.rpartition("/")[2])
+
+
+def comparison_slug(comparison: Comparison) -> str:
+    return "-".join([*(backend_slug(side.backend) for side in comparison.sides), comparison.shared.name])
+
+
+def write_check(result: CheckResult, folder: Path) -> list[Path]:
+    documents = {folder / "result.json": check_document(result)}
+    evidence = result.rungs["curves"].evidence
+    if evidence:
+        documents[folder / "reward_histograms.json"] = histograms_document(evidence)
+        for side in evidence.sides:
+            runs = runs_document(side.side.backend, side.side.config, side.runs, side.stops)
+            documents[folder / f"{side.side.label}.runs.json"] = runs
+    for path, document in documents.items():
+        write_json(path, document)
+    if not evidence:
+        return list(documents)
+
+    from rlparity.report.plot import curves_png  # matplotlib takes a second to import
+
+    title = f"{result.comparison.shared.name}: curves {result.rungs['curves'].status}"
+    write_atomically(folder / "curves.png", curves_png(evidence, title))
+    return [*documents, folder / "curves.png"]
+
+
+def write_training(result: TrainResult, config_name: str, folder: Path) -> list[Path]:
+    path = folder / f"{backend_slug(result.backend)}-{config_name}.runs.json"
+    write_json(path, runs_document(result.backend, result.config, result.runs, result.stops))
+    return [path]

@@ -1,0 +1,79 @@
+"""Results as JSON. Programs read these: a key may be added, but never renamed or removed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rlparity.api.bless import BlessResult
+from rlparity.api.check import CheckResult
+from rlparity.baselines.formats import SHARED_LOOP
+from rlparity.checks.results import CurvesEvidence, RungResult
+from rlparity.config import Config
+from rlparity.records import Run, Stop
+from rlparity.versions import installed_versions
+
+FORMAT_VERSION = 1
+
+Document = dict[str, Any]
+
+
+def check_document(result: CheckResult) -> Document:
+    sides = {
+        side.label: {"backend": side.backend, "config": side.config.settings()}
+        for side in result.comparison.sides
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "verdict": result.verdict,
+        "error": result.error,
+        **sides,
+        "versions": installed_versions(),
+        "rungs": {name: _rung(rung) for name, rung in result.rungs.items()},
+    }
+
+
+def runs_document(backend: str, config: Config, runs: Sequence[Run], stops: Mapping[int, Stop]) -> Document:
+    """Holds no time or path, so two runs of a seed give the same bytes."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "backend": backend,
+        "loop": SHARED_LOOP,
+        "config": config.settings(),
+        "versions": installed_versions(),
+        "runs": [asdict(run) for run in runs],
+        "stopped": [{"seed": seed, **asdict(stop)} for seed, stop in stops.items()],
+    }
+
+
+def histograms_document(evidence: CurvesEvidence) -> Document:
+    return {"format_version": FORMAT_VERSION, "reward_histograms": _histograms(evidence)}
+
+
+def bless_document(result: BlessResult) -> Document:
+    return {
+        "written": [
+            {"path": str(change.path), "old": change.old, "new": change.new} for change in result.changes
+        ],
+        "refusals": list(result.refusals),
+        "notes": list(result.notes),
+    }
+
+
+def _rung(rung: RungResult) -> Document:
+    document = {
+        "status": rung.status,
+        "findings": [asdict(finding) for finding in rung.findings],
+        "notes": rung.notes,
+    }
+    if rung.evidence and rung.evidence.alarming:
+        document["reward_histograms"] = _histograms(rung.evidence)
+    return document
+
+
+def _histograms(evidence: CurvesEvidence) -> list[Document]:
+    return [
+        {"side": side.side.label, "seed": run.seed, **asdict(interval)}
+        for side in evidence.sides
+        for run in side.runs
+        for interval in run.intervals
+    ]

@@ -1,0 +1,155 @@
+"""Results as the text of a terminal or of a failed test."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from tabulate import tabulate
+
+from rlparity.api.bless import BlessResult
+from rlparity.api.check import CheckResult
+from rlparity.api.train import TrainResult
+from rlparity.checks.comparison import Comparison
+from rlparity.checks.results import CurvesEvidence, RungResult
+from rlparity.report.histograms import Pooled, common_edges, pool_intervals
+from rlparity.stats.equivalence import Outcome
+from rlparity.versions import describe_versions, installed_versions
+
+TABLE_BINS = 5
+TABLE_INTERVALS = 12  # for each side; the JSON file has them all
+
+
+def check_text(result: CheckResult, files: Sequence[Path]) -> str:
+    comparison = result.comparison
+    a, b = comparison.sides
+    lines = [f"{a} against {b} on {comparison.shared.name}", describe_versions(installed_versions()), ""]
+    lines += [rung_text(name, rung, comparison) for name, rung in result.rungs.items()]
+    lines += ["", *footer(files, result.reused)]
+    skipped = [name for name, rung in result.rungs.items() if rung.status == "skipped"]
+    caveat = f" (skipped: {', '.join(skipped)})" if skipped else ""
+    return "\n".join([*lines, f"verdict: {result.verdict or 'none, because a backend crashed'}{caveat}"])
+
+
+def rung_text(name: str, rung: RungResult, comparison: Comparison) -> str:
+    lines = []
+    for finding in rung.findings:
+        lines.append(f"FAILED {name}: {finding.message}")
+        if finding.cause:
+            lines.append(f"  cause      {finding.cause}")
+    notes = list(rung.notes)
+    if not rung.findings:
+        heading = f"{rung.status.upper() if rung.status == 'inconclusive' else rung.status} {name}"
+        lines.append(f"{heading}: {notes.pop(0).removeprefix('inconclusive: ')}" if notes else heading)
+    lines += [f"  note       {note}" for note in notes]
+    if rung.evidence:
+        lines += [textwrap.indent(table, "  ") for table in _evidence_tables(rung.evidence)]
+    if rung.status in ("failed", "inconclusive"):
+        lines.append(f"  reproduce  {comparison.command(name)}")
+    return "\n".join(lines)
+
+
+def train_text(result: TrainResult, files: Sequence[Path]) -> str:
+    rows = [
+        [run.seed, f"{run.env_steps:,}", f"{run.updates:,}", _last(run.success_rate), _last(run.mean_return)]
+        for run in result.runs
+    ]
+    lines = [_table(rows, ["seed", "steps", "updates", "last success rate", "last return"])] if rows else []
+    lines += [f"FAILED seed {seed}: {result.backend}: {stop.message}" for seed, stop in result.stops.items()]
+    return "\n".join([*lines, *footer(files, result.reused)])
+
+
+def bless_text(result: BlessResult) -> str:
+    if result.refusals:
+        return "\n".join(
+            [
+                *(f"REFUSED {refusal}" for refusal in result.refusals),
+                "Nothing was written. Mend the backend or config; an intended difference between backends "
+                "goes into accepted-differences.json in the baselines folder.",
+            ]
+        )
+    lines = [f"{change.path}\n  old  {change.old}\n  new  {change.new}" for change in result.changes]
+    return "\n".join([*lines, *(f"note: {note}" for note in result.notes)])
+
+
+def footer(files: Sequence[Path], reused: int, fresh_flag: str = "--fresh") -> Iterator[str]:
+    if reused:
+        yield f"records reused from the cache: {reused} ({fresh_flag} runs them again)"
+    yield from (f"wrote {path}" for path in files)
+
+
+def _last(values: Sequence[float] | None) -> str:
+    return f"{values[-1]:.2f}" if values else "-"
+
+
+def _table(rows: Sequence[Sequence[object]], headers: Sequence[str]) -> str:
+    return tabulate(rows, headers, tablefmt="plain", disable_numparse=True, stralign="right")
+
+
+def _evidence_tables(evidence: CurvesEvidence) -> Iterator[str]:
+    if evidence.outcome and evidence.outcome.differences:
+        yield f"\n{_scores_table(evidence.outcome, evidence.metric)}\n"
+    if evidence.alarming and any(run.intervals for side in evidence.sides for run in side.runs):
+        yield f"{_batches_table(evidence)}\n"
+
+
+def _scores_table(outcome: Outcome, metric: str) -> str:
+    rows = [
+        [
+            found.score,
+            f"{found.a:.3f}",
+            f"{found.b:.3f}",
+            f"{found.b - found.a:+.3f}",
+            f"{found.half_width:.3f}",
+            f"{found.p_value:.2g}",
+        ]
+        for found in outcome.differences
+    ]
+    return _table(rows, [metric, "a", "b", "b - a", "+/-", "p"])
+
+
+def _batches_table(evidence: CurvesEvidence) -> str:
+    edges = common_edges(evidence, TABLE_BINS)
+    rows = []
+    for side in evidence.sides:
+        pooled = pool_intervals(side.runs)
+        shown = np.linspace(0, len(pooled) - 1, min(len(pooled), TABLE_INTERVALS)).round().astype(int)
+        rows += [[side.side.label, *_batches_row(pooled[index], edges)] for index in shown]
+    title = (
+        "Rewards in the sampled batches, over all seeds; "
+        f"histogram: % in {TABLE_BINS} equal bins from {edges[0]:.3g} to {edges[-1]:.3g}"
+    )
+    headers = [
+        "side",
+        "step",
+        "histogram",
+        "mean",
+        "median",
+        "min",
+        "max",
+        "negative",
+        "relabelled",
+        "Q mean",
+        "Q max",
+        "saturated",
+    ]
+    return f"{title}\n{_table(rows, headers)}"
+
+
+def _batches_row(pooled: Pooled, edges: np.ndarray) -> list[str]:
+    rewards = (
+        pooled.mean("mean"),
+        np.median(pooled.values("median")),
+        pooled.values("min").min(),
+        pooled.values("max").max(),
+    )
+    q_values = (pooled.mean("q_mean"), pooled.values("q_max").max())
+    return [
+        f"{pooled.mean('step'):,.0f}",
+        " ".join(f"{100 * share:3.0f}" for share in pooled.shares(edges)),
+        *(f"{reward:.2f}" for reward in rewards),
+        f"{pooled.mean('negative_share'):.0%}",
+        f"{pooled.mean('relabelled_share'):.0%}",
+        *("-" if np.isnan(value) else f"{value:.2f}" for value in q_values),
+        f"{pooled.mean('action_saturation'):.0%}",
+    ]

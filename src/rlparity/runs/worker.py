@@ -1,0 +1,82 @@
+"""The worker program: reads a job per line, writes its record to a file, and replies in one line."""
+
+import dataclasses
+import json
+import os
+import queue
+import site
+import sys
+import sysconfig
+import threading
+from pathlib import Path
+from typing import TextIO
+
+import rlparity
+from rlparity.backends import load_learner
+from rlparity.catalogue import ALGORITHMS
+from rlparity.envs.golden import record_golden_rollout
+from rlparity.errors import RlparityError, describe_exception
+from rlparity.records import Job, Record, Stopped
+from rlparity.runs.wire import decode_job, encode_record
+from rlparity.versions import installed_versions
+
+
+def run_job(job: Job) -> Record:
+    try:
+        if job.kind == "golden":
+            record = record_golden_rollout(job)
+        else:
+            algorithm = job.config.algorithm
+            record = ALGORITHMS[algorithm].jobs[job.kind](job, load_learner(algorithm, job.backend))
+    except Stopped as stopped:
+        record = Record(stop=stopped.stop)
+    return dataclasses.replace(record, versions=installed_versions())
+
+
+def loaded_unversioned_code() -> bool:
+    """Whether any module came from where an edit changes no version and no hash of ours."""
+    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    covered = tuple(str(folder) + os.sep for folder in (*installed, Path(rlparity.__file__).parent))
+    # vars(), because a lazy module would import itself on an attribute look-up.
+    files = (
+        vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")
+    )
+    return any(
+        isinstance(file, str) and not file.startswith(covered) and Path(file).is_file() for file in files
+    )
+
+
+def _take_standard_streams() -> tuple[TextIO, TextIO]:
+    """Keeps the pipes to ourselves: a learner's prints go to the log, and it reads no job."""
+    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return requests, replies
+
+
+def _forward_until_closed(requests: TextIO, pending: queue.SimpleQueue[str]) -> None:
+    for line in requests:
+        pending.put(line)
+    os._exit(0)  # the parent is gone, however it ended: leave, even in the middle of a job
+
+
+def main(record_path: Path) -> None:
+    requests, replies = _take_standard_streams()
+    # Last on the path: users' modules are found, and one named random.py shadows nothing.
+    sys.path.append(str(Path.cwd()))
+    pending: queue.SimpleQueue[str] = queue.SimpleQueue()
+    threading.Thread(target=_forward_until_closed, args=(requests, pending), daemon=True).start()
+    while True:
+        reply: dict[str, object]
+        try:
+            record_path.write_bytes(encode_record(run_job(decode_job(pending.get()))))
+            reply = {"reusable": not loaded_unversioned_code()}
+        except RlparityError as error:
+            reply = {"error": str(error)}
+        except Exception as error:
+            reply = {"error": describe_exception(error)}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,98 @@
+"""The machinery behind suites/: from pytest's options to checks, and from results to test outcomes."""
+
+import argparse
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pytest
+
+from rlparity.api.check import check
+from rlparity.baselines.folder import BaselinesFolder
+from rlparity.catalogue import NamedConfig, resolve_config
+from rlparity.checks.comparison import Comparison, make_sides
+from rlparity.checks.results import RungResult
+from rlparity.errors import RlparityError
+from rlparity.files import require_writable
+from rlparity.flags import count, names
+from rlparity.report.artefacts import DEFAULT_FOLDER, comparison_slug, write_check
+from rlparity.report.terminal import footer, rung_text
+from rlparity.runs.pool import Pool
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the options ask for."""
+
+    comparisons: list[Comparison]  # one for each pair of backends and config
+    seed_grids: list[int | None]
+    baselines: BaselinesFolder
+    out: Path
+    jobs: int | None
+
+    @classmethod
+    def from_options(cls, options: argparse.Namespace) -> Self:
+        backends = names(options.rlparity_backends)
+        if len(backends) < 2:
+            raise RlparityError("--rlparity-backends needs at least two backends, such as tensorflow,torch")
+        configs: list[NamedConfig] = [
+            resolve_config(source, options.rlparity_set) for source in options.rlparity_config or [None]
+        ]
+        comparisons = [
+            Comparison(
+                shared,
+                make_sides(shared, pair, options.rlparity_set_a, options.rlparity_set_b),
+                baselines_folder=options.rlparity_baselines,
+            )
+            for shared in configs
+            for pair in itertools.combinations(backends, 2)
+        ]
+        try:
+            seed_grids: list[int | None] = [count(seeds) for seeds in options.rlparity_seeds or ()]
+            jobs = count(options.rlparity_jobs) if options.rlparity_jobs else None
+        except argparse.ArgumentTypeError as error:
+            raise RlparityError(f"--rlparity-seeds or --rlparity-jobs: {error}") from error
+        baselines = BaselinesFolder.open(options.rlparity_baselines, required=True)
+        return cls(comparisons, seed_grids or [None], baselines, options.rlparity_out or DEFAULT_FOLDER, jobs)
+
+
+@dataclass(frozen=True)
+class Checked:
+    rung: RungResult
+    text: str
+
+    def assert_passed(self) -> None:
+        """Inconclusive fails too. Only a rung that does not apply to these learners skips, with its reason."""
+        if self.rung.status == "skipped":
+            pytest.skip(self.text)
+        if self.rung.status != "passed":
+            pytest.fail(self.text, pytrace=False)
+        print(self.text)  # its notes reach `-rP` and the JUnit file
+
+
+class Suite:
+    def __init__(self, selection: Selection, pool: Pool) -> None:
+        self._selection, self._pool = selection, pool
+
+    def check(self, comparison: Comparison, rung: str) -> Checked:
+        """Bad input and crashes fail the test, with their message in place of a traceback."""
+        try:
+            return self._check(comparison, rung)
+        except RlparityError as error:
+            message = str(error)
+        pytest.fail(message, pytrace=False)
+
+    def _check(self, comparison: Comparison, rung: str) -> Checked:
+        name = f"{rung}-{comparison.seeds}-seeds" if comparison.seeds else rung
+        out = require_writable(self._selection.out / comparison_slug(comparison) / name, "--rlparity-out")
+        baselines = self._selection.baselines
+        result = check(comparison, [rung], self._pool, baselines, baselines.accepted_differences())
+        if result.error:
+            raise RlparityError(result.error)
+        files = write_check(result, out)
+        lines = [
+            rung_text(rung, result.rungs[rung], comparison),
+            *footer(files, result.reused, "--rlparity-fresh"),
+        ]
+        return Checked(result.rungs[rung], "\n".join(lines))

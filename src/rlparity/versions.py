@@ -1,0 +1,21 @@
+"""The versions that a result depends on, found without importing any framework."""
+
+import contextlib
+import platform
+from importlib import metadata
+
+from rlparity import __version__
+
+PACKAGES = ("torch", "tensorflow", "keras", "mujoco", "gymnasium", "gymnasium-robotics", "numpy")
+
+
+def installed_versions() -> dict[str, str]:
+    versions = {"rlparity": __version__, "python": platform.python_version()}
+    for package in PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
+
+
+def describe_versions(versions: dict[str, str]) -> str:
+    return ", ".join(f"{package} {version}" for package, version in versions.items())

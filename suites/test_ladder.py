@@ -1,0 +1,31 @@
+"""What must hold between two implementations of one algorithm, cheapest evidence first."""
+
+from statistics import fmean
+
+import pytest
+
+pytestmark = pytest.mark.crossframework
+
+# Agreement alone would also hold between two backends that are equally broken.
+FINAL_SUCCESS = {"fetch-reach": 0.95}
+
+
+def test_env_repeats_its_golden_rollout(suite, pair):
+    suite.check(pair, "env").assert_passed()
+
+
+def test_rollout_from_the_same_weights_is_the_same(suite, pair):
+    suite.check(pair, "rollout").assert_passed()
+
+
+def test_twin_training_runs_are_the_same(suite, pair):
+    suite.check(pair, "twin").assert_passed()
+
+
+def test_curves_are_equivalent_and_within_their_bands(suite, grid):
+    curves = suite.check(grid, "curves")
+    curves.assert_passed()
+    if wanted := FINAL_SUCCESS.get(grid.shared.name):
+        for side in curves.rung.evidence.sides:
+            final_success = fmean(run.success_rate[-1] for run in side.runs)
+            assert final_success >= wanted, f"{side.side} does not solve the task"
