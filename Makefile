@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+TOX := .venv-tox/bin/tox
 
 .PHONY: setup check test baselines nightly
 
@@ -26,5 +27,10 @@ baselines: $(READY)
 	$(BIN)/rlparity baselines --only env --config fixtures/configs/point-maze.toml
 	$(BIN)/rlparity baselines $(ARGS)
 
-nightly: $(READY)
-	$(BIN)/tox $(ARGS)
+nightly: $(TOX)
+	$(TOX) $(ARGS)
+
+# Each cell installs its own frameworks, so tox does not need the large .venv.
+$(TOX):
+	$(PYTHON) -m venv .venv-tox
+	.venv-tox/bin/python -m pip install --quiet 'tox>=4.28'

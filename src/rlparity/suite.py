@@ -10,7 +10,7 @@ import pytest
 
 from rlparity.api.check import check
 from rlparity.baselines.folder import BaselinesFolder
-from rlparity.catalogue import NamedConfig, resolve_config
+from rlparity.catalogue import resolve_config
 from rlparity.checks.comparison import Comparison, make_sides
 from rlparity.checks.results import RungResult
 from rlparity.errors import RlparityError
@@ -36,14 +36,15 @@ class Selection:
         backends = names(options.rlparity_backends)
         if len(backends) < 2:
             raise RlparityError("--rlparity-backends needs at least two backends, such as tensorflow,torch")
-        configs: list[NamedConfig] = [
+        configs = [
             resolve_config(source, options.rlparity_set) for source in options.rlparity_config or [None]
         ]
+        baselines = BaselinesFolder.open(options.rlparity_baselines, required=True)
         comparisons = [
             Comparison(
                 shared,
                 make_sides(shared, pair, options.rlparity_set_a, options.rlparity_set_b),
-                baselines_folder=options.rlparity_baselines,
+                baselines=baselines,
             )
             for shared in configs
             for pair in itertools.combinations(backends, 2)
@@ -53,7 +54,6 @@ class Selection:
             jobs = count(options.rlparity_jobs) if options.rlparity_jobs else None
         except argparse.ArgumentTypeError as error:
             raise RlparityError(f"--rlparity-seeds or --rlparity-jobs: {error}") from error
-        baselines = BaselinesFolder.open(options.rlparity_baselines, required=True)
         return cls(comparisons, seed_grids or [None], baselines, options.rlparity_out or DEFAULT_FOLDER, jobs)
 
 
@@ -63,7 +63,7 @@ class Checked:
     text: str
 
     def assert_passed(self) -> None:
-        """Inconclusive fails too. Only a rung that does not apply to these learners skips, with its reason."""
+        """Inconclusive fails too. Only a rung that does not apply skips, with its reason."""
         if self.rung.status == "skipped":
             pytest.skip(self.text)
         if self.rung.status != "passed":
@@ -86,8 +86,7 @@ class Suite:
     def _check(self, comparison: Comparison, rung: str) -> Checked:
         name = f"{rung}-{comparison.seeds}-seeds" if comparison.seeds else rung
         out = require_writable(self._selection.out / comparison_slug(comparison) / name, "--rlparity-out")
-        baselines = self._selection.baselines
-        result = check(comparison, [rung], self._pool, baselines, baselines.accepted_differences())
+        result = check(comparison, [rung], self._pool, self._selection.baselines.accepted_differences())
         if result.error:
             raise RlparityError(result.error)
         files = write_check(result, out)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +26,7 @@ from rlparity.versions import describe_versions, installed_versions
 
 FIRST_SEED = 100_000  # far from the seeds that are checked: a run must not be held to itself
 STORED_DECIMALS = 6
+_UNUSABLE = "damaged, or for other settings"
 
 T = TypeVar("T")
 
@@ -67,7 +69,7 @@ def bless(
                     "a band needs at least 2 seeds and 2 evaluations; see --seeds and eval_every"
                 )
             require_runnable(pool, *((backend, shared.config) for backend in backends))
-            old = {backend: _usable(lambda: folder.band(backend, shared)) for backend in backends}  # noqa: B023
+            old = {backend: _usable(partial(folder.band, backend, shared)) for backend in backends}
             # The quick rungs first, so that a refusal does not wait for the grid.
             notes += _require_agreement(backends, shared, seeds, ("rollout", "twin"), folder, pool)
             for backend in backends:
@@ -85,9 +87,6 @@ def bless(
             notes.append(f"kept the unusable file as {kept}")
         write_json(change.path, change.content.model_dump(mode="json"))
     return BlessResult(changes, notes=notes)
-
-
-_UNUSABLE = "damaged, or for other settings"
 
 
 def _usable(read: Callable[[], T | None]) -> T | None:
@@ -112,7 +111,7 @@ def _require_agreement(
     """Yields what remains open between the backends."""
     for pair in itertools.combinations(backends, 2):
         comparison = Comparison(shared, make_sides(shared, pair), seeds, FIRST_SEED)
-        result = check(comparison, rungs, pool, None, folder.accepted_differences())
+        result = check(comparison, rungs, pool, folder.accepted_differences())
         if result.error:
             raise RlparityError(result.error)
         if findings := [

@@ -42,12 +42,11 @@ def check(
     comparison: Comparison,
     rungs: Sequence[str],
     pool: Pool,
-    baselines: BaselinesFolder | None,
     accepted: Sequence[AcceptedDifference] = (),
 ) -> CheckResult:
     require_runnable(pool, *((side.backend, side.config) for side in comparison.sides))
-    if baselines:
-        comparison = _with_baselines(comparison, rungs, baselines)
+    if comparison.baselines:
+        comparison = _with_baselines(comparison, rungs, comparison.baselines)
     results = dict.fromkeys(RUNGS, RungResult("skipped", notes=["not selected"]))
     error, reused_before = None, pool.reused
     for name in rungs:

@@ -44,7 +44,10 @@ def load_learner(algorithm: str, backend: str) -> type[Any]:
             _import_file(Path(location)) if location.endswith(".py") else importlib.import_module(location)
         )
     except (Exception, SystemExit) as error:
-        raise RlparityError(f"importing {location} raised {describe_exception(error)}") from error
+        problem = f"the backend {backend} cannot be imported: "
+        if is_built_in(backend) and isinstance(error, ImportError):
+            raise RlparityError(f"{problem}{error}; run: pip install {FRAMEWORKS[backend]}") from error
+        raise RlparityError(problem + describe_exception(error)) from error
     classes = {name: value for name, value in vars(module).items() if isinstance(value, type)}
     if class_name not in classes:
         raise unknown_name("class", class_name, classes, hint=f"{location} does not define it")
@@ -56,7 +59,8 @@ def _import_file(path: Path) -> Any:
     name = "_rlparity_learner"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path.resolve())
-        assert spec is not None and spec.loader is not None  # noqa: PT018 - holds for any .py path
+        assert spec is not None
+        assert spec.loader is not None
         sys.path.append(str(path.resolve().parent))
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])

@@ -44,19 +44,19 @@ class TorchLearner:
 
     def set_weights(self, weights: Weights) -> None:
         for name, tensor in self._named_tensors():
-            tensor.copy_(torch.from_numpy(weights[name]))
+            tensor.copy_(torch.tensor(weights[name]))
 
     @torch.no_grad()
     def act(self, observations: Array) -> Array:
-        actions: Tensor = self.actor(torch.from_numpy(observations))
+        actions: Tensor = self.actor(torch.tensor(observations))
         return actions.numpy()
 
     def update(self, batch: Batch) -> None:
-        observations, actions = torch.from_numpy(batch.observations), torch.from_numpy(batch.actions)
+        observations, actions = torch.tensor(batch.observations), torch.tensor(batch.actions)
         targets = self.td_targets(
-            torch.from_numpy(batch.rewards),
-            torch.from_numpy(batch.next_observations),
-            torch.from_numpy(batch.terminals),
+            torch.tensor(batch.rewards),
+            torch.tensor(batch.next_observations),
+            torch.tensor(batch.terminals),
         )
         self.update_critic(observations, actions, targets)
         self.update_actor(observations)

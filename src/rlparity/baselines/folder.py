@@ -45,6 +45,10 @@ class BaselinesFolder:
             )
         return cls(path or data_root() / "baselines", required)
 
+    @property
+    def is_bundled(self) -> bool:
+        return self.path == data_root() / "baselines"
+
     def band_path(self, backend: str, shared: NamedConfig) -> Path:
         return self.path / "bands" / shared.name / f"{slug(backend)}.{SHARED_LOOP}.json"
 
@@ -87,9 +91,12 @@ class BaselinesFolder:
         return stored.differences if stored else []
 
     def _command(self, *arguments: str) -> str:
-        command = shlex.join(["rlparity", "baselines", *arguments, "--dir", str(self.path)])
-        in_checkout = self.path == data_root() / "baselines" and (data_root() / "Makefile").exists()
-        return command + ("  # or, for all presets: make baselines" if in_checkout else "")
+        words = ["rlparity", "baselines", *arguments, "--dir"]
+        if self.is_bundled and not (data_root() / "Makefile").exists():
+            # An installed copy's files are replaced by the next upgrade, so users keep their own.
+            advice = "  # then pass --baselines baselines, or --rlparity-baselines=baselines to pytest"
+            return shlex.join([*words, "baselines"]) + advice
+        return shlex.join([*words, str(self.path)]) + ("  # or: make baselines" if self.is_bundled else "")
 
     @staticmethod
     def _read(path: Path, model: type[S], fix: str, required: bool) -> S | None:

@@ -67,6 +67,7 @@ class AcceptedDifference(Stored):
     backends: tuple[str, str]
     config: str
     rung: str
+    side: str  # the backend that the finding blames, or "both"
     cause: str | None
     reason: Annotated[str, Field(min_length=1)]
 

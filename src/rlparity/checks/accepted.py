@@ -11,21 +11,25 @@ from rlparity.checks.results import RungResult
 def accept(
     result: RungResult, rung: str, comparison: Comparison, accepted: Sequence[AcceptedDifference]
 ) -> RungResult:
-    backends = sorted(side.backend for side in comparison.sides)
+    if result.status == "skipped" or any(side.assignments for side in comparison.sides):
+        return result  # a side's own settings are not what the difference was accepted for
+    backends: dict[str, str] = {side.label: side.backend for side in comparison.sides}
     reasons = {
-        difference.cause: difference.reason
+        (difference.side, difference.cause): difference.reason
         for difference in accepted
-        if (sorted(difference.backends), difference.config, difference.rung)
-        == (backends, comparison.shared.name, rung)
-        and difference.cause != "non-finite"
+        if sorted(difference.backends) == sorted(backends.values())
+        and (difference.config, difference.rung) == (comparison.shared.name, rung)
     }
-    findings, notes = [], list(result.notes)
+    findings, notes, unseen = [], list(result.notes), dict(reasons)
     for finding in result.findings:
-        if finding.cause in reasons:
-            notes.append(f"accepted ({reasons[finding.cause]}): {finding.message}")
+        key = (backends.get(finding.side, finding.side), finding.cause)
+        if key in reasons and finding.cause != "non-finite" and not finding.against_baseline:
+            notes.append(f"accepted ({reasons[key]}): {finding.message}")
+            unseen.pop(key, None)
         else:
             findings.append(finding)
-    for cause in reasons.keys() - {finding.cause for finding in result.findings}:
-        notes.append(f"the accepted difference {cause or 'without a cause'} did not occur; remove it")
+    notes += [
+        f"an accepted difference did not occur and can be removed: {reason}" for reason in unseen.values()
+    ]
     status = "passed" if result.findings and not findings else result.status
     return dataclasses.replace(result, status=status, findings=findings, notes=notes)

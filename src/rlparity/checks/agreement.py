@@ -57,7 +57,8 @@ def judge_agreement(sides: Sequence[Side], records: Sequence[Record], precision:
     parting = find_parting(records[0], records[1], precision)
     if sum(departure is not None for departure in departures) == 1:
         off = 0 if departures[0] else 1
-        message = f"{sides[off]} departs from the reference; {sides[1 - off]} agrees with it. First at {departures[off]}"
+        blame = f"{sides[off]} departs from the reference; {sides[1 - off]} agrees with it"
+        message = f"{blame}. First at {departures[off]}"
         return RungResult("failed", [Finding(sides[off].label, None, message)])
     both_depart = all(departures)
     if parting.sudden:

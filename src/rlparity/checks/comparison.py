@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
+from rlparity.baselines.folder import BaselinesFolder
 from rlparity.baselines.formats import Band, Golden
 from rlparity.catalogue import NamedConfig, override
 from rlparity.config import Config
@@ -31,9 +31,9 @@ class Comparison:
     sides: tuple[Side, Side]
     seeds: int | None = None  # None: add seeds until the verdict is clear
     first_seed: int = 0
+    baselines: BaselinesFolder | None = None  # `bands` and `goldens` are read from it before any rung runs
     bands: Mapping[str, Band | None] = field(default_factory=dict)  # by backend
     goldens: Mapping[str, Golden | None] = field(default_factory=dict)  # by task
-    baselines_folder: Path | None = None  # if the user named one
 
     def shadowed_job(self, kind: JobKind, side: Side, seed: int, dtype: str) -> Job:
         return Job(kind, side.backend, side.config, self.shared.config, seed, dtype)
@@ -45,8 +45,8 @@ class Comparison:
             words += [word for assignment in side.assignments for word in (f"--set-{side.label}", assignment)]
         if self.seeds and rung == "curves":
             words += ["--seeds", str(self.seeds)]
-        if self.baselines_folder:
-            words += ["--baselines", str(self.baselines_folder)]
+        if self.baselines and not self.baselines.is_bundled:
+            words += ["--baselines", str(self.baselines.path)]
         return shlex.join([*words, "--only", rung])
 
 

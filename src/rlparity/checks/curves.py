@@ -88,15 +88,10 @@ def _judge_look(comparison: Comparison, records: Records, seeds: int) -> RungRes
 
     notes = [] if outcome.verdict == "diverged" else [f"{outcome.verdict}: {outcome.reason}"]
     if outcome.cut_share > 0:
-        notes.append(
-            f"compared on the steps that all runs cover, which cuts {outcome.cut_share:.0%} of the longer runs"
-        )
+        notes.append(f"compared on the steps that all runs cover: {outcome.cut_share:.0%} of a run is cut")
     for side, shapes in zip(sides, outcome.shapes, strict=True):
-        notes += [
-            f"{side.side}: {note}"
-            for note in (*_shape_notes(side.runs, shapes, alarming), _band_note(side))
-            if note
-        ]
+        remarks = (*_shape_notes(side.runs, shapes, alarming), *_band_notes(side, comparison))
+        notes += [f"{side.side}: {remark}" for remark in remarks]
     status: Status = "failed" if findings else "passed" if outcome.verdict == "equivalent" else "inconclusive"
     return RungResult(status, findings, notes, CurvesEvidence(metric, sides, outcome, alarming))
 
@@ -129,23 +124,25 @@ def _divergence(sides: Sequence[Side], outcome: Outcome) -> Iterator[Finding]:
 def _below_band(side: SideRuns) -> Iterator[Finding]:
     if side.band and len(below := side.band.below):
         band, first = side.band, below[0]
-        yield Finding(
-            side.side.label,
-            None,
-            f"{side.side} is below its stored band at {len(below)} of {len(band.steps)} evaluations, first at step "
-            f"{band.steps[first]:,.0f}: {band.mean[first]:.3g} against a lower limit of {band.lower[first]:.3g}",
+        message = (
+            f"{side.side} is below its stored band at {len(below)} of {len(band.steps)} evaluations, "
+            f"first at step {band.steps[first]:,.0f}: {band.mean[first]:.3g} against a lower limit of "
+            f"{band.lower[first]:.3g}"
         )
+        yield Finding(side.side.label, None, message, against_baseline=True)
 
 
-def _band_note(side: SideRuns) -> str | None:
+def _band_notes(side: SideRuns, comparison: Comparison) -> Iterator[str]:
+    if comparison.baselines is None:
+        return
     if side.band is None:
-        return "band skipped, as none is stored for this backend, config and metric"
-    if len(side.band.above):
+        yield "band skipped, as none is stored for this backend, config and metric"
+    elif len(side.band.above):
         step = side.band.steps[side.band.above[0]]
-        return (
-            f"above its band at step {step:,.0f}: the baseline is stale; refresh it with `rlparity baselines`"
-        )
-    return None if len(side.band.below) else "within its stored band"
+        command = comparison.baselines.band_command(side.side.backend, comparison.shared)
+        yield f"above its band at step {step:,.0f}, so the baseline is stale; refresh it with: {command}"
+    elif not len(side.band.below):
+        yield "within its stored band"
 
 
 def _shape_notes(runs: Sequence[Run], shapes: Sequence[Shape], alarming: bool) -> Iterator[str]:

@@ -1,10 +1,12 @@
 """Does the simulator still do what it did? One episode of fixed actions, against the known ones."""
 
+import dataclasses
+
 import numpy as np
 
 from rlparity.baselines.folder import GOLDEN_SEED
 from rlparity.baselines.formats import Behaviour
-from rlparity.checks.comparison import Comparison, Records
+from rlparity.checks.comparison import Comparison, Records, Side
 from rlparity.checks.results import Finding, RungResult, overall_status
 from rlparity.config import Config
 from rlparity.records import Array, Job, Record, Signal
@@ -43,34 +45,31 @@ def plan(comparison: Comparison, records: Records) -> list[Job]:
 
 
 def judge(comparison: Comparison, records: Records) -> RungResult:
-    results = []
-    for side, job in zip(comparison.sides, plan(comparison, records), strict=True):
-        env_id, record = side.config.env_id, records[job]
-        golden = comparison.goldens.get(env_id)
-        if record.stop:
-            results.append(
-                RungResult("failed", [Finding(side.label, "non-finite", f"{side}: {record.stop.message}")])
-            )
-        elif golden is None:
-            note = f"{env_id} has no golden rollout; record one with `rlparity baselines --only env`"
-            results.append(RungResult("skipped", notes=[note]))
-        else:
-            seen = as_behaviour(record)
-            nearest = min(golden.behaviours, key=lambda known: step_gaps(seen, known).max())
-            gaps, versions = step_gaps(seen, nearest), describe_versions(nearest.versions[-1])
-            if gaps.max() <= GOLDEN_TOLERANCE:
-                results.append(
-                    RungResult("passed", notes=[f"{env_id} repeats the golden rollout of {versions}"])
-                )
-            else:
-                message = (
-                    f"{env_id} on {describe_versions(seen.versions[0])} repeats no golden rollout: it leaves the "
-                    f"nearest ({versions}) at step {np.argmax(gaps > GOLDEN_TOLERANCE)}, by up to {gaps.max():.2g}. "
-                    "If that is intended, record it with `rlparity baselines --only env`"
-                )
-                results.append(RungResult("failed", [Finding(side.label, "simulator-drift", message)]))
-    findings = [finding for result in results for finding in result.findings]
+    jobs = plan(comparison, records)
+    a, b = (
+        _judge_side(comparison, side, records[job]) for side, job in zip(comparison.sides, jobs, strict=True)
+    )
+    findings = [*a.findings, *b.findings]
     if len(findings) == 2 and findings[0].message == findings[1].message:
-        findings = [Finding("both", findings[0].cause, findings[0].message)]
-    notes = dict.fromkeys(note for result in results for note in result.notes)
-    return RungResult(overall_status(results), findings, list(notes))
+        findings = [dataclasses.replace(findings[0], side="both")]
+    return RungResult(overall_status((a, b)), findings, list(dict.fromkeys([*a.notes, *b.notes])))
+
+
+def _judge_side(comparison: Comparison, side: Side, record: Record) -> RungResult:
+    env_id = side.config.env_id
+    if record.stop:
+        return RungResult("failed", [Finding(side.label, "non-finite", f"{env_id}: {record.stop.message}")])
+    golden = comparison.goldens.get(env_id)
+    if golden is None or comparison.baselines is None:
+        return RungResult("skipped", notes=[f"no golden rollout is stored for {env_id}"])
+    seen = as_behaviour(record)
+    nearest = min(golden.behaviours, key=lambda known: step_gaps(seen, known).max())
+    gaps, versions = step_gaps(seen, nearest), describe_versions(nearest.versions[-1])
+    if gaps.max() <= GOLDEN_TOLERANCE:
+        return RungResult("passed", notes=[f"{env_id} repeats the golden rollout of {versions}"])
+    message = (
+        f"{env_id} on {describe_versions(seen.versions[0])} repeats no golden rollout: it leaves the nearest "
+        f"({versions}) at step {np.argmax(gaps > GOLDEN_TOLERANCE)}, by up to {gaps.max():.2g}. "
+        f"If that is intended, record it with: {comparison.baselines.golden_command(env_id)}"
+    )
+    return RungResult("failed", [Finding(side.label, "simulator-drift", message, against_baseline=True)])

@@ -19,7 +19,8 @@ class Precision:
 
 
 PRECISIONS = {
-    # `parted` lies above float32's spacing, because tasks round their actions to float32.
+    # `action_error` is over 100 times the noise that benchmarks/noise.py measures. `parted` lies above
+    # float32's spacing, because tasks round their actions to float32.
     "float64": Precision("float64", action_error=1e-12, parted=1e-6, jump=1e6),
     "float32": Precision("float32", action_error=1e-4, parted=2e-4, jump=1e3),
 }

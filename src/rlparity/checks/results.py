@@ -20,6 +20,7 @@ class Finding:
     side: Literal["a", "b", "both"]
     cause: str | None
     message: str
+    against_baseline: bool = False  # as opposed to a difference between the sides
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def _judge_dtype(
     pairs = list(zip(*by_side, strict=True))
     results = []
     for pair in pairs:
-        if result := judge_stops(sides, pair) or _judge_repeatability(sides, pair):
+        if result := judge_stops(sides, pair) or _judge_repeatability(sides, pair, precision):
             return result
         results.append(judge_agreement(sides, pair, precision))
     if failed := next((result for result in results if result.findings), None):
@@ -62,11 +62,13 @@ def _judge_dtype(
     return RungResult(overall_status(results), notes=notes)
 
 
-def _judge_repeatability(sides: Sequence[Side], pair: Sequence[Record]) -> RungResult | None:
+def _judge_repeatability(
+    sides: Sequence[Side], pair: Sequence[Record], precision: Precision
+) -> RungResult | None:
     findings = [
         Finding(side.label, "noisy-evaluation", f"{side} gives two actions for one input. First at {gap}")
         for side, record in zip(sides, pair, strict=True)
-        if (gap := output_gap(record, Signal.REPEATED_OUTPUT, tolerance=0))
+        if (gap := output_gap(record, Signal.REPEATED_OUTPUT, precision.action_error))
     ]
     return RungResult("failed", findings) if findings else None
 

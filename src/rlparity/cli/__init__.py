@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 
 from rlparity.cli.arguments import build_parser
@@ -21,6 +22,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return COMMANDS[arguments.command](arguments)
     except RlparityError as error:
         message, status = str(error), BAD_INPUT_OR_CRASH
+    except Exception as error:
+        # Python's own status for this would be 1, which a script reads as "diverged".
+        traceback.print_exc()
+        message, status = f"a bug in rlparity: {error!r}", BAD_INPUT_OR_CRASH
     except KeyboardInterrupt:
         message, status = "interrupted; all workers have been stopped", INTERRUPTED
     print(f"rlparity: {message}", file=sys.stderr)

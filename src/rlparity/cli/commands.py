@@ -25,16 +25,16 @@ def run_check(arguments: Namespace) -> int:
         shared,
         make_sides(shared, (arguments.a, arguments.b), arguments.set_a, arguments.set_b),
         arguments.seeds,
-        baselines_folder=arguments.baselines,
+        baselines=BaselinesFolder.open(arguments.baselines),
     )
-    rungs, baselines = select_rungs(arguments.only), BaselinesFolder.open(arguments.baselines)
+    rungs = select_rungs(arguments.only)
     for side in comparison.sides:
         require_backend(side.backend)  # before a folder is named after it
     out = require_writable(
         arguments.out or artefacts.DEFAULT_FOLDER / artefacts.comparison_slug(comparison), "--out"
     )
     with Pool(arguments.jobs, arguments.fresh, progress=True) as pool:
-        result = check(comparison, rungs, pool, baselines)
+        result = check(comparison, rungs, pool)
     files = artefacts.write_check(result, out)
     _show(arguments, documents.check_document(result), terminal.check_text(result, files))
     if result.error:

@@ -18,7 +18,7 @@ Document = dict[str, Any]
 
 
 def check_document(result: CheckResult) -> Document:
-    sides = {
+    sides: Document = {
         side.label: {"backend": side.backend, "config": side.config.settings()}
         for side in result.comparison.sides
     }
@@ -60,11 +60,10 @@ def bless_document(result: BlessResult) -> Document:
 
 
 def _rung(rung: RungResult) -> Document:
-    document = {
-        "status": rung.status,
-        "findings": [asdict(finding) for finding in rung.findings],
-        "notes": rung.notes,
-    }
+    findings = [
+        {"side": found.side, "cause": found.cause, "message": found.message} for found in rung.findings
+    ]
+    document: Document = {"status": rung.status, "findings": findings, "notes": rung.notes}
     if rung.evidence and rung.evidence.alarming:
         document["reward_histograms"] = _histograms(rung.evidence)
     return document

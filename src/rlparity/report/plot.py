@@ -1,6 +1,7 @@
 """The picture of a curves rung: a column for each side, and below its curves what its batches held."""
 
 import io
+import textwrap
 from collections.abc import Sequence
 
 import matplotlib
@@ -16,17 +17,18 @@ from rlparity.stats.align import align
 
 COLOURS = {"a": "#0072b2", "b": "#d55e00"}  # distinct to colour-blind readers too
 BINS = 10
+TITLE_WIDTH = 60  # matplotlib's own wrapping parses mathematics even when told not to
 
 
 def curves_png(evidence: CurvesEvidence, title: str) -> bytes:
     # A dollar sign in a user's file name is text, not mathematics.
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "legend.frameon": False}):
         figure = Figure(figsize=(12, 11), layout="constrained")
-        figure.suptitle(title, fontsize=12, wrap=True)
+        figure.suptitle(title, fontsize=12)
         grid = figure.subplots(4, 2, sharex=True, sharey="row", height_ratios=[3, 2, 2, 2])
         edges = common_edges(evidence, BINS)
         for column, side in zip(grid.T, evidence.sides, strict=True):
-            column[0].set_title(f"{side.side}: {len(side.runs)} seeds", wrap=True)
+            column[0].set_title(textwrap.fill(f"{side.side}: {len(side.runs)} seeds", TITLE_WIDTH))
             column[-1].set_xlabel("environment steps")
             if side.runs:
                 _draw_curves(column[0], side, evidence)

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rlparity.errors import RlparityError
 from rlparity.records import Job
@@ -58,9 +59,9 @@ class WorkerProcess:
         with contextlib.suppress(BrokenPipeError):  # a dead worker is reported below, with its log
             print(encode_job(job), file=self._process.stdin, flush=True)
         line = self._process.stdout.readline()
-        reply = json.loads(line) if line else {"error": self._describe_death()}
+        reply: dict[str, Any] = json.loads(line) if line else {"error": self._describe_death()}
         if "error" in reply:
-            # A golden rollout runs the task alone, so its errors are not the backend's.
+            # A golden job only imports the backend and plays the task, and those errors name themselves.
             culprit = "" if job.kind == "golden" else f"{job.backend} ({job.kind}, seed {job.seed}): "
             raise RlparityError(culprit + reply["error"])
         return Reply(self._record_path.read_bytes(), reply["reusable"])

@@ -1,6 +1,5 @@
-"""Finished records, so that no job runs twice: within one command always, across commands where that is safe."""
+"""Finished records, so that no job runs twice in one command or, where that is safe, in several."""
 
-import functools
 import hashlib
 import json
 import os
@@ -35,18 +34,20 @@ def cache_folder() -> Path:
     return require_writable(folder, f"the environment variable {CACHE_VARIABLE}")
 
 
-@functools.cache
-def _surroundings() -> str:
-    """Everything besides the job that a record can depend on."""
+def _source_hashes() -> list[str]:
     package = Path(__file__).parents[1]
-    sources = [
+    sources = (
         path for path in package.rglob("*.py") if path.relative_to(package).parts[0] not in JUDGING_SIDE
-    ]
+    )
+    return [hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(sources)]
+
+
+def _surroundings() -> str:
+    """Everything besides the job and our source that a record can depend on."""
     cpu_info = Path("/proc/cpuinfo")
     cpu_lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
     return json.dumps(
         [
-            [hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(sources)],
             sys.version,
             sorted({f"{installed.name} {installed.version}" for installed in metadata.distributions()}),
             platform.machine(),
@@ -61,7 +62,8 @@ class Store:
 
     def __init__(self, session: Path, cache: Path | None) -> None:
         self._session, self._cache = session, cache
-        self._surroundings = _surroundings()
+        self._sources = _source_hashes()
+        self._surroundings = "".join([*self._sources, _surroundings()])
         self.reused: set[str] = set()
 
     def fetch(self, job: Job, compute: Callable[[Job], Reply], give_up: Callable[[], bool]) -> Record:
@@ -80,7 +82,8 @@ class Store:
             reply = compute(job)
             record = decode_record(reply.content)
             write_atomically(self._session / name, reply.content)
-            if cached and reply.reusable and record.stop is None:
+            # After an edit in mid-command, the worker may have run other source than the key stands for.
+            if cached and reply.reusable and record.stop is None and self._sources == _source_hashes():
                 write_atomically(cached, reply.content)
             return record
 

@@ -22,12 +22,13 @@ from rlparity.versions import installed_versions
 
 
 def run_job(job: Job) -> Record:
+    # Loaded even for a job that does not use it, so that no rung can pass with a broken backend.
+    learner_class = load_learner(job.config.algorithm, job.backend)
     try:
         if job.kind == "golden":
             record = record_golden_rollout(job)
         else:
-            algorithm = job.config.algorithm
-            record = ALGORITHMS[algorithm].jobs[job.kind](job, load_learner(algorithm, job.backend))
+            record = ALGORITHMS[job.config.algorithm].jobs[job.kind](job, learner_class)
     except Stopped as stopped:
         record = Record(stop=stopped.stop)
     return dataclasses.replace(record, versions=installed_versions())

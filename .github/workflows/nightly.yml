@@ -1,0 +1,39 @@
+name: nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  cell:
+    name: ${{ matrix.cell }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    strategy:
+      fail-fast: false
+      matrix:
+        # The cells of tox.ini. There, the uncapped one is allowed to fail.
+        include:
+          - {python: "3.11", cell: py311-oldest}
+          - {python: "3.11", cell: py311-pinned}
+          - {python: "3.12", cell: py312-pinned}
+          - {python: "3.13", cell: py313-pinned}
+          - {python: "3.13", cell: py313-newest}
+          - {python: "3.13", cell: py313-uncapped}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: make nightly ARGS="-e ${{ matrix.cell }}"
+        env:
+          PIP_NO_CACHE_DIR: "1"  # torch's wheels would fill the runner's disk twice
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: ${{ matrix.cell }}
+          path: rlparity-out/nightly/

@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import numpy as np
+
+from rlparity.ddpg.contract import Spec
+from rlparity.stats.align import Curve
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "fixtures"
+TOY = str(FIXTURES / "configs" / "point-reach.toml")
+STEPS = np.arange(1, 13) * 300
+
+
+def small_spec(**changes):
+    rates = {"actor_lr": 1e-3, "critic_lr": 2e-3, "discount": 0.9, "tau": 0.1, "action_l2": 0.7}
+    sizes = {"obs_dim": 3, "action_dim": 2, "hidden_sizes": (5, 4)}
+    return Spec(**{**sizes, **rates, "target_clip": None, "dtype": "float64", "seed": 0} | changes)
+
+
+def learning_curves(rng, count, halfway=1300, top=1.0):
+    """Success over 10 episodes, of runs that take off at about `halfway` steps."""
+    chances = top / (1 + np.exp((rng.normal(halfway, 150, (count, 1)) - STEPS) / 120))
+    return [Curve(STEPS, row) for row in rng.binomial(10, chances) / 10]
+
+
+def only_finding(result):
+    assert result.status == "failed"
+    (finding,) = result.findings
+    return finding

@@ -1,0 +1,63 @@
+import ast
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+from rlparity.runs.store import JUDGING_SIDE
+
+PACKAGE = ROOT / "src" / "rlparity"
+# From the top down. A module imports from its own folder and from lower rows.
+LAYERS = [
+    {"__main__"},
+    {"cli", "suite", "plugin"},
+    {"report"},
+    {"api"},
+    {"checks"},
+    {"baselines", "runs"},
+    {"backends", "catalogue"},
+    {"ddpg"},
+    {"algorithm", "envs", "stats"},
+    {"records"},
+    {"config", "files", "flags", "versions"},
+    {"errors", "__init__"},
+]
+ROW = {name: row for row, names in enumerate(LAYERS) for name in names}
+
+
+def imports():
+    for path in PACKAGE.rglob("*.py"):
+        owner = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("rlparity."):
+                yield owner, node.module.split(".")[1]
+
+
+def modules_loaded_by(statement):
+    program = f"import sys; {statement}; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+
+
+def test_imports_go_only_downward():
+    assert [(owner, used) for owner, used in imports() if owner != used and ROW[used] <= ROW[owner]] == []
+
+
+def test_only_the_catalogue_and_the_backends_know_an_algorithm():
+    assert {owner for owner, used in imports() if used == "ddpg"} == {"ddpg", "catalogue", "backends"}
+
+
+def test_a_worker_runs_no_source_that_the_cache_key_leaves_out():
+    loaded = modules_loaded_by("import rlparity.runs.worker, rlparity.backends.numpy_ddpg")
+    assert not loaded & {f"rlparity.{name.removesuffix('.py')}" for name in JUDGING_SIDE}
+
+
+@pytest.mark.parametrize(
+    ("statement", "unwanted"),
+    [
+        ("import rlparity.cli.commands, rlparity.suite", {"torch", "tensorflow", "keras", "mujoco"}),
+        ("import rlparity.cli, rlparity.plugin", {"numpy", "pydantic"}),
+    ],
+)
+def test_heavy_packages_stay_unloaded(statement, unwanted):
+    assert not modules_loaded_by(statement) & unwanted

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+
+from rlparity.checks.parting import PRECISIONS, find_parting
+from rlparity.records import Signal, Tracer
+
+
+def parting(gaps):
+    records = []
+    for values in (np.zeros(len(gaps)), gaps):
+        tracer = Tracer()
+        for value in values:
+            tracer.add(Signal.ACTION, [0, value])
+        records.append(tracer.record())
+    return find_parting(*records, PRECISIONS["float64"])
+
+
+def test_a_gap_that_grows_from_rounding_is_chaos_with_a_horizon():
+    found = parting(2e-16 * 10.0 ** np.arange(15))
+    assert (found.sudden, found.gap.number, found.gap.column) == (False, 11, "entry 1")
+
+
+@pytest.mark.parametrize("leap", [2e-6, 0.1, np.nan])
+def test_a_leap_from_rounding_size_is_sudden(leap):
+    found = parting([1e-16, 1e-14, 1e-13, leap])
+    assert (found.sudden, found.gap.number) == (True, 4)
+
+
+def test_a_gap_that_stays_small_is_no_parting():
+    found = parting([1e-16, 4e-12, 1e-12])
+    assert (found.gap, found.sudden, found.largest_before) == (None, False, 4e-12)
