@@ -63,6 +63,7 @@ def test_each_collapsed_seed_is_listed_with_when_its_negative_examples_ran_out(d
     ("success_of_b", "side", "cause"),
     [
         (lambda seed: COLLAPSED if seed % 2 else GOOD, "b", "collapse"),
+        (lambda seed: COLLAPSED if seed else (0,) * 12, "b", "collapse"),
         (lambda seed: WANDERING, "both", None),
         (lambda seed: COLLAPSED if seed == 0 else (0,) * 12, "both", None),
     ],
@@ -73,10 +74,12 @@ def test_collapse_is_named_only_when_it_explains_the_divergence(success_of_b, si
 
 
 def test_correct_learners_are_equivalent_and_within_their_band(run_rung, toy_baselines):
-    result = run_rung("curves", "numpy", "torch", baselines=BaselinesFolder(toy_baselines))
+    result = run_rung(
+        "curves", "numpy", "unruly:OtherInitialWeights", baselines=BaselinesFolder(toy_baselines)
+    )
     assert result.status == "passed"
     assert "a (numpy): within its stored band" in result.notes
-    assert "b (torch): band skipped" in " ".join(result.notes)
+    assert "b (unruly:OtherInitialWeights): band skipped" in " ".join(result.notes)
 
 
 def test_a_learner_that_collapses_is_named(run_rung):

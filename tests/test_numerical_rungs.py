@@ -69,7 +69,7 @@ def test_twin_locates_a_fault(run_rung, fault, cause, place):
 @pytest.mark.parametrize(
     ("setting", "side", "place"),
     [
-        ("discount=0.8001", "b", "update 1, critic/"),
+        ("discount=0.8001", "b", "update 2, critic/"),  # Adam's first step depends only on signs
         ("hidden_sizes=[8]", "b", "critic/0/kernel has shape (6, 8), not (6, 32)"),
         ("her_k=0", "both", "batch 1,"),
         ("noise_sigma=0.21", "both", "at action "),

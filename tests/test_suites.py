@@ -86,7 +86,7 @@ def test_a_missing_baseline_fails(suites, pytester):
 
 
 def test_a_missing_backend_fails_and_never_skips(suites, pytester):
-    pytester.makepyfile(without_torch="import sys; sys.modules['torch'] = None")
+    pytester.makepyfile(without_torch="import scipy.stats, sys; sys.modules['torch'] = None")
     result = suites("-p", "without_torch", "--rlparity-backends=numpy,torch")
     result.assert_outcomes(failed=4)
     result.stdout.fnmatch_lines(["*not installed; run: pip install torch"])

@@ -56,6 +56,8 @@ def _read_config(source: str) -> Config:
     if not (path.suffix or path.exists()):
         raise unknown_name("config", source, PRESETS, hint=f"give a TOML file or one of {', '.join(PRESETS)}")
     settings = read_settings(path)
+    if not settings:
+        raise RlparityError(f"the config file {path} sets nothing; for the defaults, leave the option out")
     try:
         return build_config(settings)
     except RlparityError as error:

@@ -19,6 +19,7 @@ from rlparity.flags import count, names
 from rlparity.report.artefacts import DEFAULT_FOLDER, comparison_slug, write_check
 from rlparity.report.terminal import footer, rung_text
 from rlparity.runs.pool import Pool
+from rlparity.runs.store import cache_folder
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Selection:
         configs = [
             resolve_config(source, options.rlparity_set) for source in options.rlparity_config or [None]
         ]
+        if not options.rlparity_fresh:
+            cache_folder()  # an unwritable one is bad input, not an error in a fixture
         baselines = BaselinesFolder.open(options.rlparity_baselines, required=True)
         comparisons = [
             Comparison(

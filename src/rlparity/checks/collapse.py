@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from rlparity.records import Run
-from rlparity.stats.shape import Shape, count_collapsed
+from rlparity.stats.shape import Shape
 
 # Healthy FetchReach runs stay several times above this, even once every episode succeeds.
 FEW_NEGATIVES = 0.05
@@ -36,15 +36,14 @@ def side_negative_examples(runs: Sequence[Run]) -> str:
 
 
 def explains_divergence(shapes: Sequence[Shape], others: Sequence[Shape], margin: float) -> bool:
-    """Whether this side ends lower because runs that had really learned fell, and for no other reason."""
-    if count_collapsed(shapes) / len(shapes) <= count_collapsed(others) / len(others):
-        return False
+    """Whether runs that had really learned, and then fell, make up most of this side's final shortfall."""
+    their_final, their_rise = fmean(shape.final for shape in others), fmean(shape.rise for shape in others)
     # A run that never learns also wanders up and down, but not halfway to where the others get.
-    rise = fmean(shape.rise for shape in shapes if shape.collapse_step is not None)
-    standing = [shape.final for shape in shapes if shape.collapse_step is None]
-    theirs = fmean(shape.final for shape in others)
-    return (
-        rise > fmean(shape.rise for shape in others) / 2
-        and fmean(shape.final for shape in shapes) < theirs
-        and (not standing or fmean(standing) >= theirs - margin)
-    )
+    fallen = [
+        shape
+        for shape in shapes
+        if shape.collapse_step is not None and shape.unsmoothed_rise > their_rise / 2
+    ]
+    shortfall = their_final - fmean(shape.final for shape in shapes)
+    from_collapses = sum(their_final - shape.final for shape in fallen) / len(shapes)
+    return shortfall > margin and from_collapses > shortfall / 2

@@ -1,5 +1,6 @@
 """The `rlparity` command."""
 
+import io
 import json
 import signal
 import sys
@@ -15,6 +16,8 @@ INTERRUPTED = 128 + signal.SIGINT
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a verdict must print in any locale
     try:
         arguments = build_parser().parse_args(argv)
         from rlparity.cli.commands import COMMANDS  # after parsing, so that --help is instant

@@ -30,6 +30,7 @@ def permutation_p_values(a: Array, b: Array) -> Array:
         lambda rows_a, rows_b, axis: absolute_t(rows_a, rows_b).max(axis=-1),
         vectorized=True,
         n_resamples=RESAMPLES,
+        batch=500,  # bounds the memory at many seeds
         rng=np.random.default_rng(0),
     ).null_distribution
     as_large = (null[:, None] >= absolute_t(*rows) * (1 - ROUNDING)).sum(axis=0)

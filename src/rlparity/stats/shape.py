@@ -32,6 +32,7 @@ class Shape:
     final: float
     drawdown: float
     rise: float
+    unsmoothed_rise: float  # smoothing flattens a peak that a collapse cuts short
     learns: bool
     half_rise_step: float | None  # when it first got halfway up
     collapse_step: float | None  # when it fell below halfway and stayed down
@@ -55,6 +56,7 @@ def describe(steps: Array, values: Array, margin: float) -> Shape:
         final=float(smooth[-1]),
         drawdown=float((np.maximum.accumulate(smooth) - smooth).max()),
         rise=rise,
+        unsmoothed_rise=float(values.max() - values[0]),
         learns=learns,
         half_rise_step=float(steps[np.argmax(values >= halfway)]) if learns else None,
         collapse_step=collapse_step,
