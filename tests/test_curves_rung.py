@@ -1,5 +1,8 @@
 import dataclasses
+import json
+import shutil
 
+import numpy as np
 import pytest
 from support import STEPS, only_finding
 
@@ -99,6 +102,30 @@ def test_a_regression_of_both_sides_leaves_the_band(run_rung, toy_baselines):
         "b",
     ]
     assert (result.status, result.evidence.alarming) == ("failed", True)
+
+
+def test_a_band_that_cannot_be_applied_is_no_pass(run_rung, toy_baselines):
+    no_flag = ["env_id=tasks:EndsOnSuccess-v0"]
+    result = run_rung(
+        "curves",
+        "numpy",
+        "numpy",
+        set_a=no_flag,
+        set_b=no_flag,
+        seeds=2,
+        baselines=BaselinesFolder(toy_baselines),
+    )
+    assert result.status == "failed"
+    assert "has no success_rate at the steps of its stored band" in result.findings[0].message
+
+
+def test_beating_the_band_is_a_stale_baseline_not_a_failure(run_rung, toy_baselines, tmp_path):
+    path = shutil.copytree(toy_baselines, tmp_path / "slow") / "bands/point-reach/numpy.shared.json"
+    band = json.loads(path.read_text())
+    path.write_text(json.dumps(band | {"values": np.multiply(band["values"], 0.3).tolist()}))
+    result = run_rung("curves", "numpy", "numpy", seeds=4, baselines=BaselinesFolder(tmp_path / "slow"))
+    assert (result.findings, result.evidence.alarming) == ([], True)
+    assert "the baseline is stale; refresh it with: rlparity baselines numpy" in " ".join(result.notes)
 
 
 def test_a_nan_fails_with_its_update_and_tensor(run_rung):

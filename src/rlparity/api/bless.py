@@ -15,8 +15,8 @@ from rlparity.baselines.folder import GOLDEN_SEED, BaselinesFolder, UnusableBase
 from rlparity.baselines.formats import FORMAT_VERSION, SHARED_LOOP, Band, Golden
 from rlparity.catalogue import NamedConfig
 from rlparity.checks.comparison import Comparison, make_sides
-from rlparity.checks.curves import as_curves, choose_metric
 from rlparity.checks.env import GOLDEN_TOLERANCE, as_behaviour, golden_job, step_gaps
+from rlparity.checks.metric import as_curves, choose_metric
 from rlparity.errors import RlparityError
 from rlparity.files import write_atomically, write_json
 from rlparity.runs.pool import Pool

@@ -1,26 +1,16 @@
 """Do they learn equally well? A seed grid in float32, against each other and against stored bands."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from rlparity.baselines.formats import Band, Metric
+from rlparity.checks.bands import band_findings, band_notes, with_band
 from rlparity.checks.collapse import explains_divergence, negative_examples, side_negative_examples
 from rlparity.checks.comparison import Comparison, Records, Side, training_jobs
+from rlparity.checks.metric import as_curves, choose_metric
 from rlparity.checks.results import CurvesEvidence, Finding, RungResult, SideRuns, Status
 from rlparity.records import Job, Run, Stop
-from rlparity.stats.align import Curve
-from rlparity.stats.band import fit_band
 from rlparity.stats.equivalence import EACH_OF_SEVERAL_LOOKS, LOOKS, ONE_LOOK, Outcome, compare_curves
 from rlparity.stats.shape import Shape, collapse_rate_not_excluded, count_collapsed
-
-
-def choose_metric(runs: Sequence[Run]) -> Metric:
-    return "success_rate" if all(run.success_rate is not None for run in runs) else "mean_return"
-
-
-def as_curves(runs: Sequence[Run], metric: Metric) -> list[Curve]:
-    return [Curve(run.steps, getattr(run, metric)) for run in runs]
 
 
 def finished_and_stopped(jobs: Sequence[Job], records: Records) -> tuple[list[Run], dict[int, Stop]]:
@@ -78,10 +68,10 @@ def _judge_look(comparison: Comparison, records: Records, seeds: int) -> RungRes
 
     levels = ONE_LOOK if comparison.seeds else EACH_OF_SEVERAL_LOOKS
     outcome = compare_curves(as_curves(a.runs, metric), as_curves(b.runs, metric), levels)
-    sides = [_with_band(side, comparison.bands.get(side.side.backend), metric) for side in (a, b)]
+    sides = [with_band(side, comparison, metric) for side in (a, b)]
     findings = [
         *_divergence(comparison.sides, outcome),
-        *(found for side in sides for found in _below_band(side)),
+        *(found for side in sides for found in band_findings(side, comparison)),
     ]
     above_band = any(side.band and len(side.band.above) for side in sides)
     alarming = bool(findings) or above_band or any(map(count_collapsed, outcome.shapes))
@@ -90,7 +80,7 @@ def _judge_look(comparison: Comparison, records: Records, seeds: int) -> RungRes
     if outcome.cut_share > 0:
         notes.append(f"compared on the steps that all runs cover: {outcome.cut_share:.0%} of a run is cut")
     for side, shapes in zip(sides, outcome.shapes, strict=True):
-        remarks = (*_shape_notes(side.runs, shapes, alarming), *_band_notes(side, comparison))
+        remarks = (*_shape_notes(side.runs, shapes, alarming), *band_notes(side, comparison))
         notes += [f"{side.side}: {remark}" for remark in remarks]
     status: Status = "failed" if findings else "passed" if outcome.verdict == "equivalent" else "inconclusive"
     return RungResult(status, findings, notes, CurvesEvidence(metric, sides, outcome, alarming))
@@ -100,13 +90,6 @@ def _stopped(side: SideRuns) -> Finding:
     seed, stop = next(iter(side.stops.items()))
     count = f"{len(side.stops)} of {len(side.stops) + len(side.runs)} seeds stopped"
     return Finding(side.side.label, "non-finite", f"{side.side}, seed {seed}: {stop.message} ({count})")
-
-
-def _with_band(side: SideRuns, band: Band | None, metric: Metric) -> SideRuns:
-    if band is None or band.metric != metric:
-        return side
-    fit = fit_band(band.curves(), as_curves(side.runs, metric))
-    return dataclasses.replace(side, band=fit) if len(fit.steps) else side
 
 
 def _divergence(sides: Sequence[Side], outcome: Outcome) -> Iterator[Finding]:
@@ -119,30 +102,6 @@ def _divergence(sides: Sequence[Side], outcome: Outcome) -> Iterator[Finding]:
             return
     # Without an oracle nothing says which side is right, only that they differ.
     yield Finding("both", None, f"the curves of {sides[0]} and {sides[1]} diverge: {outcome.reason}")
-
-
-def _below_band(side: SideRuns) -> Iterator[Finding]:
-    if side.band and len(below := side.band.below):
-        band, first = side.band, below[0]
-        message = (
-            f"{side.side} is below its stored band at {len(below)} of {len(band.steps)} evaluations, "
-            f"first at step {band.steps[first]:,.0f}: {band.mean[first]:.3g} against a lower limit of "
-            f"{band.lower[first]:.3g}"
-        )
-        yield Finding(side.side.label, None, message, against_baseline=True)
-
-
-def _band_notes(side: SideRuns, comparison: Comparison) -> Iterator[str]:
-    if comparison.baselines is None:
-        return
-    if side.band is None:
-        yield "band skipped, as none is stored for this backend, config and metric"
-    elif len(side.band.above):
-        step = side.band.steps[side.band.above[0]]
-        command = comparison.baselines.band_command(side.side.backend, comparison.shared)
-        yield f"above its band at step {step:,.0f}, so the baseline is stale; refresh it with: {command}"
-    elif not len(side.band.below):
-        yield "within its stored band"
 
 
 def _shape_notes(runs: Sequence[Run], shapes: Sequence[Shape], alarming: bool) -> Iterator[str]:

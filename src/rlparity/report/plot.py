@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rlparity.checks.curves import as_curves
+from rlparity.checks.metric import as_curves
 from rlparity.checks.results import CurvesEvidence, SideRuns
 from rlparity.records import Array
 from rlparity.report.histograms import Pooled, common_edges, pool_intervals
