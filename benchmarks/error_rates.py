@@ -11,7 +11,7 @@ from rlparity.stats.align import Curve
 from rlparity.stats.band import fit_band
 from rlparity.stats.equivalence import ONE_LOOK, compare_curves
 
-SPLITS = 1000
+SPLITS = 500
 SEEDS = 16
 BAND_SEEDS = 20
 

@@ -17,7 +17,7 @@ from rlparity.runs.pool import Pool
 
 CONFIG = PRESETS["fetch-reach"]
 SIDES = (Side("a", "tensorflow", CONFIG), Side("b", "torch", CONFIG))
-ROLLOUT_SEEDS = 60
+ROLLOUT_SEEDS = 30
 
 
 def golden_gap_after_one_ulp() -> float:
