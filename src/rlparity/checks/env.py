@@ -64,7 +64,7 @@ def _judge_side(comparison: Comparison, side: Side, record: Record) -> RungResul
         return RungResult("skipped", notes=[f"no golden rollout is stored for {env_id}"])
     seen = as_behaviour(record)
     nearest = min(golden.behaviours, key=lambda known: step_gaps(seen, known).max())
-    gaps, versions = step_gaps(seen, nearest), describe_versions(nearest.versions[-1])
+    gaps, versions = step_gaps(seen, nearest), describe_versions(nearest.versions[0])
     if gaps.max() <= GOLDEN_TOLERANCE:
         return RungResult("passed", notes=[f"{env_id} repeats the golden rollout of {versions}"])
     message = (
