@@ -5,14 +5,14 @@ from rlparity.checks.parting import PRECISIONS, find_parting
 from rlparity.records import Signal, Tracer
 
 
-def parting(gaps):
+def parting(gaps, signal=Signal.ACTION, dtype="float64"):
     records = []
     for values in (np.zeros(len(gaps)), gaps):
         tracer = Tracer()
         for value in values:
-            tracer.add(Signal.ACTION, [0, value])
+            tracer.add(signal, [0, value])
         records.append(tracer.record())
-    return find_parting(*records, PRECISIONS["float64"])
+    return find_parting(*records, PRECISIONS[dtype])
 
 
 def test_a_gap_that_grows_from_rounding_is_chaos_with_a_horizon():
@@ -24,6 +24,19 @@ def test_a_gap_that_grows_from_rounding_is_chaos_with_a_horizon():
 def test_a_leap_from_rounding_size_is_sudden(leap):
     found = parting([1e-16, 1e-14, 1e-13, leap])
     assert (found.sudden, found.gap.number) == (True, 4)
+
+
+@pytest.mark.parametrize(
+    ("gaps", "signal", "sudden"),
+    [
+        ([0, 2e-8, 3e-3], Signal.OBSERVATION, False),
+        ([0, 0, 3e-3], Signal.OBSERVATION, True),
+        ([0, 2e-8, np.nan], Signal.OBSERVATION, True),
+        ([0, 2e-8, 3e-3], Signal.ACTION, True),
+    ],
+)
+def test_only_a_simulator_whose_states_already_differed_may_leap(gaps, signal, sudden):
+    assert parting(gaps, signal, "float32").sudden == sudden
 
 
 def test_a_gap_that_stays_small_is_no_parting():

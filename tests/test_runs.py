@@ -79,13 +79,19 @@ def test_no_worker_outlives_the_command(tmp_path, ending, status):
         "--jobs",
         "2",
     ]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+    # A background job, as CI may be, passes an ignored SIGINT on; a handled one is reset in the child.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, previous)
+    try:
         while not (tmp_path / "asleep").exists():  # until a worker is in the middle of a job
             assert process.poll() is None
             time.sleep(0.1)
         workers = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(ending)
         errors = process.communicate(timeout=60)[1]
+    finally:
+        process.kill()
     assert (process.returncode, len(workers)) == (status, 2)
     assert "Traceback" not in errors
     left = psutil.wait_procs(workers, timeout=10)[1]

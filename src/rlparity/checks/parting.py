@@ -7,6 +7,9 @@ import numpy as np
 from rlparity.records import Array, Record, Signal, Stream
 
 COMPARED = (Signal.OBSERVATION, Signal.ACTION, Signal.REWARD, Signal.SUCCESS, Signal.BATCH, Signal.WEIGHTS)
+# A simulator is not continuous: of two states this far apart, one may touch a contact or a joint
+# limit that the other misses. FetchReach has leapt from 2e-8 to 3e-3 in one step.
+DISTINCT_STATES = 1e-10
 EMPTY = Stream(np.zeros((0, 0)), np.zeros(0, dtype=int), ())
 
 
@@ -71,9 +74,16 @@ def find_parting(a: Record, b: Record, precision: Precision) -> Parting:
         *(first_gap(signal, gaps.values, gaps, precision.parted) for signal, gaps in compared.items())
     )
     end = gap.clock if gap else np.inf
-    largest_before = max(float(gaps.values[gaps.clock < end].max(initial=0)) for gaps in compared.values())
-    rounding = max(largest_before, float(np.finfo(precision.dtype).eps))
-    return Parting(gap, largest_before, sudden=gap is not None and not gap.size <= precision.jump * rounding)
+    before = {
+        signal: float(gaps.values[gaps.clock < end].max(initial=0)) for signal, gaps in compared.items()
+    }
+    return Parting(gap, max(before.values()), sudden=gap is not None and _is_sudden(gap, before, precision))
+
+
+def _is_sudden(gap: Gap, before: dict[Signal, float], precision: Precision) -> bool:
+    if gap.signal == Signal.OBSERVATION and np.isfinite(gap.size) and before[gap.signal] > DISTINCT_STATES:
+        return False
+    return not gap.size <= precision.jump * max(*before.values(), float(np.finfo(precision.dtype).eps))
 
 
 def _gaps(a: Stream, b: Stream) -> Stream:
