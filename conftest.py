@@ -1,6 +1,7 @@
 """Parametrizes suites/ over backend pairs, configs and seed grids, as the --rlparity-* options ask."""
 
 import dataclasses
+from pathlib import Path
 
 import pytest
 
@@ -23,6 +24,8 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     """`pair` is two backends on one config; `grid` adds a number of seeds."""
+    if metafunc.definition.path.parent != Path(__file__).parent / "suites":
+        return  # pytest also applies this file to a copy that is installed in a .venv below it
     selection = metafunc.config.stash[SELECTION]
     if "pair" in metafunc.fixturenames:
         metafunc.parametrize("pair", selection.comparisons, ids=comparison_slug)

@@ -1,6 +1,7 @@
 """The suites as users run them, and what they read."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -110,6 +111,9 @@ def test_the_plugin_is_inert_in_another_project(pytester):
 
 
 def test_an_installed_wheel_runs_its_bundled_suites(pytester, tmp_path, monkeypatch):
+    # As with a .venv in a checkout, the checkout's conftest.py lies above the installed one.
+    shutil.copy(ROOT / "conftest.py", tmp_path)
+    installed = tmp_path / "site-packages"
     install = [
         "pip",
         "install",
@@ -117,14 +121,14 @@ def test_an_installed_wheel_runs_its_bundled_suites(pytester, tmp_path, monkeypa
         "--no-build-isolation",
         "--no-index",
         "--target",
-        tmp_path,
+        installed,
         ROOT,
     ]
     subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(installed), prepend=os.pathsep)
     bundled = ("--pyargs", "rlparity", "-m", "crossframework", "--rlparity-backends=numpy,numpy")
     result = pytester.runpytest_subprocess(*bundled, "-k", "golden or rollout")
     result.assert_outcomes(passed=2, deselected=2)
     result.stdout.fnmatch_lines(["rlparity *, mujoco *"])
     result = pytester.runpytest_subprocess(*bundled, "-k", "curves", "--rlparity-set=tau=0.5")
-    result.stdout.fnmatch_lines([f"*{tmp_path}/rlparity/bundled/baselines/*is missing*--dir baselines*"])
+    result.stdout.fnmatch_lines([f"*{installed}/rlparity/bundled/baselines/*is missing*--dir baselines*"])
