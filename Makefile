@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 TOX := .venv-tox/bin/tox
 
-.PHONY: setup check test baselines nightly
+.PHONY: setup check test baselines nightly bench browser
 
 setup: $(READY)
 
@@ -11,17 +11,26 @@ $(READY): pyproject.toml constraints/pinned.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rlparity needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --upgrade pip
-	$(BIN)/python -m pip install --quiet --constraint constraints/pinned.txt --editable '.[tensorflow,torch,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints/pinned.txt --editable '.[tensorflow,torch,jax,dev]'
 	touch $@
 
 check: $(READY)
 	$(BIN)/pytest -m crossframework suites --verbose --capture=no $(ARGS)
 
-test: $(READY)
+test: $(READY) browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest tests --numprocesses=2 $(ARGS)
+
+# The tests open the HTML report in Chromium: the system's, or else Playwright's own.
+browser: $(READY)
+	@command -v chromium > /dev/null \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium > /dev/null; } \
+		|| $(BIN)/playwright install chromium
+
+bench: $(READY)
+	$(BIN)/python benchmarks/detection.py $(ARGS)
 
 baselines: $(READY)
 	$(BIN)/rlparity baselines --only env --config fixtures/configs/point-maze.toml

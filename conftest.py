@@ -47,6 +47,10 @@ def suite(pytestconfig, tmp_path_factory):
     session.mkdir(exist_ok=True)
     options = pytestconfig.option
     with Pool(
-        selection.jobs, options.rlparity_fresh, progress=options.capture == "no", session=session
+        selection.jobs,
+        options.rlparity_fresh,
+        progress=options.capture == "no",
+        session=session,
+        timeout=selection.timeout,
     ) as pool:
         yield Suite(selection, pool)

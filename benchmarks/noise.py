@@ -6,8 +6,9 @@ import numpy as np
 from tabulate import tabulate
 
 from rlparity.catalogue import PRESETS
-from rlparity.checks.agreement import RESIDUAL_TOLERANCE, judge_agreement
+from rlparity.checks.agreement import judge_agreement
 from rlparity.checks.comparison import Side
+from rlparity.checks.departure import RESIDUAL_TOLERANCE
 from rlparity.checks.env import GOLDEN_TOLERANCE, golden_job
 from rlparity.checks.parting import PRECISIONS
 from rlparity.envs.golden import record_golden_rollout

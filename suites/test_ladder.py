@@ -14,6 +14,14 @@ def test_env_repeats_its_golden_rollout(suite, pair):
     suite.check(pair, "env").assert_passed()
 
 
+def test_structure_of_the_networks_is_the_same(suite, pair):
+    suite.check(pair, "structure").assert_passed()
+
+
+def test_update_steps_are_the_same(suite, pair):
+    suite.check(pair, "update").assert_passed()
+
+
 def test_rollout_from_the_same_weights_is_the_same(suite, pair):
     suite.check(pair, "rollout").assert_passed()
 

@@ -13,3 +13,4 @@ class Algorithm:
     config_type: type[Config]
     presets: Mapping[str, Config]
     jobs: Mapping[JobKind, Callable[[Job, type[Any]], Record]]  # each takes the learner's class
+    causes: Mapping[str, str]  # those that can be allowed, each with the rung that looks for it

@@ -1,8 +1,13 @@
-"""The pytest plugin: options and a marker. It loads in every project, so it does nothing unasked."""
+"""The pytest plugin: options, a marker and a fixture. It loads everywhere, so it does nothing unasked."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
+
+if TYPE_CHECKING:
+    from rlparity import Result
 
 MARKER = "crossframework"
 SUITES_LOADED = pytest.StashKey[bool]()
@@ -39,11 +44,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--rlparity-baselines", type=Path, metavar="DIR", help="default: those that come with rlparity")
     add("--rlparity-out", type=Path, metavar="DIR", help="the output folder (default: rlparity-out)")
     add("--rlparity-jobs", metavar="N", help="jobs at a time (default: one for each core)")
+    add("--rlparity-timeout", metavar="SECONDS", help="for one call into a learner (default: 60)")
     add("--rlparity-fresh", action="store_true", help="bypass the cache of records")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{MARKER}: rlparity's suites, which compare backends")
+
+
+@pytest.fixture
+def rlparity_check(request: pytest.FixtureRequest) -> Callable[..., "Result"]:
+    """`rlparity.check` as an assertion: any verdict but `equivalent` fails with the command's text."""
+    from rlparity.users_check import UsersCheck
+
+    return UsersCheck(request.config.option, request.node.nodeid)
 
 
 def pytest_report_header(config: pytest.Config) -> str | None:

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from rlparity.config import Config
 
 Array = NDArray[Any]
-JobKind = Literal["golden", "rollout", "twin", "train"]
+Shapes = dict[str, tuple[int, ...]]
+JobKind = Literal["golden", "structure", "update", "probes", "rollout", "twin", "train", "doctor"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Job:
     reference: Config  # what the oracle follows: the shared config, without a side's own settings
     seed: int
     dtype: str = "float32"
+    python: str | None = None  # the interpreter of another environment
+    allowed: tuple[str, ...] = ()  # causes that the oracle adopts, if the learner has them
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,10 @@ class Signal(StrEnum):
     REPEATED_OUTPUT = "repeated output"
     ORACLE_OUTPUT = "oracle output"
     RESIDUAL = "residual"
+    SCORE = "score"  # a residual in rounding budgets
+    AVERAGE_SCORE = "average score"  # the same for target networks, by their worst entry
+    STEP_RATIO = "step ratio"  # a network's actual step over the oracle's: the median entry
+    STEP_SPREAD = "step spread"  # and the interquartile range
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,7 @@ class Stream:
 class Stop:
     """Why a job ended early with something to judge, as opposed to crashing."""
 
-    reason: Literal["non-finite", "other-weights", "dtype-not-offered"]
+    reason: Literal["non-finite", "dtype-not-offered"]
     message: str
 
 
@@ -92,11 +99,36 @@ class Stopped(Exception):
 
 
 @dataclass(frozen=True)
+class Departure:
+    """One way in which a learner is not the reference."""
+
+    cause: str | None
+    explanation: str
+    first_at: str | None = None
+    remaining_score: float | None = None  # of the oracle with that cause adopted
+
+
+@dataclass(frozen=True)
+class Clause:
+    """One part of the contract, and what `doctor` saw of it."""
+
+    subject: str
+    status: Literal["kept", "broken", "non-finite"]
+    message: str
+
+
+@dataclass(frozen=True)
 class Record:
     run: Run | None = None
     streams: Mapping[Signal, Stream] = field(default_factory=dict)
     stop: Stop | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    shapes: Shapes = field(default_factory=dict)  # of the learner's weights
+    misfit: str | None = None  # the first way in which those are not the reference's
+    departures: tuple[Departure, ...] = ()
+    adopted: tuple[str, ...] = ()  # those of the job's allowed causes that the oracle took on
+    tensors: Mapping[str, Array] = field(default_factory=dict)  # for comparing two learners directly
+    clauses: tuple[Clause, ...] = ()
 
 
 def require_finite(values: ArrayLike, what: str) -> None:

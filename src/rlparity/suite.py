@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -15,7 +16,7 @@ from rlparity.checks.comparison import Comparison, make_sides
 from rlparity.checks.results import RungResult
 from rlparity.errors import RlparityError
 from rlparity.files import require_writable
-from rlparity.flags import count, names
+from rlparity.flags import names, optional_count
 from rlparity.report.artefacts import DEFAULT_FOLDER, comparison_slug, write_check
 from rlparity.report.terminal import footer, rung_text
 from rlparity.runs.pool import Pool
@@ -31,6 +32,7 @@ class Selection:
     baselines: BaselinesFolder
     out: Path
     jobs: int | None
+    timeout: int | None
 
     @classmethod
     def from_options(cls, options: argparse.Namespace) -> Self:
@@ -52,12 +54,14 @@ class Selection:
             for shared in configs
             for pair in itertools.combinations(backends, 2)
         ]
-        try:
-            seed_grids: list[int | None] = [count(seeds) for seeds in options.rlparity_seeds or ()]
-            jobs = count(options.rlparity_jobs) if options.rlparity_jobs else None
-        except argparse.ArgumentTypeError as error:
-            raise RlparityError(f"--rlparity-seeds or --rlparity-jobs: {error}") from error
-        return cls(comparisons, seed_grids or [None], baselines, options.rlparity_out or DEFAULT_FOLDER, jobs)
+        return cls(
+            comparisons,
+            [optional_count(seeds, "--rlparity-seeds") for seeds in options.rlparity_seeds or [None]],
+            baselines,
+            options.rlparity_out or DEFAULT_FOLDER,
+            optional_count(options.rlparity_jobs, "--rlparity-jobs"),
+            optional_count(options.rlparity_timeout, "--rlparity-timeout"),
+        )
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class Checked:
 
     def assert_passed(self) -> None:
         """Inconclusive fails too. Only a rung that does not apply skips, with its reason."""
+        for note in self.rung.stale:
+            warnings.warn(note, stacklevel=2)
         if self.rung.status == "skipped":
             pytest.skip(self.text)
         if self.rung.status != "passed":
@@ -94,7 +100,7 @@ class Suite:
             raise RlparityError(result.error)
         files = write_check(result, out)
         lines = [
-            rung_text(rung, result.rungs[rung], comparison),
+            rung_text(rung, result.rungs[rung], result.comparison),
             *footer(files, result.reused, "--rlparity-fresh"),
         ]
         return Checked(result.rungs[rung], "\n".join(lines))

@@ -14,7 +14,7 @@ from rlparity.api.train import train
 from rlparity.baselines.folder import GOLDEN_SEED, BaselinesFolder, UnusableBaseline
 from rlparity.baselines.formats import FORMAT_VERSION, SHARED_LOOP, Band, Golden
 from rlparity.catalogue import NamedConfig
-from rlparity.checks.comparison import Comparison, make_sides
+from rlparity.checks.comparison import Comparison, Side, make_sides
 from rlparity.checks.env import GOLDEN_TOLERANCE, as_behaviour, golden_job, step_gaps
 from rlparity.checks.metric import as_curves, choose_metric
 from rlparity.errors import RlparityError
@@ -25,6 +25,7 @@ from rlparity.stats.shape import MARGIN, curve_scale, describe, most_learn
 from rlparity.versions import describe_versions, installed_versions
 
 FIRST_SEED = 100_000  # far from the seeds that are checked: a run must not be held to itself
+QUICK_RUNGS = ("structure", "update", "rollout", "twin")
 STORED_DECIMALS = 6
 _UNUSABLE = "damaged, or for other settings"
 
@@ -68,10 +69,10 @@ def bless(
                 raise RlparityError(
                     "a band needs at least 2 seeds and 2 evaluations; see --seeds and eval_every"
                 )
-            require_runnable(pool, *((backend, shared.config) for backend in backends))
+            require_runnable(pool, *(Side("a", backend, shared.config) for backend in backends))
             old = {backend: _usable(partial(folder.band, backend, shared)) for backend in backends}
             # The quick rungs first, so that a refusal does not wait for the grid.
-            notes += _require_agreement(backends, shared, seeds, ("rollout", "twin"), folder, pool)
+            notes += _require_agreement(backends, shared, seeds, QUICK_RUNGS, folder, pool)
             for backend in backends:
                 band, path = _train_band(backend, shared, seeds, pool), folder.band_path(backend, shared)
                 changes.append(
@@ -115,7 +116,7 @@ def _require_agreement(
         if result.error:
             raise RlparityError(result.error)
         if findings := [
-            f"{name}: {finding.message}" for name in rungs for finding in result.rungs[name].findings
+            f"{name}: {finding.text}" for name in rungs for finding in result.rungs[name].findings
         ]:
             raise _Refused(*findings)
         for name in rungs:

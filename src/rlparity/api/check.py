@@ -8,11 +8,10 @@ from rlparity.backends import require_backend
 from rlparity.baselines.folder import BaselinesFolder
 from rlparity.baselines.formats import AcceptedDifference
 from rlparity.checks import RUNGS
-from rlparity.checks.accepted import accept
-from rlparity.checks.comparison import Comparison
+from rlparity.checks.accepted import accept, with_accepted_causes
+from rlparity.checks.comparison import Comparison, Side
 from rlparity.checks.env import golden_job
 from rlparity.checks.results import RungResult, overall_verdict
-from rlparity.config import Config
 from rlparity.errors import RlparityError
 from rlparity.records import Job, Record
 from rlparity.runs.pool import Pool
@@ -25,17 +24,21 @@ class CheckResult:
     rungs: dict[str, RungResult]  # every rung, selected or not
     error: str | None  # a crash; the rungs that had finished keep their results
     reused: int
+    selected: Sequence[str]
+    versions: Sequence[dict[str, str]]  # of each side's environment
 
     @property
     def verdict(self) -> Verdict | None:
         return None if self.error else overall_verdict(self.rungs.values())
 
 
-def require_runnable(pool: Pool, *sides: tuple[str, Config]) -> None:
-    """Finds a missing backend or a task that cannot be played before anything is trained."""
-    for backend, _config in sides:
-        require_backend(backend)
-    pool.run([golden_job(backend, config) for backend, config in sides], label=None)
+def require_runnable(pool: Pool, *sides: Side) -> list[dict[str, str]]:
+    """Finds a missing backend or an unplayable task before any rung runs. Returns the sides' versions."""
+    for side in sides:
+        require_backend(side.backend, side.python)
+    jobs = [golden_job(side.backend, side.config, side.python) for side in sides]
+    records = pool.run(jobs, label=None)
+    return [records[job].versions for job in jobs]
 
 
 def check(
@@ -44,7 +47,8 @@ def check(
     pool: Pool,
     accepted: Sequence[AcceptedDifference] = (),
 ) -> CheckResult:
-    require_runnable(pool, *((side.backend, side.config) for side in comparison.sides))
+    versions = require_runnable(pool, *comparison.sides)
+    comparison = with_accepted_causes(comparison, accepted)
     if comparison.baselines:
         comparison = _with_baselines(comparison, rungs, comparison.baselines)
     results = dict.fromkeys(RUNGS, RungResult("skipped", notes=["not selected"]))
@@ -57,7 +61,7 @@ def check(
                 error = str(crash)
         if error is not None:
             results[name] = RungResult("skipped", notes=["not finished, because a backend crashed"])
-    return CheckResult(comparison, results, error, pool.reused - reused_before)
+    return CheckResult(comparison, results, error, pool.reused - reused_before, rungs, versions)
 
 
 def _with_baselines(comparison: Comparison, rungs: Sequence[str], folder: BaselinesFolder) -> Comparison:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rlparity.api.check import require_runnable
-from rlparity.checks.comparison import training_jobs
+from rlparity.checks.comparison import Side, training_jobs
 from rlparity.checks.curves import finished_and_stopped
 from rlparity.config import Config
 from rlparity.records import Run, Stop
@@ -21,7 +21,7 @@ class TrainResult:
 
 
 def train(backend: str, config: Config, seeds: range, pool: Pool) -> TrainResult:
-    require_runnable(pool, (backend, config))
+    require_runnable(pool, Side("a", backend, config))
     jobs, reused_before = training_jobs(backend, config, seeds), pool.reused
     records = pool.run(jobs, label=f"train {backend}")
     runs, stops = finished_and_stopped(jobs, records)

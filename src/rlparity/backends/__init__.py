@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,14 @@ def is_built_in(backend: str) -> bool:
     return backend in FRAMEWORKS
 
 
-def require_backend(backend: str) -> None:
+def require_backend(backend: str, python: str | None = None) -> None:
     """Reports what can be known to be wrong before any worker starts."""
+    if python is not None and shutil.which(python) is None:
+        raise RlparityError(
+            f"{python!r} is not a program; give an environment's Python, such as venv/bin/python"
+        )
     if is_built_in(backend):
-        if importlib.util.find_spec(FRAMEWORKS[backend]) is None:
+        if python is None and importlib.util.find_spec(FRAMEWORKS[backend]) is None:
             raise RlparityError(
                 f"the backend {backend} needs the package {FRAMEWORKS[backend]}, which is not installed; "
                 f"run: pip install {FRAMEWORKS[backend]}"
@@ -55,6 +60,15 @@ def load_learner(algorithm: str, backend: str) -> type[Any]:
 
 
 def _import_file(path: Path) -> Any:
+    root = path.resolve().parent
+    while (root / "__init__.py").exists() and root.name.isidentifier():
+        root = root.parent
+    if root != path.resolve().parent:  # part of a package, whose relative imports must work
+        if str(root) not in sys.path:
+            sys.path.insert(0, str(root))  # first, or an installed copy of the package would be checked
+        return importlib.import_module(
+            ".".join(path.resolve().relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+        )
     # A name of our own, since a user's port may well be called torch.py.
     name = "_rlparity_learner"
     if name not in sys.modules:

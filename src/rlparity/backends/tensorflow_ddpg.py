@@ -1,14 +1,12 @@
 """DDPG in TensorFlow and Keras."""
 
-from collections.abc import Iterator
-from typing import Any
-
 import keras
 import numpy as np
 import tensorflow as tf
 
-from rlparity.ddpg.contract import Batch, Spec, Weights, layer_sizes
+from rlparity.ddpg.contract import NETWORKS, Batch, Spec, Weights, layer_sizes
 from rlparity.records import Array
+from rlparity.weights import load_named_weights, named_weights
 
 
 class ReferenceAdam(keras.optimizers.Adam):  # type: ignore[misc]
@@ -53,12 +51,8 @@ class TensorFlowLearner:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         rng = np.random.default_rng(spec.seed)
-        self.actor, self.target_actor = (
-            mlp(layer_sizes(spec, "actor"), "tanh", spec.dtype, rng) for _ in range(2)
-        )
-        self.critic, self.target_critic = (
-            mlp(layer_sizes(spec, "critic"), None, spec.dtype, rng) for _ in range(2)
-        )
+        self.actor, self.target_actor = self.build("actor", rng), self.build("actor", rng)
+        self.critic, self.target_critic = self.build("critic", rng), self.build("critic", rng)
         self.target_actor.set_weights(self.actor.get_weights())
         self.target_critic.set_weights(self.critic.get_weights())
         self.actor_optimizer = ReferenceAdam(spec.actor_lr, spec.dtype)
@@ -70,12 +64,15 @@ class TensorFlowLearner:
         )
         self._update = tf.function(self._update_graph, autograph=False)
 
+    def build(self, network: str, rng: np.random.Generator) -> keras.Model:
+        output = "tanh" if network == "actor" else None
+        return mlp(layer_sizes(self.spec, network), output, self.spec.dtype, rng)
+
     def get_weights(self) -> Weights:
-        return {name: variable.numpy() for name, variable in self._named_variables()}
+        return named_weights({name: getattr(self, name) for name in NETWORKS})
 
     def set_weights(self, weights: Weights) -> None:
-        for name, variable in self._named_variables():
-            variable.assign(weights[name])
+        load_named_weights({name: getattr(self, name) for name in NETWORKS}, weights)
 
     def act(self, observations: Array) -> Array:
         return np.asarray(self._act(tf.constant(observations)))
@@ -105,15 +102,14 @@ class TensorFlowLearner:
 
     def update_critic(self, observations: tf.Tensor, actions: tf.Tensor, targets: tf.Tensor) -> None:
         with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(tf.square(q_values(self.critic, observations, actions) - targets))
+            loss = self.critic_loss(q_values(self.critic, observations, actions), targets)
         variables = self.critic.trainable_variables
         self.critic_optimizer.apply(tape.gradient(loss, variables), variables)
 
     def update_actor(self, observations: tf.Tensor) -> None:
         with tf.GradientTape() as tape:
             actions = self.actor(observations)
-            value = tf.reduce_mean(q_values(self.critic, observations, actions))
-            loss = -value + self.spec.action_l2 * tf.reduce_mean(tf.square(actions))
+            loss = self.actor_loss(q_values(self.critic, observations, actions), actions)
         variables = self.actor.trainable_variables
         self.actor_optimizer.apply(tape.gradient(loss, variables), variables)
 
@@ -122,8 +118,8 @@ class TensorFlowLearner:
             for target, online in zip(target_network.weights, network.weights, strict=True):
                 target.assign_add(self.spec.tau * tf.subtract(online, target))
 
-    def _named_variables(self) -> Iterator[tuple[str, Any]]:
-        for network in ("actor", "critic", "target_actor", "target_critic"):
-            for index, dense in enumerate(getattr(self, network).layers):
-                yield f"{network}/{index}/kernel", dense.kernel
-                yield f"{network}/{index}/bias", dense.bias
+    def critic_loss(self, values: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(tf.square(values - targets))
+
+    def actor_loss(self, values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        return -tf.reduce_mean(values) + self.spec.action_l2 * tf.reduce_mean(tf.square(actions))

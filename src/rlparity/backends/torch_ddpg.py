@@ -2,13 +2,13 @@
 
 import copy
 import itertools
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 
-from rlparity.ddpg.contract import Batch, Spec, Weights, layer_sizes
+from rlparity.ddpg.contract import NETWORKS, Batch, Spec, Weights, layer_sizes
 from rlparity.records import Array
+from rlparity.weights import load_named_weights, named_weights
 
 
 def mlp(
@@ -40,11 +40,10 @@ class TorchLearner:
         self.critic_optimizer = torch.optim.Adam(self.critic.parameters(), lr=spec.critic_lr, fused=True)
 
     def get_weights(self) -> Weights:
-        return {name: tensor.numpy().copy() for name, tensor in self._named_tensors()}
+        return named_weights({name: getattr(self, name) for name in NETWORKS})
 
     def set_weights(self, weights: Weights) -> None:
-        for name, tensor in self._named_tensors():
-            tensor.copy_(torch.tensor(weights[name]))
+        load_named_weights({name: getattr(self, name) for name in NETWORKS}, weights)
 
     @torch.no_grad()
     def act(self, observations: Array) -> Array:
@@ -69,17 +68,14 @@ class TorchLearner:
         return targets if self.spec.target_clip is None else targets.clamp(*self.spec.target_clip)
 
     def update_critic(self, observations: Tensor, actions: Tensor, targets: Tensor) -> None:
-        loss = nn.functional.mse_loss(q_values(self.critic, observations, actions), targets)
+        loss = self.critic_loss(q_values(self.critic, observations, actions), targets)
         self.critic_optimizer.zero_grad()
         torch.autograd.backward(loss)
         self.critic_optimizer.step()
 
     def update_actor(self, observations: Tensor) -> None:
         actions = self.actor(observations)
-        loss = (
-            -q_values(self.critic, observations, actions).mean()
-            + self.spec.action_l2 * actions.square().mean()
-        )
+        loss = self.actor_loss(q_values(self.critic, observations, actions), actions)
         self.actor_optimizer.zero_grad()
         torch.autograd.backward(loss, inputs=list(self.actor.parameters()))
         self.actor_optimizer.step()
@@ -90,10 +86,8 @@ class TorchLearner:
             for target, online in zip(target_network.parameters(), network.parameters(), strict=True):
                 target.lerp_(online, self.spec.tau)
 
-    def _named_tensors(self) -> Iterator[tuple[str, Tensor]]:
-        """Views of the parameters in the contract's layout: torch stores a kernel as (out, in)."""
-        for network in ("actor", "critic", "target_actor", "target_critic"):
-            linears = (layer for layer in getattr(self, network) if isinstance(layer, nn.Linear))
-            for index, linear in enumerate(linears):
-                yield f"{network}/{index}/kernel", linear.weight.detach().T
-                yield f"{network}/{index}/bias", linear.bias.detach()
+    def critic_loss(self, values: Tensor, targets: Tensor) -> Tensor:
+        return nn.functional.mse_loss(values, targets)
+
+    def actor_loss(self, values: Tensor, actions: Tensor) -> Tensor:
+        return -values.mean() + self.spec.action_l2 * actions.square().mean()

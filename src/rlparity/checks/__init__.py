@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rlparity.checks import curves, env, rollout, twin
+from rlparity.checks import curves, env, rollout, structure, twin, update
 from rlparity.checks.comparison import Comparison, Records
 from rlparity.checks.results import RungResult
 from rlparity.errors import unknown_name
@@ -18,6 +18,8 @@ class Rung:
 
 RUNGS = {
     "env": Rung(env.plan, env.judge),
+    "structure": Rung(structure.plan, structure.judge),
+    "update": Rung(update.plan, update.judge),
     "rollout": Rung(rollout.plan, rollout.judge),
     "twin": Rung(twin.plan, twin.judge),
     "curves": Rung(curves.plan, curves.judge),

@@ -1,35 +1,88 @@
-"""Accepted differences turn known findings into notes."""
+"""`--allow` and accepted differences turn known findings into notes."""
 
 import dataclasses
 from collections.abc import Sequence
 
 from rlparity.baselines.formats import AcceptedDifference
+from rlparity.catalogue import ALGORITHMS
 from rlparity.checks.comparison import Comparison
 from rlparity.checks.results import RungResult
+from rlparity.errors import RlparityError, unknown_name
+
+NEVER_ACCEPTED = ("non-finite", "simulator-drift")
+
+
+def require_allowable(causes: Sequence[str], algorithm: str) -> None:
+    for cause in causes:
+        if cause in NEVER_ACCEPTED:
+            raise RlparityError(f"{cause} cannot be allowed; mend it, or leave its rung out with --only")
+        if cause not in ALGORITHMS[algorithm].causes:
+            raise unknown_name("cause", cause, ALGORITHMS[algorithm].causes)
+
+
+def with_accepted_causes(comparison: Comparison, accepted: Sequence[AcceptedDifference]) -> Comparison:
+    """A cause that is accepted for a side is allowed for it in every rung, so the oracle adopts it."""
+    a, b = (
+        dataclasses.replace(
+            side,
+            allowed=side.allowed
+            + tuple(
+                difference.cause
+                for difference in _relevant(comparison, accepted)
+                if difference.cause and difference.side == side.backend
+            ),
+        )
+        for side in comparison.sides
+    )
+    return dataclasses.replace(comparison, sides=(a, b))
 
 
 def accept(
     result: RungResult, rung: str, comparison: Comparison, accepted: Sequence[AcceptedDifference]
 ) -> RungResult:
-    if result.status == "skipped" or any(side.assignments for side in comparison.sides):
-        return result  # a side's own settings are not what the difference was accepted for
+    if result.status == "skipped":
+        return result
+    entries = [entry for entry in _relevant(comparison, accepted) if entry.cause or entry.rung == rung]
+    reasons = {(entry.side, entry.cause): entry.reason for entry in entries}
     backends: dict[str, str] = {side.label: side.backend for side in comparison.sides}
-    reasons = {
-        (difference.side, difference.cause): difference.reason
-        for difference in accepted
-        if sorted(difference.backends) == sorted(backends.values())
-        and (difference.config, difference.rung) == (comparison.shared.name, rung)
-    }
-    findings, notes, unseen = [], list(result.notes), dict(reasons)
+    findings, notes, seen = [], list(result.notes), set()
     for finding in result.findings:
         key = (backends.get(finding.side, finding.side), finding.cause)
-        if key in reasons and finding.cause != "non-finite" and not finding.against_baseline:
-            notes.append(f"accepted ({reasons[key]}): {finding.message}")
-            unseen.pop(key, None)
+        blamed = [side for side in comparison.sides if finding.side in (side.label, "both")]
+        allowed = all(finding.cause in side.allowed for side in blamed)
+        if (
+            (allowed or key in reasons)
+            and finding.cause not in NEVER_ACCEPTED
+            and not finding.against_baseline
+        ):
+            notes.append(
+                f"accepted ({reasons[key]}): {finding.text}" if key in reasons else f"allowed: {finding.text}"
+            )
+            seen.add(key)
         else:
             findings.append(finding)
-    notes += [
-        f"an accepted difference did not occur and can be removed: {reason}" for reason in unseen.values()
+    stale = [
+        f"an accepted difference did not occur and can be removed: "
+        f"{entry.cause or 'unexplained'} on {entry.side} ({entry.reason})"
+        for entry in entries
+        if entry.rung == rung and (entry.side, entry.cause) not in seen
+    ]
+    home = ALGORITHMS[comparison.shared.config.algorithm].causes
+    stale += [
+        f"--allow {cause} was not needed: the sides do not differ in that way"
+        for cause in comparison.sides[0].allowed
+        if home.get(cause) == rung and cause not in {named for _, named in (*seen, *reasons)}
     ]
     status = "passed" if result.findings and not findings else result.status
-    return dataclasses.replace(result, status=status, findings=findings, notes=notes)
+    return dataclasses.replace(result, status=status, findings=findings, notes=notes + stale, stale=stale)
+
+
+def _relevant(comparison: Comparison, accepted: Sequence[AcceptedDifference]) -> list[AcceptedDifference]:
+    if any(side.assignments for side in comparison.sides):
+        return []  # a side's own settings are not what the difference was accepted for
+    backends = sorted(side.backend for side in comparison.sides)
+    return [
+        entry
+        for entry in accepted
+        if (sorted(entry.backends), entry.config) == (backends, comparison.shared.name)
+    ]

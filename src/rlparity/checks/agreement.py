@@ -1,84 +1,86 @@
-"""The rule of the numerical rungs: do the two sides agree, and if not, which does the oracle blame?"""
+"""The rule of `rollout` and `twin`: do the two sides agree, and if not, which does the oracle blame?"""
 
 from collections.abc import Sequence
 
-import numpy as np
-
+from rlparity.checks.blame import blame, compare_shapes
 from rlparity.checks.comparison import Side
-from rlparity.checks.parting import Gap, Precision, earliest, find_parting, first_gap
+from rlparity.checks.departure import first_departure
+from rlparity.checks.parting import Gap, Parting, Precision, find_parting
 from rlparity.checks.results import Finding, RungResult
-from rlparity.records import Record, Signal
+from rlparity.records import Departure, Record, Signal
 
-# Correct float64 code stays below 1e-14, and constants rounded to float32 below this.
-RESIDUAL_TOLERANCE = 1e-8
+UNEXPLAINED = "this rung cannot say why; `structure` and `update` name the causes that show at once"
 
 
-def judge_stops(sides: Sequence[Side], records: Sequence[Record]) -> RungResult | None:
-    """The result if either job ended early."""
-    stops = [(side, record.stop) for side, record in zip(sides, records, strict=True) if record.stop]
-    if not stops:
-        return None
-    findings = [
-        Finding(side.label, "non-finite", f"{side}: {stop.message}")
-        for side, stop in stops
-        if stop.reason == "non-finite"
-    ]
-    if findings:
+def judge_agreement(
+    sides: Sequence[Side], records: Sequence[Record], precision: Precision, excuse_actions: bool = False
+) -> RungResult:
+    if findings := list(compare_shapes(sides, records)):
         return RungResult("failed", findings)
-    messages = [f"{side} {stop.message}" for side, stop in stops]
-    if any(stop.reason == "dtype-not-offered" for _, stop in stops):
-        return RungResult("skipped", notes=messages)
-    if len(stops) == len(sides):
-        return RungResult(
-            "inconclusive", notes=[*messages, "only `--only curves` can compare these learners"]
-        )
-    return RungResult("failed", [Finding(stops[0][0].label, None, messages[0])])
-
-
-def output_gap(record: Record, other: Signal, tolerance: float) -> Gap | None:
-    """The first of the policy's outputs that is unlike `other`."""
-    outputs = record.streams[Signal.POLICY_OUTPUT]
-    return first_gap(
-        Signal.POLICY_OUTPUT, np.abs(outputs.values - record.streams[other].values), outputs, tolerance
-    )
-
-
-def first_departure(record: Record, precision: Precision) -> Gap | None:
-    """The first action or update that is not the oracle's."""
-    residuals = record.streams.get(Signal.RESIDUAL)
-    return earliest(
-        output_gap(record, Signal.ORACLE_OUTPUT, precision.action_error),
-        first_gap(Signal.WEIGHTS, residuals.values, residuals, RESIDUAL_TOLERANCE) if residuals else None,
-    )
-
-
-def judge_agreement(sides: Sequence[Side], records: Sequence[Record], precision: Precision) -> RungResult:
-    departures = [first_departure(record, precision) for record in records]
     parting = find_parting(records[0], records[1], precision)
-    if sum(departure is not None for departure in departures) == 1:
-        off = 0 if departures[0] else 1
-        blame = f"{sides[off]} departs from the reference; {sides[1 - off]} agrees with it"
-        message = f"{blame}. First at {departures[off]}"
-        return RungResult("failed", [Finding(sides[off].label, None, message)])
-    both_depart = all(departures)
-    if parting.sudden:
-        context = (
-            "both depart from the reference, and from each other"
-            if both_depart
-            else "both learners follow the reference, so their settings or tasks differ"
-        )
-        message = f"{sides[0]} and {sides[1]} part at {parting.gap}; {context}"
-        return RungResult("failed", [Finding("both", None, message)])
-    if both_depart:
-        note = f"both sides depart from the reference ({departures[0]})"
-        if parting.gap:
-            return RungResult(
-                "inconclusive", notes=[f"{note} and drift apart by {parting.gap}: chaos or a fault"]
-            )
-        return RungResult("passed", notes=[f"{note} but agree with each other"])
+    if records[0].misfit:
+        return _judge_without_oracle(sides, records, parting, precision, records[0].misfit)
+    allowed = [side.allowed if excuse_actions else () for side in sides]
+    gaps = [first_departure(record, precision, own) for record, own in zip(records, allowed, strict=True)]
+    if all(gaps):
+        return _judge_without_oracle(sides, records, parting, precision, f"first at {gaps[0]}")
+    if any(gaps):
+        departures = [[Departure(None, UNEXPLAINED, str(gap))] if gap else [] for gap in gaps]
+        return RungResult("failed", list(blame(sides, departures, [gap is not None for gap in gaps])))
+    # Strictly, a side departs that passed only thanks to what is allowed. It will not stay with the other.
+    excused = [
+        side
+        for side, record in zip(sides, records, strict=True)
+        if record.adopted or (side.allowed and first_departure(record, precision))
+    ]
+    if parting.gap and excused:
+        return _judge_excused(sides, records, parting, excused)
+    if parting.sudden and _can_tell(parting.gap, records, precision):
+        context = "both learners follow the reference, so their settings or tasks differ"
+        return _parted(sides, parting, context)
+    if parting.sudden and (settings := sides[0].config.differences(sides[1].config)):
+        note = f"the sides part at {parting.gap}; float32 cannot tell rounding from {'; '.join(settings)}"
+        return RungResult("inconclusive", notes=[note])
     if parting.gap:
         note = (
             f"rounding grew until {parting.gap}; that is chaos, as both sides follow the reference throughout"
         )
         return RungResult("passed", notes=[f"in {precision.dtype}, {note}"])
     return RungResult("passed")
+
+
+def _judge_without_oracle(
+    sides: Sequence[Side], records: Sequence[Record], parting: Parting, precision: Precision, how: str
+) -> RungResult:
+    if parting.sudden and _can_tell(parting.gap, records, precision):
+        return _parted(sides, parting, "both depart from the reference, and from each other")
+    note = f"both sides depart from the reference ({how})"
+    if parting.gap:
+        return RungResult(
+            "inconclusive", notes=[f"{note} and drift apart by {parting.gap}: chaos or a fault"]
+        )
+    return RungResult("passed", notes=[f"{note} but agree with each other"])
+
+
+def _judge_excused(
+    sides: Sequence[Side], records: Sequence[Record], parting: Parting, excused: Sequence[Side]
+) -> RungResult:
+    assert parting.gap is not None
+    if parting.gap.signal == Signal.BATCH and parting.gap.number == 1:  # the same episodes, other batches
+        return _parted(sides, parting, "no allowed cause acts before that, so their settings differ")
+    note = (
+        f"with what is allowed for {' and '.join(side.label for side in excused)}, both sides follow the "
+        f"reference throughout; they are not compared with each other past {parting.gap}"
+    )
+    return RungResult("passed", notes=[note])
+
+
+def _can_tell(gap: Gap | None, records: Sequence[Record], precision: Precision) -> bool:
+    """Once float32 networks train, one flipped ReLU parts two correct ones at a stroke."""
+    updates = records[0].streams.get(Signal.WEIGHTS)
+    return gap is not None and (precision.dtype == "float64" or not updates or gap.clock < updates.clock[0])
+
+
+def _parted(sides: Sequence[Side], parting: Parting, context: str) -> RungResult:
+    finding = Finding("both", None, f"{sides[0]} and {sides[1]} part; {context}", first_at=str(parting.gap))
+    return RungResult("failed", [finding])

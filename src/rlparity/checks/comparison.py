@@ -20,9 +20,12 @@ class Side:
     backend: str
     config: Config
     assignments: tuple[str, ...] = ()
+    python: str | None = None  # the interpreter of another environment
+    allowed: tuple[str, ...] = ()  # causes that are no failure on this side
 
     def __str__(self) -> str:
-        return f"{self.label} ({', '.join([self.backend, *self.assignments])})"
+        backend = f"{self.backend} in {self.python}" if self.python else self.backend
+        return f"{self.label} ({', '.join([backend, *self.assignments])})"
 
 
 @dataclass(frozen=True)
@@ -36,18 +39,22 @@ class Comparison:
     goldens: Mapping[str, Golden | None] = field(default_factory=dict)  # by task
 
     def shadowed_job(self, kind: JobKind, side: Side, seed: int, dtype: str) -> Job:
-        return Job(kind, side.backend, side.config, self.shared.config, seed, dtype)
+        allowed = side.allowed if kind in ("rollout", "twin") else ()
+        return Job(kind, side.backend, side.config, self.shared.config, seed, dtype, side.python, allowed)
 
-    def command(self, rung: str) -> str:
-        """The command that repeats one rung."""
+    def command(self, *rungs: str) -> str:
+        """The command that repeats these rungs."""
         words = ["rlparity", "check", *(side.backend for side in self.sides), *self.shared.arguments]
         for side in self.sides:
             words += [word for assignment in side.assignments for word in (f"--set-{side.label}", assignment)]
-        if self.seeds and rung == "curves":
+            words += [f"--python-{side.label}", side.python] if side.python else []
+        for cause in dict.fromkeys(cause for side in self.sides for cause in side.allowed):
+            words += ["--allow", cause]
+        if self.seeds and "curves" in rungs:
             words += ["--seeds", str(self.seeds)]
         if self.baselines and not self.baselines.is_bundled:
             words += ["--baselines", str(self.baselines.path)]
-        return shlex.join([*words, "--only", rung])
+        return shlex.join([*words, "--only", ",".join(rungs)])
 
 
 def make_sides(
@@ -60,5 +67,5 @@ def make_sides(
     )
 
 
-def training_jobs(backend: str, config: Config, seeds: range) -> list[Job]:
-    return [Job("train", backend, config, config, seed) for seed in seeds]
+def training_jobs(backend: str, config: Config, seeds: range, python: str | None = None) -> list[Job]:
+    return [Job("train", backend, config, config, seed, python=python) for seed in seeds]

@@ -40,7 +40,7 @@ def _evaluates(comparison: Comparison) -> bool:
 
 def _grid(comparison: Comparison, seeds: int) -> list[list[Job]]:
     grid = range(comparison.first_seed, comparison.first_seed + seeds)
-    return [training_jobs(side.backend, side.config, grid) for side in comparison.sides]
+    return [training_jobs(side.backend, side.config, grid, side.python) for side in comparison.sides]
 
 
 def _current_look(comparison: Comparison, records: Records) -> int:

@@ -18,8 +18,8 @@ STORED_DECIMALS = 10
 SIMULATOR_PACKAGES = ("mujoco", "gymnasium", "gymnasium-robotics")
 
 
-def golden_job(backend: str, config: Config) -> Job:
-    return Job("golden", backend, config, config, GOLDEN_SEED)
+def golden_job(backend: str, config: Config, python: str | None = None) -> Job:
+    return Job("golden", backend, config, config, GOLDEN_SEED, python=python)
 
 
 def as_behaviour(record: Record) -> Behaviour:
@@ -41,7 +41,7 @@ def step_gaps(seen: Behaviour, known: Behaviour) -> Array:
 
 
 def plan(comparison: Comparison, records: Records) -> list[Job]:
-    return [golden_job(side.backend, side.config) for side in comparison.sides]
+    return [golden_job(side.backend, side.config, side.python) for side in comparison.sides]
 
 
 def judge(comparison: Comparison, records: Records) -> RungResult:

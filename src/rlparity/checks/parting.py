@@ -36,13 +36,14 @@ class Gap:
     column: str
     size: float  # infinite where the two sides' events do not correspond
     clock: int
+    wording: str = "a difference of {:.2g}"
 
     def __str__(self) -> str:
         if np.isinf(self.size):
             return (
                 f"{self.signal} {self.number:,}, which the other side lacks or has in another shape or order"
             )
-        return f"{self.signal} {self.number:,}, {self.column}: a difference of {self.size:.2g}"
+        return f"{self.signal} {self.number:,}, {self.column}: {self.wording.format(self.size)}"
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,16 @@ class Parting:
     sudden: bool
 
 
-def first_gap(signal: Signal, sizes: Array, stream: Stream, tolerance: float) -> Gap | None:
+def first_gap(
+    signal: Signal, sizes: Array, stream: Stream, tolerance: float, wording: str = Gap.wording
+) -> Gap | None:
     """`sizes` has the shape of the stream's values. A NaN is beyond every tolerance."""
     beyond = np.argwhere(~(sizes <= tolerance))
     if not len(beyond):
         return None
     row, column = beyond[0]
     name = stream.columns[column] if stream.columns else f"entry {column}"
-    return Gap(signal, int(row) + 1, name, float(sizes[row, column]), int(stream.clock[row]))
+    return Gap(signal, int(row) + 1, name, float(sizes[row, column]), int(stream.clock[row]), wording)
 
 
 def earliest(*gaps: Gap | None) -> Gap | None:
@@ -78,6 +81,14 @@ def find_parting(a: Record, b: Record, precision: Precision) -> Parting:
         signal: float(gaps.values[gaps.clock < end].max(initial=0)) for signal, gaps in compared.items()
     }
     return Parting(gap, max(before.values()), sudden=gap is not None and _is_sudden(gap, before, precision))
+
+
+def gaps_by_event(a: Record, b: Record, signal: Signal) -> Array:
+    """The largest difference between the sides in each event that both have."""
+    sizes: Array = _gaps(a.streams.get(signal, EMPTY), b.streams.get(signal, EMPTY)).values.max(
+        axis=1, initial=0
+    )
+    return sizes[np.isfinite(sizes)]
 
 
 def _is_sudden(gap: Gap, before: dict[Signal, float], precision: Precision) -> bool:

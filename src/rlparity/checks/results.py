@@ -6,7 +6,7 @@ from typing import Literal
 
 from rlparity.baselines.formats import Metric
 from rlparity.checks.comparison import Side
-from rlparity.records import Run, Stop
+from rlparity.records import Array, Run, Stop
 from rlparity.stats.band import BandFit
 from rlparity.stats.equivalence import Outcome, Verdict
 
@@ -21,6 +21,28 @@ class Finding:
     cause: str | None
     message: str
     against_baseline: bool = False  # as opposed to a difference between the sides
+    first_at: str | None = None
+    explanation: str | None = None  # of the cause, or of why there is none
+    remaining_score: float | None = None  # of the oracle with the cause adopted
+
+    @property
+    def text(self) -> str:
+        """All of it in one line."""
+        place = self.first_at and f"First at {self.first_at}"
+        cause = self.explanation and f"Cause: {self.cause or 'unexplained'}: {self.explanation}"
+        return ". ".join(filter(None, [self.message, place, cause]))
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Numbers worth a picture: a row for each event, and perhaps several columns."""
+
+    title: str
+    unit: str
+    lines: Mapping[str, Array]  # by side, or "both" for the gap between them
+    limit: float | None = None  # given for errors, which are drawn on a logarithmic scale
+    events: str = ""
+    ticks: Sequence[str] = ()  # names for the events
 
 
 @dataclass(frozen=True)
@@ -45,6 +67,8 @@ class RungResult:
     findings: Sequence[Finding] = ()
     notes: Sequence[str] = ()
     evidence: CurvesEvidence | None = None
+    charts: Sequence[Chart] = ()
+    stale: Sequence[str] = ()  # those of the notes that say an allowance is no longer needed
 
 
 def overall_status(results: Iterable[RungResult]) -> Status:

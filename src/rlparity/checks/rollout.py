@@ -3,16 +3,15 @@
 import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
-
-from rlparity.checks.agreement import judge_agreement, judge_stops, output_gap
+from rlparity.checks.agreement import judge_agreement
+from rlparity.checks.blame import judge_stops
 from rlparity.checks.comparison import Comparison, Records, Side
-from rlparity.checks.parting import PRECISIONS, Precision, find_parting
-from rlparity.checks.results import Finding, RungResult, overall_status
+from rlparity.checks.departure import affine_fit, output_gap
+from rlparity.checks.parting import PRECISIONS, Precision, find_parting, gaps_by_event
+from rlparity.checks.results import Chart, Finding, RungResult, overall_status
 from rlparity.records import Array, Job, Record, Signal
 
 WEIGHT_SETS = 3
-SMALLEST_SCALE = 1e-3  # an output that ignores the actor is not a scaled one
 
 
 def _jobs(comparison: Comparison, side: Side, dtype: str) -> list[Job]:
@@ -30,11 +29,20 @@ def judge(comparison: Comparison, records: Records) -> RungResult:
     results = []
     for dtype, precision in PRECISIONS.items():
         by_side = [[records[job] for job in _jobs(comparison, side, dtype)] for side in comparison.sides]
-        results.append(_judge_dtype(comparison.sides, by_side, precision))
-        if results[-1].findings:
-            return results[-1]
+        result = _judge_dtype(comparison.sides, by_side, precision)
+        first = [own[0] for own in by_side]
+        if not any(record.stop for record in first):
+            result = dataclasses.replace(result, charts=_charts(comparison.sides, first, precision))
+        results.append(result)
+    # One fault shows in both dtypes, and is reported once.
+    findings = {(found.side, found.cause): found for result in results[::-1] for found in result.findings}
+    allowed = {(side.label, cause) for side in comparison.sides for cause in side.allowed}
+    for result in results:
+        if any((found.side, found.cause) not in allowed for found in result.findings):
+            return result
     notes = dict.fromkeys(note for result in results for note in result.notes)
-    return RungResult(overall_status(results), notes=list(notes))
+    charts = next((result.charts for result in results if result.charts), ())
+    return RungResult(overall_status(results), list(findings.values()), list(notes), charts=charts)
 
 
 def _judge_dtype(
@@ -47,10 +55,14 @@ def _judge_dtype(
             return result
         results.append(judge_agreement(sides, pair, precision))
     if failed := next((result for result in results if result.findings), None):
-        blamed = {side.label: records for side, records in zip(sides, by_side, strict=True)}
+        records = {side.label: own for side, own in zip(sides, by_side, strict=True) if not own[0].misfit}
         finding = failed.findings[0]
-        if finding.side != "both" and (fit := _affine_fit(blamed[finding.side], precision)):
-            finding = dataclasses.replace(finding, cause="action-scale", message=f"{finding.message}. {fit}")
+        if (
+            finding.side != "both"
+            and finding.side in records
+            and (fit := affine_fit(records[finding.side], precision))
+        ):
+            finding = dataclasses.replace(finding, cause="action-scale", explanation=fit)
         return RungResult("failed", [finding])
     notes = [note for result in results for note in result.notes][:1]
     if not notes:
@@ -66,35 +78,25 @@ def _judge_repeatability(
     sides: Sequence[Side], pair: Sequence[Record], precision: Precision
 ) -> RungResult | None:
     findings = [
-        Finding(side.label, "noisy-evaluation", f"{side} gives two actions for one input. First at {gap}")
+        Finding(
+            side.label,
+            "noisy-evaluation",
+            f"{side} gives two actions for one input",
+            first_at=str(gap),
+            explanation="act should add no noise, since the loop does the exploring",
+        )
         for side, record in zip(sides, pair, strict=True)
         if (gap := output_gap(record, Signal.REPEATED_OUTPUT, precision.action_error))
     ]
     return RungResult("failed", findings) if findings else None
 
 
-def _affine_fit(records: Sequence[Record], precision: Precision) -> str | None:
-    """Says how the outputs are a scaled and shifted oracle's, if one fit holds for every set of weights."""
-    outputs, expected = (
-        np.vstack([record.streams[signal].values for record in records])
-        for signal in (Signal.POLICY_OUTPUT, Signal.ORACLE_OUTPUT)
-    )
-    fits = [
-        np.linalg.lstsq(np.column_stack([column, np.ones_like(column)]), output)[0]
-        for column, output in zip(expected.T, outputs.T, strict=True)
+def _charts(sides: Sequence[Side], pair: Sequence[Record], precision: Precision) -> list[Chart]:
+    actions: dict[str, Array] = {
+        side.label: record.streams[Signal.ACTION].values for side, record in zip(sides, pair, strict=True)
+    }
+    gaps = {"both": gaps_by_event(pair[0], pair[1], Signal.ACTION)}
+    return [
+        Chart(f"Actions from the same weights, in {precision.dtype}", "action", actions, events="step"),
+        Chart("Gap between the sides' actions", "difference", gaps, precision.parted, "step"),
     ]
-    scales, shifts = np.transpose(fits)
-    # A learner may hold its scale in float32, and then round the product to it, whatever its dtype.
-    tolerance = max(precision.action_error, 4 * float(np.finfo(np.float32).eps)) * max(
-        np.abs(outputs).max(), 1
-    )
-    error = np.abs(expected * scales + shifts - outputs).max()
-    plain_error = np.abs(expected - outputs).max()
-    if error > tolerance or plain_error <= 2 * tolerance or np.abs(scales).min() < SMALLEST_SCALE:
-        return None
-    return f"Its act returns the actor's output times {_show(scales)} plus {_show(shifts)}"
-
-
-def _show(values: Array) -> str:
-    shown = [f"{value + 0.0:g}" for value in values.round(5)]
-    return shown[0] if len(set(shown)) == 1 else f"[{', '.join(shown)}]"

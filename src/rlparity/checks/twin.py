@@ -1,36 +1,94 @@
-"""Is a whole training run the same? In float64, from the same weights and random streams."""
+"""Is a whole training run the same? From the same weights and random streams, in float64 if both offer it."""
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 
-from rlparity.checks.agreement import judge_agreement, judge_stops
-from rlparity.checks.comparison import Comparison, Records
-from rlparity.checks.parting import PRECISIONS, find_parting
-from rlparity.checks.results import RungResult
-from rlparity.records import Job, Signal
-
-PRECISION = PRECISIONS["float64"]
+from rlparity.checks.agreement import judge_agreement
+from rlparity.checks.blame import judge_stops, lacks_dtype
+from rlparity.checks.comparison import Comparison, Records, Side
+from rlparity.checks.departure import RESIDUAL_TOLERANCE, first_departure, schedule_fit
+from rlparity.checks.parting import PRECISIONS, Precision, find_parting, gaps_by_event
+from rlparity.checks.results import Chart, Finding, RungResult
+from rlparity.records import Array, Job, Record, Signal
 
 
 def plan(comparison: Comparison, records: Records) -> list[Job]:
-    return [
-        comparison.shadowed_job("twin", side, comparison.first_seed, PRECISION.dtype)
+    # The first `rollout` job is quick, and says whether a side offers float64.
+    trials = [
+        comparison.shadowed_job("rollout", side, comparison.first_seed, "float64")
         for side in comparison.sides
     ]
+    if not all(job in records for job in trials):
+        return trials
+    dtype = "float32" if any(lacks_dtype(records[job]) for job in trials) else "float64"
+    return [comparison.shadowed_job("twin", side, comparison.first_seed, dtype) for side in comparison.sides]
 
 
 def judge(comparison: Comparison, records: Records) -> RungResult:
-    a, b = (records[job] for job in plan(comparison, records))
-    result = judge_stops(comparison.sides, (a, b)) or judge_agreement(comparison.sides, (a, b), PRECISION)
+    sides, jobs = comparison.sides, plan(comparison, records)
+    pair, precision = [records[job] for job in jobs], PRECISIONS[jobs[0].dtype]
+    if stopped := judge_stops(sides, pair):
+        return stopped
+    result = judge_agreement(sides, pair, precision, excuse_actions=True)
+    if not any(record.misfit for record in pair):
+        result = dataclasses.replace(
+            result, findings=[_named(found, sides, pair, precision) for found in result.findings]
+        )
+    result = dataclasses.replace(result, charts=list(_charts(sides, pair, precision)))
     if result.status != "passed":
         return result
-    if Signal.RESIDUAL not in a.streams:
+    if Signal.WEIGHTS not in pair[0].streams:
         return RungResult("inconclusive", notes=["training made no update, so there is none to compare"])
-    residuals = [record.streams[Signal.RESIDUAL].values for record in (a, b)]
-    summary = (
-        f"over {len(residuals[0]):,} updates the largest departure from the reference is "
-        f"{residuals[0].max():.2g} for a and {residuals[1].max():.2g} for b"
+    return dataclasses.replace(
+        result,
+        findings=list(_allowed_schedules(sides, pair)),
+        notes=[_summary(pair, precision), *result.notes],
     )
-    parting = find_parting(a, b, PRECISION)
+
+
+def _named(finding: Finding, sides: Sequence[Side], pair: Sequence[Record], precision: Precision) -> Finding:
+    for side, record in zip(sides, pair, strict=True):
+        # Where a schedule is allowed, the oracle has followed it: what is left is something else.
+        if side.label == finding.side and "lr-schedule" not in side.allowed:
+            gap = first_departure(record, precision, side.allowed)
+            if gap and (fit := schedule_fit(record, gap)):
+                return dataclasses.replace(finding, cause="lr-schedule", explanation=fit)
+    return finding
+
+
+def _allowed_schedules(sides: Sequence[Side], pair: Sequence[Record]) -> Iterator[Finding]:
+    """Still reported, to be accepted, so that one that has gone is noticed."""
+    for side, record in zip(sides, pair, strict=True):
+        if "lr-schedule" in record.adopted:
+            yield Finding(side.label, "lr-schedule", f"the learning rate of {side} changes during training")
+
+
+def _summary(pair: Sequence[Record], precision: Precision) -> str:
+    facts = []
+    if not pair[0].misfit:
+        a, b = (record.streams[Signal.RESIDUAL].values.max() for record in pair)
+        facts.append(f"the largest departure from the reference is {a:.2g} for a and {b:.2g} for b")
+    parting = find_parting(pair[0], pair[1], precision)
     if parting.gap is None:
-        summary += f"; the sides stay within {parting.largest_before:.2g} of each other"
-    return dataclasses.replace(result, notes=[summary, *result.notes])
+        facts.append(f"the sides stay within {parting.largest_before:.2g} of each other")
+    updates = len(pair[0].streams[Signal.WEIGHTS].clock)
+    return f"over {updates:,} updates in {precision.dtype}, {'; '.join(facts)}"
+
+
+def _charts(sides: Sequence[Side], pair: Sequence[Record], precision: Precision) -> Iterator[Chart]:
+    signal, unit, limit = (
+        (Signal.RESIDUAL, "largest error in a weight", RESIDUAL_TOLERANCE)
+        if precision.dtype == "float64"
+        else (Signal.SCORE, "rounding budgets", 1.0)
+    )
+    errors: dict[str, Array] = {
+        side.label: record.streams[signal].values.max(axis=1)
+        for side, record in zip(sides, pair, strict=True)
+        if signal in record.streams
+    }
+    if errors:
+        yield Chart("Error per update, against the reference", unit, errors, limit, "update")
+    if len(gaps := gaps_by_event(pair[0], pair[1], Signal.WEIGHTS)):
+        yield Chart(
+            "Gap between the sides' weights", "difference", {"both": gaps}, precision.parted, "update"
+        )

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from rlparity import __version__
 from rlparity.errors import RlparityError
-from rlparity.flags import count, names
+from rlparity.flags import DEFAULT_TIMEOUT, count, names
 
 BACKENDS = "numpy, torch, tensorflow, module:Class or path/to/file.py:Class"
 EXIT_STATUS = "Exit status: 0 equivalent or done, 1 diverged, 2 bad input or a crash, 3 inconclusive."
@@ -40,11 +40,28 @@ def build_parser() -> argparse.ArgumentParser:
             metavar="KEY=VALUE",
             help=f"--set for {side.upper()} alone",
         )
+        check.add_argument(
+            f"--python-{side}",
+            metavar="EXE",
+            help=f"run {side.upper()} in another environment that has rlparity",
+        )
+    check.add_argument(
+        "--allow",
+        type=names,
+        action="extend",
+        default=[],
+        metavar="CAUSE",
+        help="a known difference, which the reference adopts",
+    )
     check.add_argument(
         "--seeds", type=count, metavar="N", help="seeds a side (default: 8, 16 or 32, as the verdict needs)"
     )
     check.add_argument(
-        "--only", type=names, action="extend", metavar="RUNG,...", help="of env, rollout, twin and curves"
+        "--only",
+        type=names,
+        action="extend",
+        metavar="RUNG,...",
+        help="of env, structure, update, rollout, twin and curves",
     )
     check.add_argument("--baselines", type=Path, metavar="DIR", help="default: those that come with rlparity")
 
@@ -60,6 +77,11 @@ def build_parser() -> argparse.ArgumentParser:
             "--out", type=Path, metavar="DIR", help="the output folder (default: under rlparity-out/)"
         )
         command.add_argument("--fresh", action="store_true", help="bypass the cache of records")
+
+    doctor = commands.add_parser("doctor", help="check a learner against the contract, and say what to fix")
+    doctor.add_argument("a", metavar="A", help=BACKENDS)
+    _add_shared_flags(doctor)
+    doctor.add_argument("--python-a", metavar="EXE", help="run A in another environment that has rlparity")
 
     baselines = commands.add_parser("baselines", help="record bands and golden rollouts")
     baselines.add_argument("backends", nargs="*", metavar="A", help="default: tensorflow torch numpy")
@@ -93,5 +115,11 @@ def _add_shared_flags(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument(
         "--jobs", type=count, metavar="N", help="jobs at a time (default: one for each core)"
+    )
+    command.add_argument(
+        "--timeout",
+        type=count,
+        metavar="SECONDS",
+        help=f"for one call into a learner (default: {DEFAULT_TIMEOUT})",
     )
     command.add_argument("--json", action="store_true", help="print one JSON document in place of text")

@@ -1,17 +1,18 @@
 """From parsed flags to printed results and an exit status."""
 
+import dataclasses
 import sys
 from argparse import Namespace
 
 from rlparity.api.bless import bless
-from rlparity.api.check import check
+from rlparity.api.doctor import examine
+from rlparity.api.request import Request
 from rlparity.api.train import train
-from rlparity.backends import require_backend
 from rlparity.baselines.folder import BaselinesFolder
 from rlparity.catalogue import resolve_config
 from rlparity.checks import select_rungs
-from rlparity.checks.comparison import Comparison, make_sides
 from rlparity.files import json_text, require_writable
+from rlparity.public import carry_out
 from rlparity.report import artefacts, documents, terminal
 from rlparity.runs.pool import Pool
 
@@ -20,22 +21,8 @@ BLESSED_BY_DEFAULT = ("tensorflow", "torch", "numpy")
 
 
 def run_check(arguments: Namespace) -> int:
-    shared = resolve_config(arguments.config, arguments.set)
-    comparison = Comparison(
-        shared,
-        make_sides(shared, (arguments.a, arguments.b), arguments.set_a, arguments.set_b),
-        arguments.seeds,
-        baselines=BaselinesFolder.open(arguments.baselines),
-    )
-    rungs = select_rungs(arguments.only)
-    for side in comparison.sides:
-        require_backend(side.backend)  # before a folder is named after it
-    out = require_writable(
-        arguments.out or artefacts.DEFAULT_FOLDER / artefacts.comparison_slug(comparison), "--out"
-    )
-    with Pool(arguments.jobs, arguments.fresh, progress=True) as pool:
-        result = check(comparison, rungs, pool)
-    files = artefacts.write_check(result, out)
+    request = Request(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Request)})
+    result, files = carry_out(request, progress=True)
     _show(arguments, documents.check_document(result), terminal.check_text(result, files))
     if result.error:
         print(f"rlparity: {result.error}", file=sys.stderr)
@@ -45,7 +32,7 @@ def run_check(arguments: Namespace) -> int:
 def run_train(arguments: Namespace) -> int:
     shared = resolve_config(arguments.config, arguments.set)
     out = require_writable(arguments.out or artefacts.DEFAULT_FOLDER, "--out")
-    with Pool(arguments.jobs, arguments.fresh, progress=True) as pool:
+    with Pool(arguments.jobs, arguments.fresh, progress=True, timeout=arguments.timeout) as pool:
         result = train(arguments.a, shared.config, range(arguments.seeds), pool)
     files = artefacts.write_training(result, shared.name, out)
     document = documents.runs_document(result.backend, result.config, result.runs, result.stops)
@@ -53,12 +40,22 @@ def run_train(arguments: Namespace) -> int:
     return 1 if result.stops else 0
 
 
+def run_doctor(arguments: Namespace) -> int:
+    shared = resolve_config(arguments.config, arguments.set)
+    with Pool(arguments.jobs, fresh=True, timeout=arguments.timeout) as pool:
+        clauses = examine(arguments.a, shared.config, arguments.python_a, pool)
+    _show(
+        arguments, documents.doctor_document(arguments.a, clauses), terminal.doctor_text(arguments.a, clauses)
+    )
+    return max({"kept": 0, "non-finite": 1, "broken": 2}[clause.status] for clause in clauses)
+
+
 def run_baselines(arguments: Namespace) -> int:
     shared = resolve_config(arguments.config, arguments.set)
     rungs = select_rungs(arguments.only, available=("env", "curves"))
     backends = list(dict.fromkeys(arguments.backends or BLESSED_BY_DEFAULT))
     folder = BaselinesFolder(require_writable(arguments.dir, "--dir"))
-    with Pool(arguments.jobs, fresh=True, progress=True) as pool:
+    with Pool(arguments.jobs, fresh=True, progress=True, timeout=arguments.timeout) as pool:
         result = bless(backends, shared, arguments.seeds, rungs, folder, pool)
     _show(arguments, documents.bless_document(result), terminal.bless_text(result))
     return 1 if result.refusals else 0
@@ -68,4 +65,4 @@ def _show(arguments: Namespace, document: documents.Document, text: str) -> None
     sys.stdout.write(json_text(document) if arguments.json else text + "\n")
 
 
-COMMANDS = {"check": run_check, "train": run_train, "baselines": run_baselines}
+COMMANDS = {"check": run_check, "train": run_train, "doctor": run_doctor, "baselines": run_baselines}

@@ -1,12 +1,34 @@
 """HER+DDPG."""
 
 from rlparity.algorithm import Algorithm
+from rlparity.ddpg.closed_loop import record_rollout, record_twin
 from rlparity.ddpg.config import PRESETS, DdpgConfig
-from rlparity.ddpg.shadow import record_rollout, record_twin
+from rlparity.ddpg.doctor import record_doctor
+from rlparity.ddpg.probing import record_probes, record_update
+from rlparity.ddpg.structure import record_structure
 from rlparity.ddpg.training import record_training
+
+CAUSES = {
+    "structure": "critic-action-layer initialiser repeated-initial-weights output-activation target-init",
+    "update": "adam-epsilon-placement adam-epsilon adam-betas learning-rate discount tau weight-decay "
+    "loss-broadcast loss-reduction critic-loss gradient-clipping stale-gradients target-not-detached "
+    "update-order target-frozen target-clip action-l2 terminals-ignored",
+    "rollout": "noisy-evaluation action-scale",
+    "twin": "lr-schedule",
+    "curves": "collapse",
+}
 
 DDPG = Algorithm(
     config_type=DdpgConfig,
     presets=PRESETS,
-    jobs={"rollout": record_rollout, "twin": record_twin, "train": record_training},
+    jobs={
+        "structure": record_structure,
+        "update": record_update,
+        "probes": record_probes,
+        "rollout": record_rollout,
+        "twin": record_twin,
+        "train": record_training,
+        "doctor": record_doctor,
+    },
+    causes={cause: rung for rung, causes in CAUSES.items() for cause in causes.split()},
 )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rlparity.ddpg.contract import Batch, Spec, Weights
-from rlparity.ddpg.guard import first_misfit
+from rlparity.ddpg.layout import find_action_layer, shapes_of
 from rlparity.ddpg.loop import Collected, Sampled
 from rlparity.ddpg.oracle import q_values
 from rlparity.envs.task import GoalTask
@@ -35,7 +35,7 @@ class BatchLog:
 
     def note_critic(self, weights: Weights) -> None:
         """The contract has no Q method, so the oracle evaluates the critic, on the latest batch."""
-        if self._last_batch is not None and first_misfit(weights, self._spec) is None:
+        if self._last_batch is not None and find_action_layer(shapes_of(weights), self._spec) is not None:
             self._q_values.append(q_values(weights, self._last_batch.observations, self._last_batch.actions))
 
     def summarise(self, step: int) -> Interval | None:

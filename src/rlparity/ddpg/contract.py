@@ -1,13 +1,15 @@
 """What a DDPG learner is given and what it must offer (docs/learners.md)."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from rlparity.records import Array
+from rlparity.records import Array, Shapes
 
 Weights = dict[str, Array]  # "actor/0/kernel": (in, out), "actor/0/bias": (out,), ...
 
 NETWORKS = ("critic", "actor", "target_critic", "target_actor")  # in the order of an update
+METHODS = ("get_weights", "set_weights", "act", "update")
 DEFAULT_DTYPES = ("float32", "float64")
 
 
@@ -25,6 +27,10 @@ class Spec:
     dtype: str
     seed: int
 
+    def pace(self, network: str) -> float:
+        """A network's learning rate, or a target's tau."""
+        return {"actor": self.actor_lr, "critic": self.critic_lr}.get(network, self.tau)
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -33,6 +39,17 @@ class Batch:
     rewards: Array
     next_observations: Array
     terminals: Array
+
+
+@dataclass(frozen=True)
+class Update:
+    """One update as a learner made it."""
+
+    before: Weights
+    batch: Batch
+    after: Weights
+    # Forward passes, which a search for the cause needs hundreds of times.
+    passes: dict[Hashable, tuple[list[Array], list[Array]]] = field(default_factory=dict)
 
 
 class Learner(Protocol):
@@ -52,14 +69,24 @@ def layer_sizes(spec: Spec, network: str) -> tuple[int, ...]:
     return (spec.obs_dim + spec.action_dim, *spec.hidden_sizes, 1)
 
 
-def weight_shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
-    shapes: dict[str, tuple[int, ...]] = {}
+def weight_shapes(
+    spec: Spec, action_layer: int = 0, hidden: Mapping[str, Sequence[int]] | None = None
+) -> Shapes:
+    """The reference's, unless actions enter the critic later or a network has `hidden` sizes of its own."""
+    shapes: Shapes = {}
     for network in NETWORKS:
-        sizes = layer_sizes(spec, network)
+        online = network.removeprefix("target_")
+        widths = hidden[online] if hidden else spec.hidden_sizes
+        sizes = (spec.obs_dim, *widths, spec.action_dim if online == "actor" else 1)
         for layer in range(len(sizes) - 1):
-            shapes[f"{network}/{layer}/kernel"] = sizes[layer : layer + 2]
+            actions = spec.action_dim if (online, layer) == ("critic", action_layer) else 0
+            shapes[f"{network}/{layer}/kernel"] = (sizes[layer] + actions, sizes[layer + 1])
             shapes[f"{network}/{layer}/bias"] = (sizes[layer + 1],)
     return shapes
+
+
+def network_of(name: str) -> str:
+    return name.partition("/")[0]
 
 
 def select(weights: Weights, network: str) -> Weights:

@@ -1,54 +1,59 @@
 """The border between rlparity and a learner, which may be anybody's code."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Container, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from rlparity.calls import posted
 from rlparity.ddpg.config import DdpgConfig
-from rlparity.ddpg.contract import DEFAULT_DTYPES, Batch, Learner, Spec, Weights, weight_shapes
+from rlparity.ddpg.contract import DEFAULT_DTYPES, Batch, Learner, Spec, Weights
+from rlparity.ddpg.layout import in_update_order, require_well_formed, shapes_of
 from rlparity.envs.task import GoalTask
 from rlparity.errors import RlparityError, describe_exception
-from rlparity.records import Array, Job, Stop, Stopped, require_finite
+from rlparity.records import Array, Job, Shapes, Stop, Stopped, require_finite
 
 T = TypeVar("T")
 
 
-def make_spec(job: Job, config: DdpgConfig, task: GoalTask) -> Spec:
-    return Spec(
-        obs_dim=task.observation_dim + task.goal_dim,
-        action_dim=task.action_dim,
-        hidden_sizes=config.hidden_sizes,
-        actor_lr=config.actor_lr,
-        critic_lr=config.critic_lr,
-        discount=config.discount,
-        tau=config.tau,
-        action_l2=config.action_l2,
-        target_clip=config.target_clip,
-        dtype=job.dtype,
-        seed=job.seed,
+def make_specs(job: Job, task: GoalTask) -> tuple[Spec, Spec]:
+    """The learner's, and the oracle's."""
+    spec, reference = (
+        Spec(
+            obs_dim=task.observation_dim + task.goal_dim,
+            action_dim=task.action_dim,
+            hidden_sizes=config.hidden_sizes,
+            actor_lr=config.actor_lr,
+            critic_lr=config.critic_lr,
+            discount=config.discount,
+            tau=config.tau,
+            action_l2=config.action_l2,
+            target_clip=config.target_clip,
+            dtype=job.dtype,
+            seed=job.seed,
+        )
+        for config in cast(tuple[DdpgConfig, ...], (job.config, job.reference))
     )
+    return spec, reference
 
 
-def first_misfit(weights: Weights, spec: Spec) -> str | None:
-    """The first way in which `weights` are not those of the reference networks."""
-    expected = weight_shapes(spec)
-    for name, shape in expected.items():
-        if name not in weights:
-            return f"it has no {name}"
-        if weights[name].shape != shape:
-            return f"its {name} has shape {weights[name].shape}, not {shape}"
-    return next((f"it has an extra {name}" for name in weights if name not in expected), None)
+def offered_dtypes(learner_class: type[Any]) -> Sequence[str]:
+    dtypes = getattr(learner_class, "dtypes", DEFAULT_DTYPES)
+    offered = [dtype for dtype in DEFAULT_DTYPES if isinstance(dtypes, Container) and dtype in dtypes]
+    if not offered:
+        raise RlparityError(f'dtypes is {dtypes!r}; it should hold the text "float32", "float64" or both')
+    return offered
 
 
 class GuardedLearner:
     """Hands out copies in the learner's dtype, and lets no wrong shape, NaN or raw exception back."""
 
     def __init__(self, learner_class: type[Any], spec: Spec, check_every_update: bool = False) -> None:
-        if spec.dtype not in getattr(learner_class, "dtypes", DEFAULT_DTYPES):
+        if spec.dtype not in offered_dtypes(learner_class):
             raise Stopped(Stop("dtype-not-offered", f"does not offer {spec.dtype}"))
         self.spec = spec
         self.updates = 0
+        self._shapes: Shapes = {}
         self._check_every_update = check_every_update
         self._learner: Learner = self._call("__init__", lambda: learner_class(spec))
 
@@ -56,18 +61,40 @@ class GuardedLearner:
         weights = self._call(
             "get_weights",
             lambda: {
-                name: np.array(tensor, np.float64) for name, tensor in self._learner.get_weights().items()
+                str(name): np.array(tensor, np.float64)
+                for name, tensor in self._learner.get_weights().items()
             },
         )
-        # An update's own order, so that the first tensor named is where the NaN began.
-        order = [name for name in weight_shapes(self.spec) if name in weights]
-        for name in dict.fromkeys([*order, *weights]):
-            require_finite(weights[name], f"{name} {self._when()}")
+        # An update's own order, so that the first tensor named is where a fault or a NaN began.
+        weights = {name: weights[name] for name in sorted(weights, key=in_update_order)}
+        if self._shapes and shapes_of(weights) != self._shapes:
+            raise RlparityError(f"get_weights returned other names or shapes {self._when()} than at first")
+        for name, tensor in weights.items():
+            require_finite(tensor, f"{name} {self._when()}")
         return weights
 
-    def set_weights(self, weights: Weights) -> None:
+    def shapes(self) -> Shapes:
+        """Also holds the learner to them from now on."""
+        self._shapes = shapes_of(self.get_weights())
+        require_well_formed(self._shapes)
+        return self._shapes
+
+    def load_weights(self, weights: Weights) -> None:
+        """Makes sure that they arrived, or every later difference would be blamed on the update."""
         copies = {name: self._copy(tensor) for name, tensor in weights.items()}
         self._call("set_weights", lambda: self._learner.set_weights(copies))
+        for name, tensor in self.get_weights().items():
+            if np.array_equal(tensor, self._copy(weights[name])):
+                continue
+            if np.array_equal(tensor, weights[name].astype(np.float32)):
+                raise RlparityError(
+                    f"set_weights rounded {name} to float32 though spec.dtype is float64; "
+                    'build the networks in spec.dtype, or declare dtypes = ("float32",)'
+                )
+            raise RlparityError(
+                f"after set_weights, get_weights returned other values for {name}; "
+                "both should use one layout, and no two networks should share a tensor"
+            )
 
     def act(self, observations: Array) -> Array:
         actions = self._call("act", lambda: np.array(self._learner.act(self._copy(observations)), np.float64))
@@ -94,6 +121,7 @@ class GuardedLearner:
     @staticmethod
     def _call(method: str, call: Callable[[], T]) -> T:
         try:
-            return call()
+            with posted(method):
+                return call()
         except (Exception, SystemExit) as error:
             raise RlparityError(f"{method} raised {describe_exception(error)}") from error

@@ -6,7 +6,7 @@ the weights to start from and returns the ones it changed, so it can follow anot
 
 import numpy as np
 
-from rlparity.ddpg.contract import Batch, Spec, Weights, select, weight_shapes
+from rlparity.ddpg.contract import Batch, Spec, Update, Weights, select, weight_shapes
 from rlparity.records import Array
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
@@ -24,26 +24,31 @@ def initial_weights(spec: Spec, rng: np.random.Generator) -> Weights:
     return weights
 
 
-def forward(weights: Weights, network: str, inputs: Array) -> list[Array]:
-    """Each layer's input, then the linear output."""
+def forward(weights: Weights, network: str, inputs: Array, actions: Array | None = None) -> list[Array]:
+    """Each layer's input, then the linear output. `actions` join at the layer that has rows for them."""
     depth = len(select(weights, network)) // 2
     activations = [inputs]
     for layer in range(depth):
-        output = activations[-1] @ weights[f"{network}/{layer}/kernel"] + weights[f"{network}/{layer}/bias"]
+        kernel, bias = weights[f"{network}/{layer}/kernel"], weights[f"{network}/{layer}/bias"]
+        if actions is not None and activations[-1].shape[1] < len(kernel):
+            activations[-1] = np.hstack([activations[-1], actions])
+        output = activations[-1] @ kernel + bias
         activations.append(output if layer == depth - 1 else np.maximum(output, 0))
     return activations
 
 
 def backward(weights: Weights, network: str, activations: list[Array], slope: Array) -> tuple[Weights, Array]:
-    """From the loss's slope at the output to its gradients for the weights and for the input."""
-    gradients = {}
+    """From the loss's slope at the output to its gradients for the weights, and for inputs and actions."""
+    gradients, late_actions = {}, []
     for layer in reversed(range(len(activations) - 1)):
         gradients[f"{network}/{layer}/kernel"] = activations[layer].T @ slope
         gradients[f"{network}/{layer}/bias"] = slope.sum(axis=0)
         slope = slope @ weights[f"{network}/{layer}/kernel"].T
         if layer > 0:
-            slope = slope * (activations[layer] > 0)
-    return gradients, slope
+            units = len(weights[f"{network}/{layer - 1}/bias"])
+            late_actions.append(slope[:, units:])
+            slope = slope[:, :units] * (activations[layer][:, :units] > 0)
+    return gradients, np.hstack([slope, *late_actions])
 
 
 def policy(weights: Weights, observations: Array, network: str = "actor") -> Array:
@@ -52,7 +57,7 @@ def policy(weights: Weights, observations: Array, network: str = "actor") -> Arr
 
 
 def q_values(weights: Weights, observations: Array, actions: Array, network: str = "critic") -> Array:
-    return forward(weights, network, np.hstack([observations, actions]))[-1][:, 0]
+    return forward(weights, network, observations, actions)[-1][:, 0]
 
 
 class Adam:
@@ -82,6 +87,14 @@ class Oracle:
         self._critic_optimizer = Adam(spec.critic_lr)
         self._actor_optimizer = Adam(spec.actor_lr)
 
+    def follow(self, update: Update) -> Weights:
+        """Each stage restarts from the learner's result, so rounding cannot build up in the oracle."""
+        before, batch, after = update.before, update.batch, update.after
+        predicted = self.update_critic(before, batch, self.td_targets(before, batch))
+        predicted |= self.update_actor(before | select(after, "critic"), batch)
+        predicted |= self.update_targets(before | select(after, "critic") | select(after, "actor"))
+        return {name: predicted[name] for name in before}
+
     def td_targets(self, weights: Weights, batch: Batch) -> Array:
         next_actions = policy(weights, batch.next_observations, "target_actor")
         next_values = q_values(weights, batch.next_observations, next_actions, "target_critic")
@@ -90,7 +103,7 @@ class Oracle:
 
     def update_critic(self, weights: Weights, batch: Batch, targets: Array) -> Weights:
         """Adam on mean((Q(s, a) - y)²)."""
-        critic = forward(weights, "critic", np.hstack([batch.observations, batch.actions]))
+        critic = forward(weights, "critic", batch.observations, batch.actions)
         slope = 2 * (critic[-1] - targets[:, None]) / len(targets)
         gradients, _ = backward(weights, "critic", critic, slope)
         return self._critic_optimizer.step(weights, gradients)
@@ -99,7 +112,7 @@ class Oracle:
         """Adam on -mean(Q(s, π(s))) + action_l2 · mean(π(s)²)."""
         actor = forward(weights, "actor", batch.observations)
         actions = np.tanh(actor[-1])
-        critic = forward(weights, "critic", np.hstack([batch.observations, actions]))
+        critic = forward(weights, "critic", batch.observations, actions)
         _, input_slope = backward(weights, "critic", critic, np.full_like(critic[-1], -1 / len(actions)))
         slope = input_slope[:, self._spec.obs_dim :] + self._spec.action_l2 * 2 * actions / actions.size
         gradients, _ = backward(weights, "actor", actor, slope * (1 - actions**2))

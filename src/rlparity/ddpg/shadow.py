@@ -1,55 +1,93 @@
-"""The `rollout` and `twin` jobs: a learner starts from given weights, with the oracle beside it."""
+"""A learner with the oracle beside it, which records how far each action and update is from its own."""
 
 import functools
-from typing import Any, cast
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from rlparity.ddpg.config import DdpgConfig
-from rlparity.ddpg.contract import Batch, Spec, Weights, select
-from rlparity.ddpg.guard import GuardedLearner, first_misfit, make_spec
-from rlparity.ddpg.inputs import Inputs
-from rlparity.ddpg.loop import Loop
-from rlparity.ddpg.oracle import Oracle, initial_weights, policy
-from rlparity.envs.task import GoalTask
-from rlparity.records import Array, Job, Record, Signal, Stop, Stopped, Tracer
+from rlparity import budget
+from rlparity.ddpg.contract import Spec, Update, Weights, network_of, select
+from rlparity.ddpg.conventions import Conventions, Output
+from rlparity.ddpg.gradients import squash
+from rlparity.ddpg.oracle import Oracle, forward
+from rlparity.ddpg.variant import Variant
+from rlparity.records import Array, Signal, Tracer
 
-ROLLOUT_EPISODES = 2
-# Initial biases are zero and initial targets are copies, which would hide a mix-up of either.
-ROLLOUT_WEIGHT_JITTER = 0.05
+CLEAR_STEP = 0.01  # of the learning rate: the ratio of smaller steps is mostly rounding
+OTHER_RATE = 1e-5  # beyond constants rounded to float32
 
 
-class ShadowedLearner(GuardedLearner):
-    """Records, for each call, what the oracle would have done from the learner's own weights."""
+@dataclass(frozen=True)
+class Adopted:
+    """A learner's conventions that the user allows, and that the oracle therefore takes on."""
 
-    def __init__(self, learner_class: type[Any], spec: Spec, reference: Spec, weights: Weights) -> None:
-        super().__init__(learner_class, spec)
-        if misfit := first_misfit(self.get_weights(), reference):
-            raise Stopped(Stop("other-weights", f"cannot take the reference's weights: {misfit}"))
-        self.set_weights(weights)
-        self.tracer = Tracer()
+    causes: tuple[str, ...] = ()
+    output: Output = "tanh"
+    conventions: Mapping[str, Conventions] = field(default_factory=dict)  # by network
+    follows_schedule: bool = False
+
+
+class Shadow:
+    def __init__(self, reference: Spec, adopted: Adopted, tracer: Tracer) -> None:
+        self._reference, self._adopted, self._tracer = reference, adopted, tracer
         self._oracle = Oracle(reference)
-        self._weights = {name: tensor.astype(np.float64) for name, tensor in weights.items()}
+        self._variants = [Variant(*item) for item in adopted.conventions.items()]
+        self._updates = 0
+        self.followed_schedule = False
 
-    def act(self, observations: Array) -> Array:
-        actions = super().act(observations)
-        self.tracer.add(Signal.POLICY_OUTPUT, actions)
-        self.tracer.add(Signal.ORACLE_OUTPUT, policy(self._weights, self._copy(observations)))
-        return actions
+    def act(self, weights: Weights, observations: Array) -> None:
+        actions, _ = squash(forward(weights, "actor", observations)[-1], self._adopted.output)
+        self._tracer.add(Signal.ORACLE_OUTPUT, actions)
 
-    def update(self, batch: Batch) -> None:
-        super().update(batch)
-        before, after = self._weights, self.get_weights()
-        # Each stage restarts from the learner's result, so rounding cannot build up in the oracle.
-        predicted = self._oracle.update_critic(before, batch, self._oracle.td_targets(before, batch))
-        predicted |= self._oracle.update_actor(before | select(after, "critic"), batch)
-        predicted |= self._oracle.update_targets(before | select(after, "critic") | select(after, "actor"))
-        self.tracer.add_named(Signal.BATCH, {name: fingerprint(rows) for name, rows in vars(batch).items()})
-        self.tracer.add_named(Signal.WEIGHTS, {name: fingerprint(after[name]) for name in before})
-        self.tracer.add_named(
-            Signal.RESIDUAL, {name: np.abs(after[name] - predicted[name]).max() for name in before}
+    def update(self, update: Update) -> None:
+        predicted = self._oracle.follow(update)
+        for variant in self._variants:
+            predicted |= variant.follow(update)
+        ratios, spreads = {}, {}
+        for network in ("critic", "actor"):
+            ratios[network], spreads[network] = self._step_ratio(update, select(predicted, network), network)
+            # Not on the first update: a rate that starts wrong is no schedule.
+            if self._adopted.follows_schedule and self._updates:
+                self.followed_schedule |= abs(ratios[network] - 1) > OTHER_RATE
+                for name, before in select(update.before, network).items():
+                    predicted[name] = before + ratios[network] * (predicted[name] - before)
+        self._updates += 1
+        self._tracer.add_named(Signal.STEP_RATIO, ratios)
+        self._tracer.add_named(Signal.STEP_SPREAD, spreads)
+        errors = {name: np.abs(update.after[name] - tensor) for name, tensor in predicted.items()}
+        self._tracer.add_named(Signal.RESIDUAL, {name: error.max() for name, error in errors.items()})
+        if self._reference.dtype == "float32":
+            self._add_scores(update, predicted, errors)
+
+    def _pace(self, network: str) -> float:
+        conventions = self._adopted.conventions.get(network)
+        return conventions.pace if conventions else self._reference.pace(network)
+
+    def _step_ratio(self, update: Update, predicted: Weights, network: str) -> tuple[float, float]:
+        actual, expected = (
+            np.concatenate([(weights[name] - update.before[name]).ravel() for name in predicted])
+            for weights in (update.after, predicted)
         )
-        self._weights = {name: after[name] for name in before}
+        clear = np.abs(expected) > CLEAR_STEP * self._pace(network)
+        if not clear.any():
+            return 1.0, 0.0
+        low, middle, high = np.percentile(actual[clear] / expected[clear], [25, 50, 75])
+        return middle, high - low
+
+    def _add_scores(self, update: Update, predicted: Weights, errors: Weights) -> None:
+        online, targets = {}, {}
+        for name, error in errors.items():
+            before, pace = update.before[name], self._pace(network_of(name))
+            if name.startswith("target_"):
+                towards = update.after[name.removeprefix("target_")]
+                allowed = budget.average_budget(before, predicted[name], towards, pace, "float32")
+                targets[name] = (error / allowed).max()
+            else:
+                allowed = budget.step_budget(before, predicted[name], pace, "float32")
+                online[name] = budget.score(error, allowed, "float32")
+        self._tracer.add_named(Signal.SCORE, online)
+        self._tracer.add_named(Signal.AVERAGE_SCORE, targets)
 
 
 def fingerprint(values: Array) -> float:
@@ -61,47 +99,3 @@ def fingerprint(values: Array) -> float:
 def _projection(size: int) -> Array:
     projection: Array = np.random.default_rng(0).standard_normal(size) / np.sqrt(size)
     return projection
-
-
-def record_rollout(job: Job, learner_class: type[Any]) -> Record:
-    rng = np.random.default_rng(job.seed)
-    task, learner = _start(job, learner_class, rng, ROLLOUT_WEIGHT_JITTER)
-    # Inputs scaled as in training make the actions vary; on raw ones they are nearly constant.
-    inputs = Inputs(cast(DdpgConfig, job.config).normalize)
-    inputs.observe(task.play(lambda _observation, _goal: rng.uniform(-1, 1, task.action_dim), job.seed))
-
-    def act_twice(observation: Array, goal: Array) -> Array:
-        rows = inputs(observation, goal)[None]
-        action: Array = learner.act(rows)[0]
-        learner.tracer.add(Signal.REPEATED_OUTPUT, GuardedLearner.act(learner, rows))
-        return action
-
-    for _ in range(ROLLOUT_EPISODES):
-        task.play(act_twice, int(rng.integers(2**31))).trace(learner.tracer)
-    return learner.tracer.record()
-
-
-def record_twin(job: Job, learner_class: type[Any]) -> Record:
-    config = cast(DdpgConfig, job.config)
-    task, learner = _start(job, learner_class, np.random.default_rng(job.seed), jitter=0.0)
-    loop = Loop(learner, task, config, job.seed)
-    for _ in range(config.cycles):
-        for _ in range(config.episodes_per_cycle):
-            loop.collect().episode.trace(learner.tracer)
-        for _ in range(config.updates_per_cycle):
-            loop.update()
-    return learner.tracer.record()
-
-
-def _start(
-    job: Job, learner_class: type[Any], rng: np.random.Generator, jitter: float
-) -> tuple[GoalTask, ShadowedLearner]:
-    task = GoalTask(job.config.env_id)
-    spec, reference = (
-        make_spec(job, cast(DdpgConfig, config), task) for config in (job.config, job.reference)
-    )
-    weights = {
-        name: (tensor + jitter * rng.standard_normal(tensor.shape)).astype(job.dtype)
-        for name, tensor in initial_weights(reference, rng).items()
-    }
-    return task, ShadowedLearner(learner_class, spec, reference, weights)

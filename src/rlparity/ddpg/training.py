@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from rlparity.ddpg.batch_log import BatchLog
 from rlparity.ddpg.config import DdpgConfig
-from rlparity.ddpg.guard import GuardedLearner, make_spec
+from rlparity.ddpg.guard import GuardedLearner, make_specs
 from rlparity.ddpg.loop import Loop
 from rlparity.envs.task import GoalTask
 from rlparity.errors import RlparityError
@@ -26,7 +26,7 @@ def record_training(job: Job, learner_class: type[Any]) -> Record:
 def _train(job: Job, learner_class: type[Any], check_every_update: bool) -> Run:
     config = cast(DdpgConfig, job.config)
     task = GoalTask(config.env_id)
-    learner = GuardedLearner(learner_class, make_spec(job, config, task), check_every_update)
+    learner = GuardedLearner(learner_class, make_specs(job, task)[0], check_every_update)
     loop = Loop(learner, task, config, job.seed)
     log = BatchLog(task, learner.spec)
     steps, success_rates, returns, intervals = [], [], [], []

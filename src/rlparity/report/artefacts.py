@@ -21,6 +21,7 @@ def comparison_slug(comparison: Comparison) -> str:
 
 
 def write_check(result: CheckResult, folder: Path) -> list[Path]:
+    """Returns the files: `result.json` first and the HTML report last."""
     documents = {folder / "result.json": check_document(result)}
     evidence = result.rungs["curves"].evidence
     if evidence:
@@ -30,14 +31,17 @@ def write_check(result: CheckResult, folder: Path) -> list[Path]:
             documents[folder / f"{side.side.label}.runs.json"] = runs
     for path, document in documents.items():
         write_json(path, document)
-    if not evidence:
-        return list(documents)
-
-    from rlparity.report.plot import curves_png  # matplotlib takes a second to import
+    # matplotlib takes a second to import, which other commands need not wait for.
+    from rlparity.report.page import check_page
+    from rlparity.report.plot import curves_png
 
     title = f"{result.comparison.shared.name}: curves {result.rungs['curves'].status}"
-    write_atomically(folder / "curves.png", curves_png(evidence, title))
-    return [*documents, folder / "curves.png"]
+    picture = curves_png(evidence, title) if evidence else None
+    files = {folder / "curves.png": picture} if picture else {}
+    files[folder / "report.html"] = check_page(result, picture).encode(errors="backslashreplace")
+    for path, content in files.items():
+        write_atomically(path, content)
+    return [*documents, *files]
 
 
 def write_training(result: TrainResult, config_name: str, folder: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from rlparity.api.check import CheckResult
 from rlparity.baselines.formats import SHARED_LOOP
 from rlparity.checks.results import CurvesEvidence, RungResult
 from rlparity.config import Config
-from rlparity.records import Run, Stop
+from rlparity.records import Clause, Run, Stop
 from rlparity.versions import installed_versions
 
 FORMAT_VERSION = 1
@@ -19,8 +19,8 @@ Document = dict[str, Any]
 
 def check_document(result: CheckResult) -> Document:
     sides: Document = {
-        side.label: {"backend": side.backend, "config": side.config.settings()}
-        for side in result.comparison.sides
+        side.label: {"backend": side.backend, "config": side.config.settings(), "versions": versions}
+        for side, versions in zip(result.comparison.sides, result.versions, strict=True)
     }
     return {
         "format_version": FORMAT_VERSION,
@@ -49,6 +49,10 @@ def histograms_document(evidence: CurvesEvidence) -> Document:
     return {"format_version": FORMAT_VERSION, "reward_histograms": _histograms(evidence)}
 
 
+def doctor_document(backend: str, clauses: Sequence[Clause]) -> Document:
+    return {"backend": backend, "clauses": [asdict(clause) for clause in clauses]}
+
+
 def bless_document(result: BlessResult) -> Document:
     return {
         "written": [
@@ -60,9 +64,7 @@ def bless_document(result: BlessResult) -> Document:
 
 
 def _rung(rung: RungResult) -> Document:
-    findings = [
-        {"side": found.side, "cause": found.cause, "message": found.message} for found in rung.findings
-    ]
+    findings = [{"side": found.side, "cause": found.cause, "message": found.text} for found in rung.findings]
     document: Document = {"status": rung.status, "findings": findings, "notes": rung.notes}
     if rung.evidence and rung.evidence.alarming:
         document["reward_histograms"] = _histograms(rung.evidence)

@@ -15,7 +15,7 @@ from rlparity.records import Array
 from rlparity.report.histograms import Pooled, common_edges, pool_intervals
 from rlparity.stats.align import align
 
-COLOURS = {"a": "#0072b2", "b": "#d55e00"}  # distinct to colour-blind readers too
+COLOURS = {"a": "#0072b2", "b": "#d55e00", "both": "#444444"}  # distinct to colour-blind readers too
 BINS = 10
 TITLE_WIDTH = 60  # matplotlib's own wrapping parses mathematics even when told not to
 

@@ -1,5 +1,7 @@
 """Results as the text of a terminal or of a failed test."""
 
+import itertools
+import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,11 +12,13 @@ from tabulate import tabulate
 from rlparity.api.bless import BlessResult
 from rlparity.api.check import CheckResult
 from rlparity.api.train import TrainResult
+from rlparity.checks.accepted import NEVER_ACCEPTED
 from rlparity.checks.comparison import Comparison
-from rlparity.checks.results import CurvesEvidence, RungResult
+from rlparity.checks.results import CurvesEvidence, Finding, RungResult
+from rlparity.records import Clause
 from rlparity.report.histograms import Pooled, common_edges, pool_intervals
 from rlparity.stats.equivalence import Outcome
-from rlparity.versions import describe_versions, installed_versions
+from rlparity.versions import describe_versions
 
 TABLE_BINS = 5
 TABLE_INTERVALS = 12  # for each side; the JSON file has them all
@@ -23,7 +27,7 @@ TABLE_INTERVALS = 12  # for each side; the JSON file has them all
 def check_text(result: CheckResult, files: Sequence[Path]) -> str:
     comparison = result.comparison
     a, b = comparison.sides
-    lines = [f"{a} against {b} on {comparison.shared.name}", describe_versions(installed_versions()), ""]
+    lines = [f"{a} against {b} on {comparison.shared.name}", *version_lines(result), ""]
     lines += [rung_text(name, rung, comparison) for name, rung in result.rungs.items()]
     lines += ["", *footer(files, result.reused)]
     skipped = [name for name, rung in result.rungs.items() if rung.status == "skipped"]
@@ -33,20 +37,56 @@ def check_text(result: CheckResult, files: Sequence[Path]) -> str:
 
 def rung_text(name: str, rung: RungResult, comparison: Comparison) -> str:
     lines = []
-    for finding in rung.findings:
-        lines.append(f"FAILED {name}: {finding.message}")
-        if finding.cause:
-            lines.append(f"  cause      {finding.cause}")
+    for message, findings in itertools.groupby(rung.findings, lambda finding: finding.message):
+        lines.append(f"FAILED {name}: {message}")
+        lines += [f"  {label:<10} {text}" for finding in findings for label, text in finding_rows(finding)]
     notes = list(rung.notes)
     if not rung.findings:
         heading = f"{rung.status.upper() if rung.status == 'inconclusive' else rung.status} {name}"
         lines.append(f"{heading}: {notes.pop(0).removeprefix('inconclusive: ')}" if notes else heading)
     lines += [f"  note       {note}" for note in notes]
     if rung.evidence:
-        lines += [textwrap.indent(table, "  ") for table in _evidence_tables(rung.evidence)]
+        lines += [textwrap.indent(table, "  ") for table in evidence_tables(rung.evidence)]
+    if flags := allow_flags(rung.findings):
+        lines.append(f"  accept it  {flags}")
     if rung.status in ("failed", "inconclusive"):
         lines.append(f"  reproduce  {comparison.command(name)}")
     return "\n".join(lines)
+
+
+def finding_rows(finding: Finding) -> Iterator[tuple[str, str]]:
+    if finding.first_at:
+        yield "first at", finding.first_at
+    if finding.cause or finding.explanation:
+        yield "cause", ": ".join(filter(None, [finding.cause or "unexplained", finding.explanation]))
+    if (score := finding.remaining_score) is not None:
+        yield (
+            "",
+            f"so changed, the reference matches {finding.side} at {score:.2g} of the budget",
+        )
+
+
+def allow_flags(findings: Sequence[Finding]) -> str:
+    causes = dict.fromkeys(found.cause for found in findings if found.cause not in (None, *NEVER_ACCEPTED))
+    return " ".join(f"--allow {cause}" for cause in causes)
+
+
+def version_lines(result: CheckResult) -> list[str]:
+    a, b = map(describe_versions, result.versions)
+    return [a] if a == b else [f"a: {a}", f"b: {b}"]
+
+
+def doctor_text(backend: str, clauses: Sequence[Clause]) -> str:
+    lines = [
+        f"{'ok ' if clause.status == 'kept' else 'FIX'}  {clause.subject}: {clause.message}"
+        for clause in clauses
+    ]
+    if all(clause.status == "kept" for clause in clauses):
+        following = shlex.join(["rlparity", "check", "numpy", backend, "--only", "structure,update"])
+        return "\n".join([*lines, f"{backend} keeps the contract. Next: {following}"])
+    return "\n".join(
+        [*lines, f"{backend} does not keep the contract. Mend the first FIX, and run this again."]
+    )
 
 
 def train_text(result: TrainResult, files: Sequence[Path]) -> str:
@@ -86,7 +126,7 @@ def _table(rows: Sequence[Sequence[object]], headers: Sequence[str]) -> str:
     return tabulate(rows, headers, tablefmt="plain", disable_numparse=True, stralign="right")
 
 
-def _evidence_tables(evidence: CurvesEvidence) -> Iterator[str]:
+def evidence_tables(evidence: CurvesEvidence) -> Iterator[str]:
     if evidence.outcome and evidence.outcome.differences:
         yield f"\n{_scores_table(evidence.outcome, evidence.metric)}\n"
     if evidence.alarming and any(run.intervals for side in evidence.sides for run in side.runs):

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Self
@@ -11,6 +11,7 @@ from typing import Self
 from tqdm import tqdm
 
 from rlparity.errors import RlparityError
+from rlparity.flags import DEFAULT_TIMEOUT
 from rlparity.records import Job, Record
 from rlparity.runs.process import Reply, WorkerProcess
 from rlparity.runs.store import Store, cache_folder
@@ -32,14 +33,15 @@ class Pool:
         fresh: bool = False,
         progress: bool = False,
         session: Path | None = None,
+        timeout: float | None = None,
     ) -> None:
         cache = None if fresh else cache_folder()
         self._jobs = jobs or available_cores()
-        self._progress = progress
+        self._progress, self._timeout = progress, timeout or DEFAULT_TIMEOUT
         self._scratch = tempfile.TemporaryDirectory(prefix="rlparity-")
         self._store = Store(session or Path(self._scratch.name), cache)
         self._lock = threading.Lock()
-        self._idle: list[WorkerProcess] = []
+        self._idle: dict[WorkerProcess, Hashable] = {}  # with what each serves, longest idle first
         self._busy: set[WorkerProcess] = set()
         self._aborted = threading.Event()
 
@@ -48,7 +50,7 @@ class Pool:
 
     def __exit__(self, *_exception: object) -> None:
         while self._idle:
-            self._idle.pop().close()
+            self._idle.popitem()[0].close()
         self._scratch.cleanup()
 
     @property
@@ -59,7 +61,7 @@ class Pool:
     def run(self, jobs: Sequence[Job], label: str | None) -> dict[Job, Record]:
         """`label` names the progress bar. The first error, or Ctrl-C, ends the jobs still running."""
         self._aborted.clear()
-        by_backend = sorted(dict.fromkeys(jobs), key=lambda job: job.backend)
+        by_backend = sorted(dict.fromkeys(jobs), key=lambda job: (job.backend, job.python or ""))
         with (
             tqdm(
                 total=len(by_backend),
@@ -91,34 +93,46 @@ class Pool:
             for worker in self._busy:
                 worker.kill()
 
+    def worker_key(self, job: Job) -> Hashable:
+        """A worker serves one backend, so that no side can change the other's global state."""
+        return job.backend, job.python
+
     def _compute(self, job: Job) -> Reply:
-        worker = self._take_worker(job.backend)
+        worker = self._take_worker(job)
         try:
-            reply = worker.run(job)
+            reply = worker.run(job, self._timeout)
         except BaseException:
-            self._release(worker, healthy=False)
+            self._release(worker, job, healthy=False)
             raise
-        self._release(worker, healthy=True)
+        self._release(worker, job, healthy=True)
         return reply
 
-    def _take_worker(self, backend: str) -> WorkerProcess:
+    def _take_worker(self, job: Job) -> WorkerProcess:
         with self._lock:
             if self._aborted.is_set():
                 raise RlparityError("cancelled")
-            worker = next((worker for worker in self._idle if worker.backend == backend), None)
+            worker = next((worker for worker, key in self._idle.items() if key == self.worker_key(job)), None)
             if worker:
-                self._idle.remove(worker)
+                del self._idle[worker]
             else:
                 if len(self._idle) + len(self._busy) >= self._jobs + SPARE_WORKERS:
-                    self._idle.pop(0).close()
-                worker = WorkerProcess(backend, Path(self._scratch.name))
+                    del self._idle[oldest := next(iter(self._idle))]
+                    oldest.close()
+                worker = WorkerProcess(job.python, Path(self._scratch.name))
             self._busy.add(worker)
             return worker
 
-    def _release(self, worker: WorkerProcess, healthy: bool) -> None:
+    def _release(self, worker: WorkerProcess, job: Job, healthy: bool) -> None:
         with self._lock:
             self._busy.remove(worker)
             if healthy and not self._aborted.is_set():
-                self._idle.append(worker)
+                self._idle[worker] = self.worker_key(job)
             else:
                 worker.close()
+
+
+class CataloguePool(Pool):
+    """For the planted faults, which are many classes of a few modules: those of one module share a worker."""
+
+    def worker_key(self, job: Job) -> Hashable:
+        return job.backend.rpartition(":")[0] or job.backend, job.python

@@ -3,19 +3,24 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlparity.errors import RlparityError
+from rlparity import calls
+from rlparity.errors import RlparityError, show_frames
 from rlparity.records import Job
 from rlparity.runs.wire import encode_job
 
+WORKER_VARIABLE = "RLPARITY_WORKER"
 WORKER_ENVIRONMENT = {
+    WORKER_VARIABLE: "1",
     # One thread each: sums then have one order, so a record does not depend on the number of cores.
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
@@ -29,6 +34,8 @@ WORKER_ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "2",
 }
 LOG_LINES_SHOWN = 5
+POLL_SECONDS = 0.25
+IMPORT_PATIENCE = 3  # times the limit of a call: a framework's first import compiles thousands of files
 
 
 @dataclass(frozen=True)
@@ -38,33 +45,45 @@ class Reply:
 
 
 class WorkerProcess:
-    def __init__(self, backend: str, scratch: Path) -> None:
-        self.backend = backend
-        folder = Path(tempfile.mkdtemp(dir=scratch))
-        self._record_path, self._log_path = folder / "record.npz", folder / "log.txt"
-        with self._log_path.open("wb") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "rlparity.runs.worker", self._record_path],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env=os.environ | WORKER_ENVIRONMENT,
-                text=True,
-                start_new_session=True,  # Ctrl-C reaches only the parent, which then ends its workers
-            )
+    def __init__(self, python: str | None, scratch: Path) -> None:
+        self._folder = Path(tempfile.mkdtemp(dir=scratch))
+        (self._folder / calls.BOARD).write_bytes(b" " * calls.BOARD_SIZE)
+        with (self._folder / "log.txt").open("wb") as log:
+            try:
+                self._process = subprocess.Popen(
+                    [
+                        python or sys.executable,
+                        "-P",
+                        "-m",
+                        "rlparity.runs.worker",
+                        self._folder / "record.npz",
+                    ],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    env=os.environ | WORKER_ENVIRONMENT,
+                    text=True,
+                    start_new_session=True,  # Ctrl-C reaches only the parent, which then ends its workers
+                )
+            except OSError as error:
+                raise RlparityError(f"cannot start {python or sys.executable}: {error.strerror}") from error
+        self._has_replied = False
 
-    def run(self, job: Job) -> Reply:
+    def run(self, job: Job, timeout: float) -> Reply:
+        """`timeout` limits each call into the learner, not the job."""
         assert self._process.stdin is not None
-        assert self._process.stdout is not None
         with contextlib.suppress(BrokenPipeError):  # a dead worker is reported below, with its log
             print(encode_job(job), file=self._process.stdin, flush=True)
-        line = self._process.stdout.readline()
-        reply: dict[str, Any] = json.loads(line) if line else {"error": self._describe_death()}
-        if "error" in reply:
-            # A golden job only imports the backend and plays the task, and those errors name themselves.
-            culprit = "" if job.kind == "golden" else f"{job.backend} ({job.kind}, seed {job.seed}): "
-            raise RlparityError(culprit + reply["error"])
-        return Reply(self._record_path.read_bytes(), reply["reusable"])
+        reply = self._await_reply(job, timeout)
+        if "error" not in reply:
+            return Reply((self._folder / "record.npz").read_bytes(), reply["reusable"])
+        backend = f"{job.backend} in {job.python}" if job.python else job.backend
+        if job.kind != "golden":
+            raise RlparityError(f"{backend} ({job.kind}, seed {job.seed}): {reply['error']}")
+        # A golden job only imports the backend and plays the task, and those errors name themselves.
+        raise RlparityError(
+            f"{backend}: {reply['error']}" if job.python or "lost" in reply else reply["error"]
+        )
 
     def kill(self) -> None:
         """Ends the worker and any process that a learner started. Safe from any thread."""
@@ -77,10 +96,40 @@ class WorkerProcess:
         with contextlib.suppress(BrokenPipeError), self._process:  # closes the pipes and waits
             pass
 
-    def _describe_death(self) -> str:
-        status = self._process.wait()
+    def _await_reply(self, job: Job, timeout: float) -> dict[str, Any]:
+        assert self._process.stdout is not None
+        watched, since = ("", ""), time.monotonic()
+        while not select.select([self._process.stdout], [], [], POLL_SECONDS)[0]:
+            if (call := calls.call_in_progress(self._folder)) != watched:
+                watched, since = call, time.monotonic()
+            limit = timeout * (IMPORT_PATIENCE if call[1] == calls.IMPORT else 1)
+            if call[1] and time.monotonic() - since > limit:
+                return {"lost": True, "error": self._describe_hang(call[1], limit)}
+        try:
+            reply: dict[str, Any] = json.loads(self._process.stdout.readline())
+        except ValueError:
+            return {"lost": True, "error": self._describe_death(job)}
+        self._has_replied = True
+        return reply
+
+    def _describe_hang(self, call: str, limit: float) -> str:
+        self._process.send_signal(calls.SHOW_STACK)
+        time.sleep(POLL_SECONDS)
+        frames = show_frames(calls.read_stack(self._folder))
+        return f"{call} did not return within {limit:g} s; if it only needs longer, raise --timeout{frames}"
+
+    def _describe_death(self, job: Job) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=5)
+        self.kill()
+        status, (_, call) = self._process.wait(), calls.call_in_progress(self._folder)
         ending = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
-        last_lines = self._log_path.read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
+        ending += f" during {call}" if call else ""
+        if job.python and not (call or self._has_replied):
+            ending += (
+                f" at its start; {job.python} should be Python 3.11 or later with this rlparity installed"
+            )
+        last_lines = (self._folder / "log.txt").read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
         return "\n  ".join(
             [f"the worker {ending}" + ("; its last output:" if last_lines else ""), *last_lines]
         )

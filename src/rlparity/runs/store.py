@@ -21,7 +21,10 @@ from rlparity.runs.wire import decode_record, encode_job
 
 CACHE_VARIABLE = "RLPARITY_CACHE_DIR"
 # Nothing in these runs in a worker, so editing them cannot change a record.
-JUDGING_SIDE = {"api", "baselines", "bundled", "checks", "cli", "plugin.py", "report", "stats", "suite.py"}
+JUDGING_SIDE = {
+    *("api", "baselines", "bundled", "checks", "cli", "report", "stats"),
+    *("plugin.py", "public.py", "suite.py", "users_check.py"),
+}
 NUMERICAL_VARIABLES = (
     *("ATEN_", "DNNL_", "KERAS_", "KMP_", "MKL_", "MUJOCO_", "NPY_", "OMP_", "ONEDNN_", "OPENBLAS_"),
     *("PYTHONPATH", "TF_", "TORCH_", "XLA_"),
@@ -69,9 +72,9 @@ class Store:
     def fetch(self, job: Job, compute: Callable[[Job], Reply], give_up: Callable[[], bool]) -> Record:
         name = hashlib.sha256((self._surroundings + encode_job(job)).encode()).hexdigest() + ".npz"
         # The golden rollout asks how the simulator behaves now, so no stored answer will do.
-        cached = (
-            self._cache / name if self._cache and is_built_in(job.backend) and job.kind != "golden" else None
-        )
+        # Nor does the key cover a user's code, or the packages of another environment.
+        cacheable = job.kind != "golden" and is_built_in(job.backend) and job.python is None
+        cached = self._cache / name if self._cache and cacheable else None
         lock = filelock.FileLock(self._session / f"{name}.lock")
         with lock.acquire(poll_interval=LOCK_POLL_SECONDS, cancel_check=give_up):
             if record := _read(self._session / name):

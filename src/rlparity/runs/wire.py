@@ -3,15 +3,16 @@
 import io
 import json
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from rlparity.catalogue import build_config
 from rlparity.errors import RlparityError
-from rlparity.records import Array, Job, Record, Run, Signal, Stop, Stream
+from rlparity.records import Clause, Departure, Job, Record, Run, Shapes, Signal, Stop, Stream
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # of the exchange with a worker, which may be another installation
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,13 @@ class _Header:
     run: Run | None
     stop: Stop | None
     versions: dict[str, str]
-    columns: dict[Signal, tuple[str, ...]]
+    shapes: Shapes
+    misfit: str | None
+    departures: tuple[Departure, ...]
+    adopted: tuple[str, ...]
+    clauses: tuple[Clause, ...]
+    streams: dict[Signal, tuple[str, ...]]  # their columns; the arrays are stored beside the header
+    tensors: list[str]
 
 
 _HEADER = TypeAdapter(_Header)
@@ -34,15 +41,17 @@ def encode_job(job: Job) -> str:
 def decode_job(text: str) -> Job:
     fields = json.loads(text)
     _require_format(fields.pop("format_version"))
-    return Job(**fields | {key: build_config(fields[key]) for key in ("config", "reference")})
+    configs = {key: build_config(fields[key]) for key in ("config", "reference")}
+    return Job(**fields | configs | {"allowed": tuple(fields["allowed"])})
 
 
 def encode_record(record: Record) -> bytes:
     columns = {signal: stream.columns for signal, stream in record.streams.items()}
-    header = _HEADER.dump_json(_Header(FORMAT_VERSION, record.run, record.stop, record.versions, columns))
-    arrays: dict[str, Array] = {"header": np.frombuffer(header, dtype=np.uint8)}
+    fields: dict[str, Any] = vars(record) | {"streams": columns, "tensors": list(record.tensors)}
+    arrays = {"header": np.frombuffer(_HEADER.dump_json(_Header(FORMAT_VERSION, **fields)), dtype=np.uint8)}
     for signal, stream in record.streams.items():
         arrays |= {f"{signal} values": stream.values, f"{signal} clock": stream.clock}
+    arrays |= {f"tensor {index}": tensor for index, tensor in enumerate(record.tensors.values())}
     content = io.BytesIO()
     np.savez(content, **arrays)  # type: ignore[arg-type]
     return content.getvalue()
@@ -50,15 +59,19 @@ def encode_record(record: Record) -> bytes:
 
 def decode_record(content: bytes) -> Record:
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-        header = _HEADER.validate_json(arrays["header"].tobytes())
-        _require_format(header.format_version)
-        streams = {
+        fields = vars(_HEADER.validate_json(arrays["header"].tobytes())).copy()
+        _require_format(fields.pop("format_version"))
+        fields["streams"] = {
             signal: Stream(arrays[f"{signal} values"], arrays[f"{signal} clock"], columns)
-            for signal, columns in header.columns.items()
+            for signal, columns in fields["streams"].items()
         }
-    return Record(header.run, streams, header.stop, header.versions)
+        fields["tensors"] = {name: arrays[f"tensor {index}"] for index, name in enumerate(fields["tensors"])}
+    return Record(**fields)
 
 
 def _require_format(version: int) -> None:
     if version != FORMAT_VERSION:
-        raise RlparityError(f"a worker speaks format {version}, not {FORMAT_VERSION}; reinstall rlparity")
+        raise RlparityError(
+            f"two releases of rlparity meet (formats {version} and {FORMAT_VERSION}); "
+            "install the same in both environments"
+        )

@@ -13,6 +13,7 @@ from typing import TextIO
 
 import rlparity
 from rlparity.backends import load_learner
+from rlparity.calls import IMPORT, post_calls_in, posted
 from rlparity.catalogue import ALGORITHMS
 from rlparity.envs.golden import record_golden_rollout
 from rlparity.errors import RlparityError, describe_exception
@@ -23,7 +24,8 @@ from rlparity.versions import installed_versions
 
 def run_job(job: Job) -> Record:
     # Loaded even for a job that does not use it, so that no rung can pass with a broken backend.
-    learner_class = load_learner(job.config.algorithm, job.backend)
+    with posted(IMPORT):
+        learner_class = load_learner(job.config.algorithm, job.backend)
     try:
         if job.kind == "golden":
             record = record_golden_rollout(job)
@@ -63,6 +65,7 @@ def _forward_until_closed(requests: TextIO, pending: queue.SimpleQueue[str]) -> 
 
 def main(record_path: Path) -> None:
     requests, replies = _take_standard_streams()
+    post_calls_in(record_path.parent)
     # Last on the path: users' modules are found, and one named random.py shadows nothing.
     sys.path.append(str(Path.cwd()))
     pending: queue.SimpleQueue[str] = queue.SimpleQueue()

@@ -1,0 +1,45 @@
+"""How much of an update's error rounding can explain. A score is the error in such budgets."""
+
+import sys
+
+import numpy as np
+
+from rlparity.records import Array
+
+ULPS = 4  # a step rounds a few times on its way into a weight
+# Adam divides by a gradient's own size, so a gradient's rounding shows as a share of the rate.
+RATE_SHARE = 1e-4
+# In float32 one ReLU may flip, which moves a few entries of a correct update by a whole step.
+FLOAT32_PERCENTILE = 90
+SMALLEST_BUDGET = 1e-30
+
+
+def rounding(before: Array, after: Array, dtype: str) -> Array:
+    largest: Array = np.maximum(np.abs(before), np.abs(after))
+    return ULPS * float(np.finfo(dtype).eps) * largest + SMALLEST_BUDGET
+
+
+def any_change(weights: Array, dtype: str) -> Array:
+    """Less than the gap to a neighbouring number."""
+    return rounding(weights, weights, dtype) / (4 * ULPS)
+
+
+def step_budget(before: Array, after: Array, rate: float | Array, dtype: str) -> Array:
+    """For a step of an optimiser."""
+    return rounding(before, after, dtype) + RATE_SHARE * rate
+
+
+def average_budget(before: Array, after: Array, online: Array, tau: float, dtype: str) -> Array:
+    """For a step towards `online`. A learner may hold tau in float32, whatever its dtype."""
+    return rounding(before, after, dtype) + abs(tau) * rounding(before, online, "float32")
+
+
+def score(error: Array, budget: Array, dtype: str) -> float:
+    """NaN scores as the largest number, so that no comparison lets it through."""
+    ratios = np.nan_to_num(np.abs(error) / budget, nan=sys.float_info.max)
+    return float(ratios.max() if dtype == "float64" else np.percentile(ratios, FLOAT32_PERCENTILE))
+
+
+def describe_score(value: float) -> str:
+    shown = f"{value:,.0f}" if 10 <= value < 1e7 else f"{value:.2g}"
+    return f"{shown} times the rounding budget"

@@ -1,0 +1,112 @@
+"""The `rollout` and `twin` jobs: a learner plays and trains from given weights, and all of it is recorded."""
+
+import dataclasses
+from typing import Any, cast
+
+import numpy as np
+
+from rlparity.ddpg.config import DdpgConfig
+from rlparity.ddpg.contract import Batch, Update
+from rlparity.ddpg.diagnosis import Examination
+from rlparity.ddpg.guard import GuardedLearner, make_specs, offered_dtypes
+from rlparity.ddpg.inputs import Inputs
+from rlparity.ddpg.layout import find_action_layer, first_misfit, shared_weights
+from rlparity.ddpg.loop import Loop
+from rlparity.ddpg.probes import Prober
+from rlparity.ddpg.shadow import Adopted, Shadow, fingerprint
+from rlparity.ddpg.structure import find_output
+from rlparity.envs.task import GoalTask
+from rlparity.records import Array, Job, Record, Signal, Tracer
+
+ROLLOUT_EPISODES = 2
+# Initial biases are zero and initial targets are copies, which would hide a mix-up of either.
+ROLLOUT_WEIGHT_JITTER = 0.05
+
+
+class RecordedLearner(GuardedLearner):
+    """Has the oracle beside it, unless its networks are not the reference's."""
+
+    def __init__(self, job: Job, learner_class: type[Any], task: GoalTask, jitter: float) -> None:
+        spec, self._reference = make_specs(job, task)
+        super().__init__(learner_class, spec)
+        self.tracer = Tracer()
+        shapes = self.shapes()
+        action_layer = find_action_layer(shapes, spec) if "critic-action-layer" in job.allowed else None
+        self._misfit = first_misfit(shapes, self._reference, action_layer or 0)
+        self._adopted = Adopted() if self._misfit else self._adopt(job, learner_class, bool(action_layer))
+        self._shadow = None if self._misfit else Shadow(self._reference, self._adopted, self.tracer)
+        self._weights = shared_weights(shapes, job.seed, jitter, job.dtype)
+        self.load_weights(self._weights)
+
+    def act(self, observations: Array) -> Array:
+        actions = super().act(observations)
+        self.tracer.add(Signal.POLICY_OUTPUT, actions)
+        if self._shadow:
+            self._shadow.act(self._weights, self._copy(observations))
+        return actions
+
+    def update(self, batch: Batch) -> None:
+        super().update(batch)
+        after = self.get_weights()
+        self.tracer.add_named(Signal.BATCH, {name: fingerprint(rows) for name, rows in vars(batch).items()})
+        self.tracer.add_named(Signal.WEIGHTS, {name: fingerprint(tensor) for name, tensor in after.items()})
+        if self._shadow:
+            seen = Batch(*(self._copy(rows).astype(np.float64) for rows in vars(batch).values()))
+            self._shadow.update(Update(self._weights, seen, after))
+        self._weights = after
+
+    def record(self) -> Record:
+        schedule = ("lr-schedule",) if self._shadow and self._shadow.followed_schedule else ()
+        adopted = self._adopted.causes + schedule
+        return dataclasses.replace(
+            self.tracer.record(), shapes=self._shapes, misfit=self._misfit, adopted=adopted
+        )
+
+    def _adopt(self, job: Job, learner_class: type[Any], late_actions: bool) -> Adopted:
+        output = find_output(self) if "output-activation" in job.allowed else "tanh"
+        causes = {"critic-action-layer": late_actions, "output-activation": output != "tanh"}
+        explanations = {}
+        if job.kind == "twin" and job.allowed:
+            # In the finest dtype, as in the `update` rung, so that both find the same values.
+            dtype = offered_dtypes(learner_class)[-1]
+            spec, reference = (
+                dataclasses.replace(spec, dtype=dtype) for spec in (self.spec, self._reference)
+            )
+            explanations = Examination(Prober(learner_class, spec, reference)).explained_by(job.allowed)
+            causes |= {cause: True for found in explanations.values() for cause in sorted(found.causes)}
+        return Adopted(
+            tuple(cause for cause, found in causes.items() if found),
+            output,
+            {network: found.conventions for network, found in explanations.items()},
+            follows_schedule="lr-schedule" in job.allowed,
+        )
+
+
+def record_rollout(job: Job, learner_class: type[Any]) -> Record:
+    rng, task = np.random.default_rng(job.seed), GoalTask(job.config.env_id)
+    learner = RecordedLearner(job, learner_class, task, ROLLOUT_WEIGHT_JITTER)
+    # Inputs scaled as in training make the actions vary; on raw ones they are nearly constant.
+    inputs = Inputs(cast(DdpgConfig, job.config).normalize)
+    inputs.observe(task.play(lambda _observation, _goal: rng.uniform(-1, 1, task.action_dim), job.seed))
+
+    def act_twice(observation: Array, goal: Array) -> Array:
+        rows = inputs(observation, goal)[None]
+        action: Array = learner.act(rows)[0]
+        learner.tracer.add(Signal.REPEATED_OUTPUT, GuardedLearner.act(learner, rows))
+        return action
+
+    for _ in range(ROLLOUT_EPISODES):
+        task.play(act_twice, int(rng.integers(2**31))).trace(learner.tracer)
+    return learner.record()
+
+
+def record_twin(job: Job, learner_class: type[Any]) -> Record:
+    config, task = cast(DdpgConfig, job.config), GoalTask(job.config.env_id)
+    learner = RecordedLearner(job, learner_class, task, jitter=0.0)
+    loop = Loop(learner, task, config, job.seed)
+    for _ in range(config.cycles):
+        for _ in range(config.episodes_per_cycle):
+            loop.collect().episode.trace(learner.tracer)
+        for _ in range(config.updates_per_cycle):
+            loop.update()
+    return learner.record()

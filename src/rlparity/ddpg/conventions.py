@@ -1,0 +1,63 @@
+"""The ways in which the oracle can be set to do what another implementation does."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from rlparity.ddpg.contract import Spec
+from rlparity.ddpg.oracle import BETA_1, BETA_2, EPSILON
+
+Output = Literal["tanh", "linear", "clipped"]
+Source = Literal["target", "online", "moved"]  # moved: the target after this update's Polyak step
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loss:
+    """All that decides a network's gradient."""
+
+    discount: float
+    clip_low: float
+    clip_high: float
+    action_l2: float
+    output: Output = "tanh"
+    heeds_terminals: bool = True
+    next_actor: Source = "target"
+    next_critic: Source = "target"
+    through_target: bool = False
+    broadcast: Literal["targets", "rewards"] | None = None
+    error: Literal["squared", "huber", "smooth-l1", "l1"] = "squared"
+    delta: float = 1.0
+    factor: float = 1.0
+    batch_power: int = 0  # the loss is times the batch size to this power
+    penalty_batch_power: int = 0
+    sees_old_critic: bool = False
+    keeps_gradient: bool = False
+    takes_actors_gradient: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conventions(Loss):
+    """One network's. The defaults, with a spec's numbers, are the reference."""
+
+    pace: float  # the learning rate, or a target's tau
+    beta_1: float = BETA_1
+    beta_2: float = BETA_2
+    epsilon: float = EPSILON
+    epsilon_before_correction: bool = False
+    clipping: Literal["value", "tensor", "global"] | None = None
+    threshold: float = math.inf
+    decay_kind: Literal["l2", "decoupled"] | None = None
+    decay: float = 0.0
+    decays_biases: bool = True
+    follows_old_weights: bool = False
+
+    @classmethod
+    def reference(cls, spec: Spec, network: str) -> Self:
+        low, high = spec.target_clip or (-math.inf, math.inf)
+        return cls(
+            discount=spec.discount,
+            clip_low=low,
+            clip_high=high,
+            action_l2=spec.action_l2,
+            pace=spec.pace(network),
+        )
