@@ -10,7 +10,7 @@ from rlparity.api.check import check
 from rlparity.catalogue import resolve_config
 from rlparity.checks.comparison import Comparison, make_sides
 from rlparity.cli import main
-from rlparity.runs.pool import Pool
+from rlparity.runs.pool import CataloguePool
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -27,7 +27,7 @@ def _workers_find_fixtures_and_no_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def pool():
-    with Pool(jobs=1) as shared:
+    with CataloguePool(jobs=1) as shared:
         yield shared
 
 

@@ -8,6 +8,7 @@ from rlparity.stats.align import Curve
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "fixtures"
 TOY = str(FIXTURES / "configs" / "point-reach.toml")
+FETCH = "fetch-reach"
 STEPS = np.arange(1, 13) * 300
 
 

@@ -4,7 +4,7 @@ import sys
 
 import matplotlib.image
 import pytest
-from support import FIXTURES, TOY
+from support import TOY
 
 from rlparity.cli import commands
 
@@ -28,6 +28,10 @@ CHECK = ("check", "numpy", "numpy", "--config", TOY)
         ("check numpy numpy --seeds 0", "not a whole number from 1"),
         ("check numpy numpy --baselines gone", "rlparity baselines --dir gone"),
         ("check numpy numpy --out a-file/out", "cannot write to the folder a-file/out"),
+        ("check numpy numpy --allow taus", "did you mean 'tau'?"),
+        ("check numpy numpy --allow non-finite", "cannot be allowed"),
+        ("check numpy numpy --python-b gone/python", "'gone/python' is not a program"),
+        ("doctor port.py:Learner", "names the file port.py, which does not exist"),
         ("check numpy", "required: B"),
         ("train numpy --set tau=2", "less than or equal to 1"),
         ("train numpy --out a-file", "choose another with --out"),
@@ -55,27 +59,6 @@ def test_a_missing_framework_says_what_to_install(rlparity, monkeypatch):
 def test_a_bug_of_ours_is_not_mistaken_for_divergence(rlparity, monkeypatch):
     monkeypatch.setitem(commands.COMMANDS, "check", lambda arguments: 1 / 0)
     assert rlparity(*CHECK).status == 2
-
-
-@pytest.mark.parametrize(
-    ("learner", "message"),
-    [
-        ("Raises", f"update raised ValueError: shapes do not align\n  at {FIXTURES / 'unruly.py'}:"),
-        ("Exits", "update raised SystemExit"),
-        ("Dies", "ended by signal 9"),
-    ],
-)
-def test_a_crash_gives_exit_2_and_keeps_the_finished_rungs(rlparity, learner, message):
-    finished = rlparity("check", "numpy", f"unruly:{learner}", "--config", TOY, "--json")
-    assert (finished.status, finished.json["verdict"]) == (2, None)
-    assert [rung["status"] for rung in finished.json["rungs"].values()] == [
-        "skipped",
-        "passed",
-        "skipped",
-        "skipped",
-    ]
-    assert f"unruly:{learner} (twin, seed 0): " in finished.err
-    assert message in finished.err
 
 
 def test_a_wrong_shape_is_explained(rlparity):

@@ -12,15 +12,17 @@ PACKAGE = ROOT / "src" / "rlparity"
 LAYERS = [
     {"__main__"},
     {"cli", "suite", "plugin"},
+    {"users_check"},
+    {"public"},
     {"report"},
     {"api"},
     {"checks"},
     {"baselines", "runs"},
     {"backends", "catalogue"},
     {"ddpg"},
-    {"algorithm", "envs", "stats"},
+    {"algorithm", "budget", "envs", "stats", "weights"},
     {"records"},
-    {"config", "files", "flags", "versions"},
+    {"config", "files", "flags", "versions", "calls"},
     {"errors", "__init__"},
 ]
 ROW = {name: row for row, names in enumerate(LAYERS) for name in names}
@@ -30,7 +32,8 @@ def imports():
     for path in PACKAGE.rglob("*.py"):
         owner = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("rlparity."):
+            # The package's own imports are lazy, which the last test here holds them to.
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("rlparity.") and owner != "__init__":
                 yield owner, node.module.split(".")[1]
 
 

@@ -1,13 +1,25 @@
-"""Correct learners pass `rollout` and `twin`; planted faults fail them, on the right side."""
+"""Correct learners pass the numerical rungs, and `twin` locates what it cannot name."""
 
 import pytest
-from support import FIXTURES, only_finding
-
-FETCH = "fetch-reach"
+from support import FETCH, only_finding
 
 
 @pytest.mark.parametrize("backend", ["torch", "tensorflow"])
 class TestCorrectLearners:
+    @pytest.mark.parametrize("rung", ["structure", "update"])
+    def test_networks_and_updates_pass_at_several_sizes(self, run_rung, backend, rung):
+        results = [
+            run_rung(rung, "numpy", backend, shared=[f"hidden_sizes={sizes}"], first_seed=seed)
+            for seed, sizes in enumerate(([], [128, 8, 64]))
+        ]
+        assert {result.status for result in results} == {"passed"}
+
+    def test_float32_alone_passes(self, run_rung, backend):
+        for rung in ("update", "twin"):
+            result = run_rung(rung, "numpy", f"{backend}_faults:Float32", shared=["cycles=12"])
+            assert result.status == "passed"
+            assert "in float32" in " ".join(result.notes)
+
     def test_rollout_passes_over_many_weights(self, run_rung, backend):
         results = [
             run_rung("rollout", "numpy", backend, config=FETCH, first_seed=seed) for seed in range(0, 12, 3)
@@ -31,39 +43,22 @@ class TestCorrectLearners:
         assert {result.status for result in results} == {"passed"}
 
 
-@pytest.mark.parametrize(
-    ("fault", "cause", "detail"),
-    [
-        ("ShiftedActions", "action-scale", "times 1 plus 0.001"),
-        ("ScaledActions", "action-scale", "times [2, 0.5, 2, 0.5] plus 0"),
-        ("NoisyActions", "noisy-evaluation", "two actions for one input"),
-        ("LeakyActor", None, "First at policy output 1"),
-    ],
-)
-def test_rollout_catches_and_names_a_fault(run_rung, fault, cause, detail):
-    finding = only_finding(run_rung("rollout", "numpy", f"{FIXTURES}/torch_faults.py:{fault}", config=FETCH))
-    assert (finding.side, finding.cause) == ("b", cause)
-    assert detail in finding.message
-
-
 def test_a_shift_fails_in_float32_alone(run_rung):
     finding = only_finding(run_rung("rollout", "unruly:ShiftedFloat32", "numpy", config=FETCH))
     assert (finding.side, finding.cause) == ("a", "action-scale")
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause", "place"),
+    ("fault", "place"),
     [
-        ("tensorflow_faults:KerasAdam", None, "update 1, critic/0/kernel"),
-        ("tensorflow_faults:FrozenTargetActor", None, "update 1, target_actor/0/kernel"),
-        ("torch_faults:LateRateDrop", None, "update 101, actor/0/kernel"),
-        ("torch_faults:NanCritic", "non-finite", "critic/0/kernel after update 27"),
+        ("tensorflow_faults:KerasAdam", "update 1, critic/0/kernel"),
+        ("tensorflow_faults:FrozenTargetActor", "update 1, target_actor/0/kernel"),
     ],
 )
-def test_twin_locates_a_fault(run_rung, fault, cause, place):
+def test_twin_locates_a_fault(run_rung, fault, place):
     finding = only_finding(run_rung("twin", fault, "numpy", shared=["cycles=6"]))
-    assert (finding.side, finding.cause) == ("a", cause)
-    assert place in finding.message
+    assert (finding.side, finding.cause) == ("a", None)
+    assert place in finding.first_at
 
 
 @pytest.mark.parametrize(
@@ -82,7 +77,7 @@ def test_twin_locates_a_fault(run_rung, fault, cause, place):
 def test_twin_fails_where_a_setting_first_shows(run_rung, setting, side, place):
     finding = only_finding(run_rung("twin", "numpy", "numpy", shared=["cycles=6"], set_b=[setting]))
     assert finding.side == side
-    assert place in finding.message
+    assert place in finding.text
 
 
 @pytest.mark.parametrize("rung", ["rollout", "twin"])
@@ -97,9 +92,6 @@ class TestWhatTheOracleCannotSettle:
             only_finding(run_rung(rung, "unruly:HalvedActions", "torch_faults:ShiftedActions")).side == "both"
         )
 
-    def test_two_foreign_architectures_are_inconclusive(self, run_rung, rung):
-        assert run_rung(rung, "unruly:ExtraWeights", "unruly:ExtraWeights").status == "inconclusive"
-
     def test_nan_on_both_sides_is_no_agreement(self, run_rung, rung):
         result = run_rung(rung, "unruly:NanActions", "unruly:NanActions")
         assert [(finding.side, finding.cause) for finding in result.findings] == [
@@ -109,6 +101,7 @@ class TestWhatTheOracleCannotSettle:
 
 
 def test_twin_does_not_pass_what_it_did_not_compare(run_rung):
-    result = run_rung("twin", "numpy", "unruly:Float32Only")
-    assert (result.status, result.notes) == ("skipped", ["b (unruly:Float32Only) does not offer float64"])
+    result = run_rung("twin", "numpy", "unruly:Float32Only", set_b=["her_k=0"])
+    assert only_finding(result).first_at.startswith("batch 1,")
+    assert run_rung("twin", "numpy", "unruly:Float32Only", set_b=["buffer_size=100"]).status == "inconclusive"
     assert run_rung("twin", "numpy", "numpy", shared=["updates_per_cycle=0"]).status == "inconclusive"

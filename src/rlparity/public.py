@@ -82,11 +82,7 @@ def make_request(
     return Request(
         a=_backend(a),
         b=_backend(b),
-        # JSON's numbers, lists and strings are TOML's too, and `false` switches a setting off.
-        set=[
-            f"{key}={json.dumps(False if value is None else value, default=float)}"
-            for key, value in (settings or {}).items()
-        ],
+        set=[f"{key}={_as_toml(value)}" for key, value in (settings or {}).items()],
         only=names(only) if isinstance(only, str) else only,
         allow=names(allow) if isinstance(allow, str) else allow,
         seeds=optional_count(seeds, "seeds"),
@@ -116,6 +112,14 @@ def as_result(result: ladder.CheckResult, files: Sequence[Path]) -> Result:
         for found in rung.findings
     )
     return Result(result.verdict, findings, terminal.check_text(result, files), files[-1])
+
+
+def _as_toml(value: Any) -> str:
+    """JSON's numbers, lists and strings are TOML's too, and `false` switches a setting off."""
+    return json.dumps(
+        False if value is None else value,
+        default=lambda other: other.tolist() if hasattr(other, "tolist") else repr(other),
+    )
 
 
 def _backend(learner: str | type[Any]) -> str:

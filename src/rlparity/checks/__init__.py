@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rlparity.checks import curves, env, rollout, structure, twin, update
 from rlparity.checks.comparison import Comparison, Records
 from rlparity.checks.results import RungResult
-from rlparity.errors import unknown_name
+from rlparity.errors import RlparityError, unknown_name
 from rlparity.records import Job
 
 
@@ -28,6 +28,8 @@ RUNGS = {
 
 def select_rungs(names: Sequence[str] | None, available: Sequence[str] = tuple(RUNGS)) -> list[str]:
     """In the ladder's order; None selects all."""
+    if names is not None and not names:
+        raise RlparityError(f"an empty list selects no rung; choose from {', '.join(available)}")
     for name in names or ():
         if name not in available:
             raise unknown_name("rung", name, available)
