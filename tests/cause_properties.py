@@ -1,4 +1,4 @@
-"""Naming is not tuned to one example. test_causes.py runs this; a number as its argument asks for more examples."""
+"""Naming is not tuned to one example. test_causes.py runs this; its argument is a number of examples."""
 
 import dataclasses
 import re
@@ -17,7 +17,9 @@ from rlparity.ddpg.structure import inspect_structure
 
 torch.set_num_threads(1)
 EXAMPLES = int(sys.argv[1]) if len(sys.argv) > 1 else 3
-seeded = settings(derandomize=True, deadline=None, database=None, phases=[Phase.generate], max_examples=EXAMPLES)
+seeded = settings(
+    derandomize=True, deadline=None, database=None, phases=[Phase.generate], max_examples=EXAMPLES
+)
 
 
 def numbers(low, high):

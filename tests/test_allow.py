@@ -21,7 +21,9 @@ def climb(pool):
 
 
 def causes(result):
-    return {name: [found.cause for found in rung.findings] for name, rung in result.rungs.items() if rung.findings}
+    return {
+        name: [found.cause for found in rung.findings] for name, rung in result.rungs.items() if rung.findings
+    }
 
 
 @pytest.mark.parametrize(
@@ -63,7 +65,12 @@ def test_a_needless_allowance_is_reported(climb):
 def test_an_accepted_cause_is_adopted_and_reported_once_it_has_gone(climb, learner, note):
     backend, config = f"torch_faults:{learner}", resolve_config(TOY, ["cycles=6"]).name
     entry = AcceptedDifference(
-        backends=("numpy", backend), config=config, rung="update", side=backend, cause="tau", reason="from the paper"
+        backends=("numpy", backend),
+        config=config,
+        rung="update",
+        side=backend,
+        cause="tau",
+        reason="from the paper",
     )
     result = climb(learner, accepted=[entry])
     assert result.verdict == "equivalent"

@@ -17,9 +17,9 @@ FAULTS = sorted(tomllib.loads((FIXTURES / "faults.toml").read_text("utf-8"))["fa
 def test_a_planted_fault_is_caught_and_named(run_rung, learner, rung, causes, words):
     result = run_rung(rung, "numpy", learner, config=FETCH, shared=["cycles=5"])
     assert result.status == "failed"
-    assert [(found.side, found.cause) for found in sorted(result.findings, key=lambda found: found.cause or "")] == [
-        ("b", cause) for cause in causes or [None]
-    ]
+    assert [
+        (found.side, found.cause) for found in sorted(result.findings, key=lambda found: found.cause or "")
+    ] == [("b", cause) for cause in causes or [None]]
     assert words in " ".join(found.text for found in result.findings)
 
 
@@ -51,7 +51,10 @@ def test_a_sides_own_setting_shows_as_its_departure(run_rung, setting, cause, wo
 
 def test_each_side_gets_its_own_cause(run_rung):
     result = run_rung("update", "torch_faults:Tau", "torch_faults:IgnoresTerminals")
-    assert [(found.side, found.cause) for found in result.findings] == [("a", "tau"), ("b", "terminals-ignored")]
+    assert [(found.side, found.cause) for found in result.findings] == [
+        ("a", "tau"),
+        ("b", "terminals-ignored"),
+    ]
 
 
 @pytest.mark.parametrize(("rung", "learner"), [("structure", "DefaultInitialiser"), ("update", "Discount")])

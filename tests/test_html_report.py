@@ -33,7 +33,9 @@ def test_the_verdict_and_cause_come_first_and_every_picture_shows(show, rlparity
     assert page.inner_text("h1") == "Diverged"
     lead = page.locator(".lead").first
     assert lead.inner_text().startswith("learning-rate in update, on side b")
-    assert lead.bounding_box()["y"] < page.locator("#ladder").bounding_box()["y"] < page.viewport_size["height"]
+    assert (
+        lead.bounding_box()["y"] < page.locator("#ladder").bounding_box()["y"] < page.viewport_size["height"]
+    )
     assert page.locator("#ladder td:nth-of-type(1)").all_inner_texts() == [
         *("passed", "passed", "failed", "passed", "failed", "failed")
     ]
@@ -49,7 +51,8 @@ def test_the_verdict_and_cause_come_first_and_every_picture_shows(show, rlparity
 
 def test_users_text_stays_text(show, tmp_path):
     (tmp_path / f"{MARKUP}.py").write_text(
-        f"import unruly\nclass Learner(unruly.NumpyLearner):\n def update(self, batch): raise OSError({MARKUP!r})"
+        "import unruly\nclass Learner(unruly.NumpyLearner):\n"
+        f" def update(self, batch): raise OSError({MARKUP!r})"
     )
     page = show("numpy", f"{MARKUP}.py:Learner", "--only", "structure,update")
     assert page.inner_text("h1") == "No verdict"

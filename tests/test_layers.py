@@ -33,7 +33,11 @@ def imports():
         owner = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text())):
             # The package's own imports are lazy, which the last test here holds them to.
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("rlparity.") and owner != "__init__":
+            if (
+                isinstance(node, ast.ImportFrom)
+                and node.module.startswith("rlparity.")
+                and owner != "__init__"
+            ):
                 yield owner, node.module.split(".")[1]
 
 

@@ -105,7 +105,9 @@ def test_bad_input_and_crashes_raise(project, b, arguments, message):
 
 
 def test_a_script_that_checks_its_own_classes_is_told_to_guard_that(project):
-    script = project.makepyfile(script=f"{PORT}\nimport rlparity\nrlparity.check(Original, Port, only='update')")
+    script = project.makepyfile(
+        script=f"{PORT}\nimport rlparity\nrlparity.check(Original, Port, only='update')"
+    )
     assert 'move that under `if __name__ == "__main__":`' in project.runpython(script).stderr.str()
 
 

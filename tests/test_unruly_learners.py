@@ -26,7 +26,9 @@ IN_UPDATE = rf"\n  at {re.escape(str(FIXTURES / 'unruly.py'))}:\d+ in update"
 def test_a_crash_gives_exit_2_and_keeps_the_finished_rungs(rlparity, tmp_path, learner, message):
     finished = rlparity("check", "numpy", f"unruly:{learner}", "--config", TOY, "--timeout", 5, "--json")
     assert (finished.status, finished.json["verdict"]) == (2, None)
-    assert [name for name, rung in finished.json["rungs"].items() if rung["status"] != "skipped"] == ["structure"]
+    assert [name for name, rung in finished.json["rungs"].items() if rung["status"] != "skipped"] == [
+        "structure"
+    ]
     assert re.match(rf"unruly:{learner} \(update, seed 0\): {message}", finished.json["error"])
     assert finished.json["error"] in finished.err
     assert "Traceback" not in finished.err
@@ -37,7 +39,10 @@ def test_an_import_that_hangs_is_ended(rlparity, tmp_path):
     (tmp_path / "port.py").write_text("import time\ntime.sleep(600)")
     finished = rlparity("doctor", "port.py:Learner", "--timeout", 1)
     assert finished.status == 2
-    assert f"the import did not return within 3 s; if it only needs longer, raise --timeout\n  at {tmp_path}" in finished.err
+    assert (
+        f"the import did not return within 3 s; if it only needs longer, raise --timeout\n  at {tmp_path}"
+        in finished.err
+    )
 
 
 def test_nan_is_a_finding_with_its_update_and_tensor(rlparity):
