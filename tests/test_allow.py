@@ -45,7 +45,7 @@ def test_an_allowed_cause_passes_every_rung_and_is_still_shown(climb, learner, c
 
 
 def test_a_second_fault_still_fails(climb):
-    assert causes(climb("TauAndTerminals", "tau")) == {"update": ["terminals-ignored"], "twin": [None]}
+    assert causes(climb("TauAndTerminals", "terminals-ignored")) == {"update": ["tau"], "twin": [None]}
 
 
 def test_an_allowed_schedule_does_not_cover_another_late_fault(climb):

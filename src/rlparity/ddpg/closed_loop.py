@@ -63,7 +63,8 @@ class RecordedLearner(GuardedLearner):
         )
 
     def _adopt(self, job: Job, learner_class: type[Any], late_actions: bool) -> Adopted:
-        output = find_output(self) if "output-activation" in job.allowed else "tanh"
+        unrecorded = GuardedLearner(learner_class, self.spec) if "output-activation" in job.allowed else None
+        output = find_output(unrecorded) if unrecorded else "tanh"
         causes = {"critic-action-layer": late_actions, "output-activation": output != "tanh"}
         explanations = {}
         if job.kind == "twin" and job.allowed:

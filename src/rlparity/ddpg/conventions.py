@@ -1,7 +1,7 @@
 """The ways in which the oracle can be set to do what another implementation does."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from rlparity.ddpg.contract import Spec
@@ -33,6 +33,11 @@ class Loss:
     sees_old_critic: bool = False
     keeps_gradient: bool = False
     takes_actors_gradient: bool = False
+
+    def without_bend(self) -> Self | None:
+        """The squared loss that Huber's or smooth L1 is, as long as no error reaches `delta`."""
+        factor = {"huber": 0.5, "smooth-l1": 0.5 / self.delta}.get(self.error)
+        return replace(self, error="squared", factor=self.factor * factor) if factor else None
 
 
 @dataclass(frozen=True, kw_only=True)

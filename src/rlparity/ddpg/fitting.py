@@ -69,10 +69,10 @@ class Fitter:
         return budget.score(self._residuals(conventions), np.ones(1), self._dtype)
 
     def guess(self, conventions: Conventions, numbers: Sequence[Number]) -> Conventions:
-        grid = itertools.product(*(number.guesses for number in numbers))
+        grid = itertools.product(*(number.starts(getattr(conventions, number.name)) for number in numbers))
         return min((_with(conventions, numbers, values) for values in grid), key=self.misfit)
 
-    def refine(self, conventions: Conventions, numbers: Sequence[Number], rounds: int) -> Conventions:
+    def refine(self, conventions: Conventions, numbers: Sequence[Number], rounds: int, steps: int) -> Conventions:
         def decoded(point: Array) -> Conventions:
             return _with(conventions, numbers, [_decode(*pair) for pair in zip(numbers, point, strict=True)])
 
@@ -89,7 +89,7 @@ class Fitter:
                     np.zeros(len(numbers)),
                     loss="soft_l1",
                     f_scale=max(typical, NEGLIGIBLE_SCORE),
-                    max_nfev=6,
+                    max_nfev=steps,
                     args=(start,),
                 )
             refined = decoded(start + found.x)

@@ -47,7 +47,7 @@ class Search:
             ranked = _ranked(iter(rough.values()))
             refined = _ranked(self._refined(found) for found in ranked[:CLOSE_FITS])
             tied = [found for found in refined if found.misfit <= TIE * refined[0].misfit + EXACT]
-            if proven := [found for found in map(self._rounded, tied) if self._holds(found.conventions)]:
+            if proven := [found for found in map(self._rounded, tied) if self._proves(found.conventions)]:
                 return self._simplest([self._pruned(found) for found in proven])
             # The best of each set of causes, or four kinds of weight decay would fill the beam.
             by_causes = {found.causes: found for found in _ranked(iter([*refined, *ranked]))[::-1]}
@@ -71,6 +71,11 @@ class Search:
         nearby = (dataclasses.replace(conventions, **{number.name: value * factor}) for factor in (0.8, 1.25))
         return number.scale != "positive" or not any(map(self._holds, nearby))
 
+    def _proves(self, conventions: Conventions) -> bool:
+        """A loss whose bend no error reaches is only a scaled one."""
+        unbent = conventions.without_bend()
+        return self._holds(conventions) and not (unbent and self._holds(unbent))
+
     def _holds(self, conventions: Conventions) -> bool:
         return self._fitter.score(conventions) <= 1 and self.score(conventions) <= 1
 
@@ -84,13 +89,14 @@ class Search:
                 # A new suspect shifts the best values of the earlier ones, so all are fitted again.
                 for number in base.numbers:
                     guessed = min(guessed, self._fitter.guess(guessed, [number]), key=self._fitter.misfit)
-                fitted = self._fitter.refine(guessed, [*base.numbers, *suspect.numbers], rounds=1)
+                fitted = self._fitter.refine(guessed, [*base.numbers, *suspect.numbers], rounds=1, steps=6)
                 found = self._explanation((*base.suspects, suspect), fitted)
                 if found.misfit < base.misfit:
                     yield found
 
     def _refined(self, found: Explanation) -> Explanation:
-        return self._explanation(found.suspects, self._fitter.refine(found.conventions, found.numbers, 5))
+        refined = self._fitter.refine(found.conventions, found.numbers, rounds=5, steps=20)
+        return self._explanation(found.suspects, refined)
 
     def _rounded(self, found: Explanation) -> Explanation:
         return dataclasses.replace(found, conventions=self._fitter.rounded(found.conventions, found.numbers))

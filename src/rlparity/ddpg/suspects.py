@@ -19,6 +19,11 @@ class Number:
     guesses: Sequence[float]
     scale: Literal["linear", "positive", "below-one"] = "positive"
 
+    def starts(self, present: float) -> set[float]:
+        """With the present value, since a fault may be a very small one."""
+        usable = math.isfinite(present) and (present > 0 or self.scale == "linear")
+        return {*self.guesses, present} if usable else set(self.guesses)
+
 
 @dataclass(frozen=True, eq=False)
 class Suspect:
@@ -146,8 +151,8 @@ def _optimiser(was: Conventions) -> Iterator[Suspect]:
         [Number("epsilon", _decades(-10, -3))],
     )
     betas = [
-        Number("beta_1", [0.1, 0.7, was.beta_1], "below-one"),
-        Number("beta_2", [0.9, was.beta_2], "below-one"),
+        Number("beta_1", [0.1, 0.7], "below-one"),
+        Number("beta_2", [0.9], "below-one"),
     ]
     yield Suspect(
         "adam-betas",
