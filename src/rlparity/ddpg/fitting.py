@@ -98,6 +98,15 @@ class Fitter:
             conventions = refined
         return conventions
 
+    def nudged(self, conventions: Conventions, numbers: Sequence[Number]) -> Conventions:
+        """The best of a few values nearby: steps that flip sign leave dips in which a fit can stall."""
+        for number in numbers:
+            here = _encode(number, getattr(conventions, number.name))
+            reach = np.ptp(number.guesses) / len(number.guesses) if number.scale == "linear" else 1.0
+            nearby = (_decode(number, here + reach * share) for share in np.linspace(-0.5, 0.5, 9))
+            conventions = min((_with(conventions, [number], [value]) for value in nearby), key=self.misfit)
+        return conventions
+
     def rounded(self, conventions: Conventions, numbers: Sequence[Number]) -> Conventions:
         """With as few digits as fit about as well: people write 0.99, not 0.98999997."""
         good_enough = max(1.5 * self.score(conventions), NEGLIGIBLE_SCORE)

@@ -95,7 +95,8 @@ class Search:
                     yield found
 
     def _refined(self, found: Explanation) -> Explanation:
-        refined = self._fitter.refine(found.conventions, found.numbers, rounds=5, steps=20)
+        start = self._fitter.nudged(found.conventions, found.numbers)
+        refined = self._fitter.refine(start, found.numbers, rounds=5, steps=20)
         return self._explanation(found.suspects, refined)
 
     def _rounded(self, found: Explanation) -> Explanation:
