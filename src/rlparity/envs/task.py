@@ -152,5 +152,5 @@ class GoalTask:
 
     def _rescale(self, action: Array) -> Array:
         low, high = self._action_space.low, self._action_space.high
-        scaled = (high + low) / 2 + action.reshape(low.shape) * ((high - low) / 2)
+        scaled = (high + low) / 2 + action.reshape(low.shape).clip(-1, 1) * ((high - low) / 2)
         return np.asarray(scaled, dtype=self._action_space.dtype)

@@ -35,9 +35,8 @@ def chart_svg(chart: Chart) -> bytes:
             axes.minorticks_off()
             axes.axhline(chart.limit, color="#b3261e", linewidth=0.8, linestyle=":", label="limit")
         if chart.ticks:
-            axes.set_xticks(
-                range(1, len(chart.ticks) + 1), [tick.replace(" of the ", "\n") for tick in chart.ticks]
-            )
+            short = [tick.replace(" of the ", "\n").removesuffix(" probe") for tick in chart.ticks]
+            axes.set_xticks(range(1, len(short) + 1), short)
         axes.set(xlabel=chart.events, ylabel=chart.unit)
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
