@@ -10,8 +10,9 @@ setup: $(READY)
 $(READY): pyproject.toml constraints/pinned.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rlparity needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --upgrade pip
-	$(BIN)/python -m pip install --quiet --constraint constraints/pinned.txt --editable '.[tensorflow,torch,jax,dev]'
+	$(BIN)/python -m pip install --quiet --upgrade 'pip<26.3'  # later ones reject garage's metadata
+	$(BIN)/python -m pip install --quiet --constraint constraints/pinned.txt --editable '.[tensorflow,torch,garage,sb3,jax,dev]'
+	$(BIN)/python -m pip install --quiet --no-deps garage==2021.3.0
 	touch $@
 
 check: $(READY)
@@ -21,7 +22,7 @@ test: $(READY) browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest tests --numprocesses=2 $(ARGS)
+	$(BIN)/pytest tests --numprocesses=2 --dist=loadgroup $(ARGS)
 
 # The tests open the HTML report in Chromium: the system's, or else Playwright's own.
 browser: $(READY)

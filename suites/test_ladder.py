@@ -18,6 +18,10 @@ def test_structure_of_the_networks_is_the_same(suite, pair):
     suite.check(pair, "structure").assert_passed()
 
 
+def test_replay_batches_hold_what_happened(suite, pair):
+    suite.check(pair, "replay").assert_passed()
+
+
 def test_update_steps_are_the_same(suite, pair):
     suite.check(pair, "update").assert_passed()
 

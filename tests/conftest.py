@@ -33,9 +33,11 @@ def pool():
 
 @pytest.fixture
 def run_rung(pool):
-    def run(rung, a, b, *, config=TOY, shared=(), set_a=(), set_b=(), **options):
+    def run(rung, a, b, *, config=TOY, shared=(), set_a=(), set_b=(), loop="shared", **options):
         named = resolve_config(config, shared)
-        result = check(Comparison(named, make_sides(named, (a, b), set_a, set_b), **options), [rung], pool)
+        result = check(
+            Comparison(named, make_sides(named, (a, b), set_a, set_b, loop), **options), [rung], pool
+        )
         assert result.error is None
         return result.rungs[rung]
 

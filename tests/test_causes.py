@@ -25,6 +25,8 @@ def test_a_planted_fault_is_caught_and_named(run_rung, learner, rung, causes, wo
 
 def test_every_cause_has_a_planted_fault_in_its_own_rung():
     planted = {(cause, rung) for _, rung, causes, _ in FAULTS for cause in causes}
+    replay = tomllib.loads((FIXTURES / "replay-faults.toml").read_text("utf-8"))["faults"]
+    planted |= {(cause, "replay") for _, _, causes, _ in replay for cause in causes}
     assert planted - {("non-finite", "twin")} == DDPG.causes.items() - {("collapse", "curves")}
 
 

@@ -21,7 +21,7 @@ LAYERS = [
     {"backends", "catalogue"},
     {"ddpg"},
     {"algorithm", "budget", "envs", "stats", "weights"},
-    {"records"},
+    {"records", "experimental"},
     {"config", "files", "flags", "versions", "calls"},
     {"errors", "__init__"},
 ]

@@ -35,6 +35,12 @@ def posted(call: str) -> Iterator[None]:
         _board[:] = b" " * BOARD_SIZE
 
 
+def still_working() -> None:
+    """Restarts the clock of the call in progress, which for a Trainer is a whole run."""
+    if call := _board[:].partition(b" ")[2].strip():
+        _board[:] = (b"%d %s" % (next(_numbers), call)).ljust(BOARD_SIZE)
+
+
 def call_in_progress(folder: Path) -> tuple[str, str]:
     """Its number and its name; both are empty between calls."""
     number, _, call = (folder / BOARD).read_text().strip().partition(" ")

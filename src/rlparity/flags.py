@@ -5,6 +5,7 @@ import argparse
 from rlparity.errors import RlparityError
 
 LARGEST_COUNT = 10_000  # keeps checked seeds well below those of the baselines
+LOOPS = ("shared", "own")
 DEFAULT_TIMEOUT = 60  # seconds for one call into a learner; compiling an update takes a few
 
 

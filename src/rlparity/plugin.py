@@ -17,9 +17,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("rlparity", "rlparity's cross-framework suites").addoption
     add(
         "--rlparity-backends",
-        default="tensorflow,torch",
         metavar="A,B,...",
-        help="every pair of these is compared (default: tensorflow,torch)",
+        help="every pair of these is compared (default: tensorflow,torch, and garage's two)",
     )
     add(
         "--rlparity-config",
@@ -41,6 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             metavar="KEY=VALUE",
             help=f"a setting for {whom}",
         )
+    add("--rlparity-loop", choices=("shared", "own"), help="train in rlparity's loop, or in each side's own")
     add("--rlparity-baselines", type=Path, metavar="DIR", help="default: those that come with rlparity")
     add("--rlparity-out", type=Path, metavar="DIR", help="the output folder (default: rlparity-out)")
     add("--rlparity-jobs", metavar="N", help="jobs at a time (default: one for each core)")

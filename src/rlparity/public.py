@@ -11,9 +11,10 @@ from typing import Any, Literal
 from rlparity.api import check as ladder
 from rlparity.api.request import Request
 from rlparity.checks import select_rungs
-from rlparity.errors import RlparityError
+from rlparity.errors import RlparityError, unknown_name
 from rlparity.files import require_writable
-from rlparity.flags import names, optional_count
+from rlparity.flags import LOOPS, names, optional_count
+from rlparity.records import LoopName
 from rlparity.report import artefacts, terminal
 from rlparity.runs.pool import Pool
 from rlparity.runs.process import WORKER_VARIABLE
@@ -48,6 +49,7 @@ def check(
     only: str | Sequence[str] | None = None,
     allow: str | Sequence[str] = (),
     seeds: int | None = None,
+    loop: LoopName = "shared",
     python_a: PathLike | None = None,
     python_b: PathLike | None = None,
     baselines: PathLike | None = None,
@@ -68,12 +70,15 @@ def make_request(
     only: str | Sequence[str] | None = None,
     allow: str | Sequence[str] = (),
     seeds: int | None = None,
+    loop: LoopName = "shared",
     **paths: PathLike | None,
 ) -> Request:
     if WORKER_VARIABLE in os.environ:
         raise RlparityError(
             'a learner\'s module starts a check when imported; move that under `if __name__ == "__main__":`'
         )
+    if loop not in LOOPS:
+        raise unknown_name("loop", str(loop), LOOPS)
     given: dict[str, Any] = {
         name: Path(path) if name in ("baselines", "out") else os.fspath(path)
         for name, path in paths.items()
@@ -86,6 +91,7 @@ def make_request(
         only=names(only) if isinstance(only, str) else only,
         allow=names(allow) if isinstance(allow, str) else allow,
         seeds=optional_count(seeds, "seeds"),
+        loop=loop,
         **given,
     )
 

@@ -13,7 +13,10 @@ from rlparity.config import Config
 
 Array = NDArray[Any]
 Shapes = dict[str, tuple[int, ...]]
-JobKind = Literal["golden", "structure", "update", "probes", "rollout", "twin", "train", "doctor"]
+JobKind = Literal[
+    "golden", "refusals", "structure", "replay", "update", "probes", "rollout", "twin", "train", "doctor"
+]
+LoopName = Literal["shared", "own"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Job:
     dtype: str = "float32"
     python: str | None = None  # the interpreter of another environment
     allowed: tuple[str, ...] = ()  # causes that the oracle adopts, if the learner has them
+    loop: LoopName = "shared"
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class Run:
     env_steps: int
     updates: int
     intervals: tuple[Interval, ...]
+    notes: tuple[str, ...] = ()
 
 
 class Signal(StrEnum):
@@ -109,6 +114,13 @@ class Departure:
 
 
 @dataclass(frozen=True)
+class Relabelling:
+    strategy: str
+    share: float  # of the sampled rows
+    moment: Literal["stored", "sampled"] | None  # None where the batches cannot tell
+
+
+@dataclass(frozen=True)
 class Clause:
     """One part of the contract, and what `doctor` saw of it."""
 
@@ -129,6 +141,9 @@ class Record:
     adopted: tuple[str, ...] = ()  # those of the job's allowed causes that the oracle took on
     tensors: Mapping[str, Array] = field(default_factory=dict)  # for comparing two learners directly
     clauses: tuple[Clause, ...] = ()
+    refusals: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by rung, why it cannot run
+    relabelling: Relabelling | None = None
+    notes: tuple[str, ...] = ()
 
 
 def require_finite(values: ArrayLike, what: str) -> None:

@@ -22,12 +22,18 @@ from rlparity.report.terminal import footer, rung_text
 from rlparity.runs.pool import Pool
 from rlparity.runs.store import cache_folder
 
+DEFAULT_BACKENDS = "tensorflow,torch"
+LIBRARY_PAIR, LIBRARY_CONFIG = ("garage-tf", "garage-torch"), "fetch-reach-plain"
+# Whoever gives one of these has chosen what to compare, and does not get the library pair on top.
+CHOOSING_OPTIONS = ("backends", "config", "set", "set_a", "set_b", "loop", "baselines")
+
 
 @dataclass(frozen=True)
 class Selection:
     """What the options ask for."""
 
     comparisons: list[Comparison]  # one for each pair of backends and config
+    libraries: list[Comparison]  # their seed grids are left to the nightly matrix
     seed_grids: list[int | None]
     baselines: BaselinesFolder
     out: Path
@@ -36,7 +42,7 @@ class Selection:
 
     @classmethod
     def from_options(cls, options: argparse.Namespace) -> Self:
-        backends = names(options.rlparity_backends)
+        backends = names(DEFAULT_BACKENDS if options.rlparity_backends is None else options.rlparity_backends)
         if len(backends) < 2:
             raise RlparityError("--rlparity-backends needs at least two backends, such as tensorflow,torch")
         configs = [
@@ -48,14 +54,24 @@ class Selection:
         comparisons = [
             Comparison(
                 shared,
-                make_sides(shared, pair, options.rlparity_set_a, options.rlparity_set_b),
+                make_sides(
+                    shared,
+                    pair,
+                    options.rlparity_set_a,
+                    options.rlparity_set_b,
+                    options.rlparity_loop or "shared",
+                ),
                 baselines=baselines,
             )
             for shared in configs
             for pair in itertools.combinations(backends, 2)
         ]
+        plain = resolve_config(LIBRARY_CONFIG)
+        libraries = Comparison(plain, make_sides(plain, LIBRARY_PAIR), baselines=baselines)
+        chosen = any(getattr(options, f"rlparity_{option}") for option in CHOOSING_OPTIONS)
         return cls(
             comparisons,
+            [] if chosen else [libraries],
             [optional_count(seeds, "--rlparity-seeds") for seeds in options.rlparity_seeds or [None]],
             baselines,
             options.rlparity_out or DEFAULT_FOLDER,

@@ -6,7 +6,17 @@ from importlib import metadata
 
 from rlparity import __version__
 
-PACKAGES = ("torch", "tensorflow", "keras", "mujoco", "gymnasium", "gymnasium-robotics", "numpy")
+PACKAGES = (
+    "torch",
+    "tensorflow",
+    "keras",
+    "mujoco",
+    "gymnasium",
+    "gymnasium-robotics",
+    "numpy",
+    "garage",
+    "stable-baselines3",
+)
 
 
 def installed_versions() -> dict[str, str]:

@@ -12,24 +12,38 @@ import numpy as np
 from rlparity.api.check import check, require_runnable
 from rlparity.api.train import train
 from rlparity.baselines.folder import GOLDEN_SEED, BaselinesFolder, UnusableBaseline
-from rlparity.baselines.formats import FORMAT_VERSION, SHARED_LOOP, Band, Golden
+from rlparity.baselines.formats import FORMAT_VERSION, Band, Golden
 from rlparity.catalogue import NamedConfig
 from rlparity.checks.comparison import Comparison, Side, make_sides
 from rlparity.checks.env import GOLDEN_TOLERANCE, as_behaviour, golden_job, step_gaps
 from rlparity.checks.metric import as_curves, choose_metric
 from rlparity.errors import RlparityError
 from rlparity.files import write_atomically, write_json
+from rlparity.records import LoopName
 from rlparity.runs.pool import Pool
 from rlparity.stats.align import align
 from rlparity.stats.shape import MARGIN, curve_scale, describe, most_learn
 from rlparity.versions import describe_versions, installed_versions
 
 FIRST_SEED = 100_000  # far from the seeds that are checked: a run must not be held to itself
-QUICK_RUNGS = ("structure", "update", "rollout", "twin")
+QUICK_RUNGS = ("structure", "replay", "update", "rollout", "twin")
 STORED_DECIMALS = 6
 _UNUSABLE = "damaged, or for other settings"
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """What the bands are trained on."""
+
+    backends: Sequence[str]
+    shared: NamedConfig
+    seeds: int
+    loop: LoopName = "shared"
+
+    def side(self, backend: str) -> Side:
+        return Side("a", backend, self.shared.config, loop=self.loop)
 
 
 @dataclass(frozen=True)
@@ -51,34 +65,31 @@ class _Refused(Exception):
     """Its arguments are the reasons."""
 
 
-def bless(
-    backends: Sequence[str],
-    shared: NamedConfig,
-    seeds: int,
-    rungs: Sequence[str],
-    folder: BaselinesFolder,
-    pool: Pool,
-) -> BlessResult:
+def bless(grid: Grid, rungs: Sequence[str], folder: BaselinesFolder, pool: Pool) -> BlessResult:
+    backends, shared = grid.backends, grid.shared
     changes: list[Change] = []
     notes: list[str] = []
     try:
         if "env" in rungs:
             changes.append(_golden_change(shared, folder, pool))
         if "curves" in rungs:
-            if seeds < 2 or shared.config.evaluations < 2:
+            if grid.seeds < 2 or shared.config.evaluations < 2:
                 raise RlparityError(
                     "a band needs at least 2 seeds and 2 evaluations; see --seeds and eval_every"
                 )
-            require_runnable(pool, *(Side("a", backend, shared.config) for backend in backends))
-            old = {backend: _usable(partial(folder.band, backend, shared)) for backend in backends}
+            require_runnable(pool, ["curves"], *map(grid.side, backends))
+            old = {backend: _usable(partial(folder.band, backend, shared, grid.loop)) for backend in backends}
             # The quick rungs first, so that a refusal does not wait for the grid.
-            notes += _require_agreement(backends, shared, seeds, QUICK_RUNGS, folder, pool)
+            notes += _require_agreement(grid, QUICK_RUNGS, folder, pool)
             for backend in backends:
-                band, path = _train_band(backend, shared, seeds, pool), folder.band_path(backend, shared)
+                band, path = (
+                    _train_band(grid.side(backend), grid.seeds, pool),
+                    folder.band_path(backend, shared, grid.loop),
+                )
                 changes.append(
                     Change(path, _describe_band(old[backend], path), _describe_band(band, path), band)
                 )
-            notes += _require_agreement(backends, shared, seeds, ("curves",), folder, pool)
+            notes += _require_agreement(grid, ("curves",), folder, pool)
     except _Refused as refused:
         return BlessResult(refusals=refused.args)
     for change in changes:
@@ -102,16 +113,13 @@ def _describe_absent(path: Path) -> str:
 
 
 def _require_agreement(
-    backends: Sequence[str],
-    shared: NamedConfig,
-    seeds: int,
-    rungs: Sequence[str],
-    folder: BaselinesFolder,
-    pool: Pool,
+    grid: Grid, rungs: Sequence[str], folder: BaselinesFolder, pool: Pool
 ) -> Iterator[str]:
     """Yields what remains open between the backends."""
-    for pair in itertools.combinations(backends, 2):
-        comparison = Comparison(shared, make_sides(shared, pair), seeds, FIRST_SEED)
+    for pair in itertools.combinations(grid.backends, 2):
+        comparison = Comparison(
+            grid.shared, make_sides(grid.shared, pair, loop=grid.loop), grid.seeds, FIRST_SEED
+        )
         result = check(comparison, rungs, pool, folder.accepted_differences())
         if result.error:
             raise RlparityError(result.error)
@@ -124,8 +132,9 @@ def _require_agreement(
                 yield f"{' against '.join(pair)}, {name} {rung.status}: {rung.notes[0]}"
 
 
-def _train_band(backend: str, shared: NamedConfig, seeds: int, pool: Pool) -> Band:
-    trained = train(backend, shared.config, range(FIRST_SEED, FIRST_SEED + seeds), pool)
+def _train_band(side: Side, seeds: int, pool: Pool) -> Band:
+    backend = side.backend
+    trained = train(side, range(FIRST_SEED, FIRST_SEED + seeds), pool)
     if trained.stops:
         raise _Refused(*(f"{backend}, seed {seed}: {stop.message}" for seed, stop in trained.stops.items()))
     metric = choose_metric(trained.runs)
@@ -140,8 +149,8 @@ def _train_band(backend: str, shared: NamedConfig, seeds: int, pool: Pool) -> Ba
     return Band(
         format_version=FORMAT_VERSION,
         backend=backend,
-        loop=SHARED_LOOP,
-        config=shared.config.settings(),
+        loop=side.loop,
+        config=side.config.settings(),
         seeds=[run.seed for run in trained.runs],
         versions=installed_versions(),
         metric=metric,

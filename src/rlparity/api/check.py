@@ -32,13 +32,32 @@ class CheckResult:
         return None if self.error else overall_verdict(self.rungs.values())
 
 
-def require_runnable(pool: Pool, *sides: Side) -> list[dict[str, str]]:
-    """Finds a missing backend or an unplayable task before any rung runs. Returns the sides' versions."""
+def require_runnable(pool: Pool, rungs: Sequence[str], *sides: Side) -> list[dict[str, str]]:
+    """Finds a missing backend, an unplayable task or a refused setting before any rung runs.
+
+    Returns the sides' versions.
+    """
     for side in sides:
         require_backend(side.backend, side.python)
-    jobs = [golden_job(side.backend, side.config, side.python) for side in sides]
-    records = pool.run(jobs, label=None)
-    return [records[job].versions for job in jobs]
+    goldens = [golden_job(side.backend, side.config, side.python) for side in sides]
+    records = pool.run(goldens, label=None)
+    asked = [
+        dataclasses.replace(job, kind="refusals", loop=side.loop)
+        for job, side in zip(goldens, sides, strict=True)
+    ]
+    answers = pool.run(asked, label=None)
+    for side, job in zip(sides, asked, strict=True):
+        refused = {rung: reasons for rung in rungs if (reasons := answers[job].refusals.get(rung))}
+        if reasons := tuple(dict.fromkeys(reason for reasons in refused.values() for reason in reasons)):
+            raise RlparityError(
+                "\n  ".join([f"{side.backend} cannot run {', '.join(refused)} as configured:", *reasons])
+                + (
+                    "\n  Change that with --set, or choose another --config."
+                    if "honour" in reasons[0]
+                    else ""
+                )
+            )
+    return [records[job].versions for job in goldens]
 
 
 def check(
@@ -47,7 +66,7 @@ def check(
     pool: Pool,
     accepted: Sequence[AcceptedDifference] = (),
 ) -> CheckResult:
-    versions = require_runnable(pool, *comparison.sides)
+    versions = require_runnable(pool, rungs, *comparison.sides)
     comparison = with_accepted_causes(comparison, accepted)
     if comparison.baselines:
         comparison = _with_baselines(comparison, rungs, comparison.baselines)
@@ -70,7 +89,9 @@ def _with_baselines(comparison: Comparison, rungs: Sequence[str], folder: Baseli
     return dataclasses.replace(
         comparison,
         bands={
-            side.backend: folder.band(side.backend, comparison.shared) for side in sides if "curves" in rungs
+            side.backend: folder.band(side.backend, comparison.shared, side.loop)
+            for side in sides
+            if "curves" in rungs
         },
         goldens={side.config.env_id: folder.golden(side.config.env_id) for side in sides if "env" in rungs},
     )

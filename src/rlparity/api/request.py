@@ -10,6 +10,7 @@ from rlparity.baselines.folder import BaselinesFolder
 from rlparity.catalogue import resolve_config
 from rlparity.checks.accepted import require_allowable
 from rlparity.checks.comparison import Comparison, make_sides
+from rlparity.records import LoopName
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +26,7 @@ class Request:
     only: Sequence[str] | None = None
     allow: Sequence[str] = ()
     seeds: int | None = None
+    loop: LoopName = "shared"
     python_a: str | None = None
     python_b: str | None = None
     baselines: Path | None = None
@@ -36,7 +38,7 @@ class Request:
     def comparison(self) -> Comparison:
         shared = resolve_config(self.config, self.set)
         require_allowable(self.allow, shared.config.algorithm)
-        sides = make_sides(shared, (self.a, self.b), self.set_a, self.set_b)
+        sides = make_sides(shared, (self.a, self.b), self.set_a, self.set_b, self.loop)
         a, b = (
             dataclasses.replace(side, python=python, allowed=tuple(self.allow))
             for side, python in zip(sides, (self.python_a, self.python_b), strict=True)

@@ -13,8 +13,18 @@ LEARNERS = {
     ("ddpg", "numpy"): "rlparity.backends.numpy_ddpg:NumpyLearner",
     ("ddpg", "torch"): "rlparity.backends.torch_ddpg:TorchLearner",
     ("ddpg", "tensorflow"): "rlparity.backends.tensorflow_ddpg:TensorFlowLearner",
+    ("ddpg", "garage-tf"): "rlparity.backends.garage_ddpg.in_tensorflow:GarageTensorFlowLearner",
+    ("ddpg", "garage-torch"): "rlparity.backends.garage_ddpg.in_torch:GarageTorchLearner",
+    ("ddpg", "sb3"): "rlparity.backends.sb3_ddpg:Sb3Learner",
 }
-FRAMEWORKS = {"numpy": "numpy", "torch": "torch", "tensorflow": "tensorflow"}  # what each backend imports
+# garage's own pins are years old, and pip 26.3 rejects its metadata.
+GARAGE = ("garage", 'pip install "rlparity[garage]" "pip<26.3" && pip install --no-deps garage==2021.3.0')
+# The package that each backend imports, and the command that installs it.
+FRAMEWORKS = {name: (name, f"pip install {name}") for name in ("numpy", "torch", "tensorflow")} | {
+    "garage-tf": GARAGE,
+    "garage-torch": GARAGE,
+    "sb3": ("stable_baselines3", "pip install stable-baselines3"),
+}
 
 
 def is_built_in(backend: str) -> bool:
@@ -28,10 +38,10 @@ def require_backend(backend: str, python: str | None = None) -> None:
             f"{python!r} is not a program; give an environment's Python, such as venv/bin/python"
         )
     if is_built_in(backend):
-        if python is None and importlib.util.find_spec(FRAMEWORKS[backend]) is None:
+        package, install = FRAMEWORKS[backend]
+        if python is None and importlib.util.find_spec(package) is None:
             raise RlparityError(
-                f"the backend {backend} needs the package {FRAMEWORKS[backend]}, which is not installed; "
-                f"run: pip install {FRAMEWORKS[backend]}"
+                f"the backend {backend} needs the package {package}, which is not installed; run: {install}"
             )
         return
     location, _, class_name = backend.rpartition(":")
@@ -51,7 +61,7 @@ def load_learner(algorithm: str, backend: str) -> type[Any]:
     except (Exception, SystemExit) as error:
         problem = f"the backend {backend} cannot be imported: "
         if is_built_in(backend) and isinstance(error, ImportError):
-            raise RlparityError(f"{problem}{error}; run: pip install {FRAMEWORKS[backend]}") from error
+            raise RlparityError(f"{problem}{error}; run: {FRAMEWORKS[backend][1]}") from error
         raise RlparityError(problem + describe_exception(error)) from error
     classes = {name: value for name, value in vars(module).items() if isinstance(value, type)}
     if class_name not in classes:

@@ -8,6 +8,8 @@ from rlparity.records import Array
 
 
 class NumpyLearner:
+    trainer_class = None  # the shared loop is its own
+
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.oracle = Oracle(spec)

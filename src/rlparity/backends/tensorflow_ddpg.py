@@ -48,6 +48,8 @@ def q_values(critic: keras.Model, observations: tf.Tensor, actions: tf.Tensor) -
 
 
 class TensorFlowLearner:
+    trainer_class = None  # the shared loop is its own
+
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         rng = np.random.default_rng(spec.seed)

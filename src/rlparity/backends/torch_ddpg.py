@@ -29,6 +29,8 @@ def q_values(critic: nn.Module, observations: Tensor, actions: Tensor) -> Tensor
 
 
 class TorchLearner:
+    trainer_class = None  # the shared loop is its own
+
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         dtype, generator = getattr(torch, spec.dtype), torch.Generator().manual_seed(spec.seed)

@@ -10,7 +10,6 @@ from pydantic import ValidationError
 
 from rlparity.baselines.formats import (
     FORMAT_VERSION,
-    SHARED_LOOP,
     AcceptedDifference,
     AcceptedDifferences,
     Band,
@@ -20,6 +19,7 @@ from rlparity.baselines.formats import (
 from rlparity.catalogue import NamedConfig, build_config
 from rlparity.errors import RlparityError
 from rlparity.files import data_root, slug
+from rlparity.records import LoopName
 
 GOLDEN_SEED = 0
 
@@ -49,20 +49,21 @@ class BaselinesFolder:
     def is_bundled(self) -> bool:
         return self.path == data_root() / "baselines"
 
-    def band_path(self, backend: str, shared: NamedConfig) -> Path:
-        return self.path / "bands" / shared.name / f"{slug(backend)}.{SHARED_LOOP}.json"
+    def band_path(self, backend: str, shared: NamedConfig, loop: LoopName) -> Path:
+        return self.path / "bands" / shared.name / f"{slug(backend)}.{loop}.json"
 
     def golden_path(self, env_id: str) -> Path:
         return self.path / "golden" / f"{slug(env_id)}.json"
 
-    def band_command(self, backend: str, shared: NamedConfig) -> str:
-        return self._command(backend, *shared.arguments)
+    def band_command(self, backend: str, shared: NamedConfig, loop: LoopName) -> str:
+        return self._command(backend, *shared.arguments, *(["--loop", "own"] if loop == "own" else []))
 
     def golden_command(self, env_id: str) -> str:
         return self._command("--only", "env", "--set", f"env_id={env_id}")
 
-    def band(self, backend: str, shared: NamedConfig) -> Band | None:
-        path, fix = self.band_path(backend, shared), f"refresh it with: {self.band_command(backend, shared)}"
+    def band(self, backend: str, shared: NamedConfig, loop: LoopName = "shared") -> Band | None:
+        path = self.band_path(backend, shared, loop)
+        fix = f"refresh it with: {self.band_command(backend, shared, loop)}"
         band = self._read(path, Band, fix, self.required)
         if band is None:
             return None
@@ -70,7 +71,7 @@ class BaselinesFolder:
             mismatches = build_config(band.config).differences(shared.config)
         except RlparityError as error:
             raise UnusableBaseline(f"the baseline {path} is damaged ({error}); {fix}") from error
-        if (band.backend, band.loop) != (backend, SHARED_LOOP):
+        if (band.backend, band.loop) != (backend, loop):
             mismatches.append(f"backend: {band.backend} in loop {band.loop} against {backend}")
         if mismatches:
             raise UnusableBaseline(

@@ -8,7 +8,6 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from rlparity.stats.align import Curve
 
 FORMAT_VERSION = 1
-SHARED_LOOP = "shared"
 
 Metric = Literal["success_rate", "mean_return"]
 

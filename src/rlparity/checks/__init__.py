@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rlparity.checks import curves, env, rollout, structure, twin, update
+from rlparity.checks import curves, env, replay, rollout, structure, twin, update
 from rlparity.checks.comparison import Comparison, Records
 from rlparity.checks.results import RungResult
 from rlparity.errors import RlparityError, unknown_name
@@ -19,6 +19,7 @@ class Rung:
 RUNGS = {
     "env": Rung(env.plan, env.judge),
     "structure": Rung(structure.plan, structure.judge),
+    "replay": Rung(replay.plan, replay.judge),
     "update": Rung(update.plan, update.judge),
     "rollout": Rung(rollout.plan, rollout.judge),
     "twin": Rung(twin.plan, twin.judge),

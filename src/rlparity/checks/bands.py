@@ -45,4 +45,5 @@ def band_notes(side: SideRuns, comparison: Comparison) -> Iterator[str]:
 
 def _refresh(side: SideRuns, comparison: Comparison) -> str:
     assert comparison.baselines is not None
-    return f"refresh it with: {comparison.baselines.band_command(side.side.backend, comparison.shared)}"
+    command = comparison.baselines.band_command(side.side.backend, comparison.shared, comparison.loop)
+    return f"refresh it with: {command}"

@@ -9,7 +9,7 @@ from rlparity.baselines.folder import BaselinesFolder
 from rlparity.baselines.formats import Band, Golden
 from rlparity.catalogue import NamedConfig, override
 from rlparity.config import Config
-from rlparity.records import Job, JobKind, Record
+from rlparity.records import Job, JobKind, LoopName, Record
 
 Records = Mapping[Job, Record]
 
@@ -22,6 +22,7 @@ class Side:
     assignments: tuple[str, ...] = ()
     python: str | None = None  # the interpreter of another environment
     allowed: tuple[str, ...] = ()  # causes that are no failure on this side
+    loop: LoopName = "shared"
 
     def __str__(self) -> str:
         backend = f"{self.backend} in {self.python}" if self.python else self.backend
@@ -38,9 +39,16 @@ class Comparison:
     bands: Mapping[str, Band | None] = field(default_factory=dict)  # by backend
     goldens: Mapping[str, Golden | None] = field(default_factory=dict)  # by task
 
+    @property
+    def loop(self) -> LoopName:
+        return self.sides[0].loop
+
     def shadowed_job(self, kind: JobKind, side: Side, seed: int, dtype: str) -> Job:
         allowed = side.allowed if kind in ("rollout", "twin") else ()
-        return Job(kind, side.backend, side.config, self.shared.config, seed, dtype, side.python, allowed)
+        loop = side.loop if kind == "replay" else "shared"  # the others are a Learner's, in either loop
+        return Job(
+            kind, side.backend, side.config, self.shared.config, seed, dtype, side.python, allowed, loop
+        )
 
     def command(self, *rungs: str) -> str:
         """The command that repeats these rungs."""
@@ -50,6 +58,8 @@ class Comparison:
             words += [f"--python-{side.label}", side.python] if side.python else []
         for cause in dict.fromkeys(cause for side in self.sides for cause in side.allowed):
             words += ["--allow", cause]
+        if self.loop == "own":
+            words += ["--loop", "own"]
         if self.seeds and "curves" in rungs:
             words += ["--seeds", str(self.seeds)]
         if self.baselines and not self.baselines.is_bundled:
@@ -58,14 +68,21 @@ class Comparison:
 
 
 def make_sides(
-    shared: NamedConfig, backends: Sequence[str], set_a: Sequence[str] = (), set_b: Sequence[str] = ()
+    shared: NamedConfig,
+    backends: Sequence[str],
+    set_a: Sequence[str] = (),
+    set_b: Sequence[str] = (),
+    loop: LoopName = "shared",
 ) -> tuple[Side, Side]:
     a, b = backends
     return (
-        Side("a", a, override(shared.config, set_a), tuple(set_a)),
-        Side("b", b, override(shared.config, set_b), tuple(set_b)),
+        Side("a", a, override(shared.config, set_a), tuple(set_a), loop=loop),
+        Side("b", b, override(shared.config, set_b), tuple(set_b), loop=loop),
     )
 
 
-def training_jobs(backend: str, config: Config, seeds: range, python: str | None = None) -> list[Job]:
-    return [Job("train", backend, config, config, seed, python=python) for seed in seeds]
+def training_jobs(side: Side, seeds: range) -> list[Job]:
+    return [
+        Job("train", side.backend, side.config, side.config, seed, python=side.python, loop=side.loop)
+        for seed in seeds
+    ]

@@ -40,7 +40,7 @@ def _evaluates(comparison: Comparison) -> bool:
 
 def _grid(comparison: Comparison, seeds: int) -> list[list[Job]]:
     grid = range(comparison.first_seed, comparison.first_seed + seeds)
-    return [training_jobs(side.backend, side.config, grid, side.python) for side in comparison.sides]
+    return [training_jobs(side, grid) for side in comparison.sides]
 
 
 def _current_look(comparison: Comparison, records: Records) -> int:
@@ -80,7 +80,11 @@ def _judge_look(comparison: Comparison, records: Records, seeds: int) -> RungRes
     if outcome.cut_share > 0:
         notes.append(f"compared on the steps that all runs cover: {outcome.cut_share:.0%} of a run is cut")
     for side, shapes in zip(sides, outcome.shapes, strict=True):
-        remarks = (*_shape_notes(side.runs, shapes, alarming), *band_notes(side, comparison))
+        remarks = (
+            *_shape_notes(side.runs, shapes, alarming),
+            *_run_notes(side.runs),
+            *band_notes(side, comparison),
+        )
         notes += [f"{side.side}: {remark}" for remark in remarks]
     status: Status = "failed" if findings else "passed" if outcome.verdict == "equivalent" else "inconclusive"
     return RungResult(status, findings, notes, CurvesEvidence(metric, sides, outcome, alarming))
@@ -102,6 +106,13 @@ def _divergence(sides: Sequence[Side], outcome: Outcome) -> Iterator[Finding]:
             return
     # Without an oracle nothing says which side is right, only that they differ.
     yield Finding("both", None, f"the curves of {sides[0]} and {sides[1]} diverge: {outcome.reason}")
+
+
+def _run_notes(runs: Sequence[Run]) -> Iterator[str]:
+    """The first seed's, since a grid's runs mostly say the same."""
+    if noted := [run for run in runs if run.notes]:
+        others = f" ({len(noted)} of {len(runs)} seeds have such a note)" if len(noted) > 1 else ""
+        yield f"seed {noted[0].seed}: {'; '.join(noted[0].notes)}{others}"
 
 
 def _shape_notes(runs: Sequence[Run], shapes: Sequence[Shape], alarming: bool) -> Iterator[str]:

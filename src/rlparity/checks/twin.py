@@ -13,6 +13,8 @@ from rlparity.records import Array, Job, Record, Signal
 
 
 def plan(comparison: Comparison, records: Records) -> list[Job]:
+    if comparison.loop == "own":
+        return []
     # The first `rollout` job is quick, and says whether a side offers float64.
     trials = [
         comparison.shadowed_job("rollout", side, comparison.first_seed, "float64")
@@ -25,6 +27,10 @@ def plan(comparison: Comparison, records: Records) -> list[Job]:
 
 
 def judge(comparison: Comparison, records: Records) -> RungResult:
+    if comparison.loop == "own":
+        return RungResult(
+            "skipped", notes=["it needs the shared loop's random streams; leave out --loop own"]
+        )
     sides, jobs = comparison.sides, plan(comparison, records)
     pair, precision = [records[job] for job in jobs], PRECISIONS[jobs[0].dtype]
     if stopped := judge_stops(sides, pair):

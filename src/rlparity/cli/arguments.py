@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 
 from rlparity import __version__
 from rlparity.errors import RlparityError
-from rlparity.flags import DEFAULT_TIMEOUT, count, names
+from rlparity.flags import DEFAULT_TIMEOUT, LOOPS, count, names
 
-BACKENDS = "numpy, torch, tensorflow, module:Class or path/to/file.py:Class"
+BACKENDS = "numpy, torch, tensorflow, garage-tf, garage-torch, sb3, module:Class or path/to/file.py:Class"
 EXIT_STATUS = "Exit status: 0 equivalent or done, 1 diverged, 2 bad input or a crash, 3 inconclusive."
 
 
@@ -61,7 +61,7 @@ def build_parser() -> argparse.ArgumentParser:
         type=names,
         action="extend",
         metavar="RUNG,...",
-        help="of env, structure, update, rollout, twin and curves",
+        help="of env, structure, replay, update, rollout, twin and curves",
     )
     check.add_argument("--baselines", type=Path, metavar="DIR", help="default: those that come with rlparity")
 
@@ -103,6 +103,10 @@ def build_parser() -> argparse.ArgumentParser:
         default=Path("baselines"),
         help="the baselines folder (default: baselines)",
     )
+    for command in (check, train, baselines):
+        command.add_argument(
+            "--loop", choices=LOOPS, default="shared", help="train in rlparity's loop, or in each side's own"
+        )
     return parser
 
 

@@ -4,13 +4,14 @@ import dataclasses
 import sys
 from argparse import Namespace
 
-from rlparity.api.bless import bless
+from rlparity.api.bless import Grid, bless
 from rlparity.api.doctor import examine
 from rlparity.api.request import Request
 from rlparity.api.train import train
 from rlparity.baselines.folder import BaselinesFolder
 from rlparity.catalogue import resolve_config
 from rlparity.checks import select_rungs
+from rlparity.checks.comparison import Side
 from rlparity.files import json_text, require_writable
 from rlparity.public import carry_out
 from rlparity.report import artefacts, documents, terminal
@@ -33,9 +34,11 @@ def run_train(arguments: Namespace) -> int:
     shared = resolve_config(arguments.config, arguments.set)
     out = require_writable(arguments.out or artefacts.DEFAULT_FOLDER, "--out")
     with Pool(arguments.jobs, arguments.fresh, progress=True, timeout=arguments.timeout) as pool:
-        result = train(arguments.a, shared.config, range(arguments.seeds), pool)
+        result = train(
+            Side("a", arguments.a, shared.config, loop=arguments.loop), range(arguments.seeds), pool
+        )
     files = artefacts.write_training(result, shared.name, out)
-    document = documents.runs_document(result.backend, result.config, result.runs, result.stops)
+    document = documents.runs_document(result.side, result.runs, result.stops)
     _show(arguments, document, terminal.train_text(result, files))
     return 1 if result.stops else 0
 
@@ -56,7 +59,7 @@ def run_baselines(arguments: Namespace) -> int:
     backends = list(dict.fromkeys(arguments.backends or BLESSED_BY_DEFAULT))
     folder = BaselinesFolder(require_writable(arguments.dir, "--dir"))
     with Pool(arguments.jobs, fresh=True, progress=True, timeout=arguments.timeout) as pool:
-        result = bless(backends, shared, arguments.seeds, rungs, folder, pool)
+        result = bless(Grid(backends, shared, arguments.seeds, arguments.loop), rungs, folder, pool)
     _show(arguments, documents.bless_document(result), terminal.bless_text(result))
     return 1 if result.refusals else 0
 

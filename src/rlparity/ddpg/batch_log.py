@@ -2,11 +2,7 @@
 
 import numpy as np
 
-from rlparity.ddpg.contract import Batch, Spec, Weights
-from rlparity.ddpg.layout import find_action_layer, shapes_of
-from rlparity.ddpg.loop import Collected, Sampled
-from rlparity.ddpg.oracle import q_values
-from rlparity.envs.task import GoalTask
+from rlparity.envs.task import Episode, GoalTask
 from rlparity.records import Array, Interval
 
 HISTOGRAM_BINS = 10
@@ -14,29 +10,25 @@ SATURATED = 0.99  # tanh passes on 2% of the gradient here
 
 
 class BatchLog:
-    def __init__(self, task: GoalTask, spec: Spec) -> None:
-        self._task, self._spec = task, spec
+    def __init__(self, task: GoalTask) -> None:
+        self._task = task
         self._reached_reward = 0.0
         self._rewards: list[Array] = []
         self._relabelled_shares: list[float] = []
         self._q_values: list[Array] = []
         self._saturated: list[Array] = []
-        self._last_batch: Batch | None = None
 
-    def note_episode(self, collected: Collected) -> None:
-        self._saturated.append(np.abs(collected.policy_outputs) > SATURATED)
-        goal = collected.episode.achieved_goals[-1:]
-        self._reached_reward = self._task.rewards(goal, goal, np.array(collected.episode.infos[-1:]))[0]
+    def note_episode(self, episode: Episode, policy_outputs: Array) -> None:
+        self._saturated.append(np.abs(policy_outputs) > SATURATED)
+        goal = episode.achieved_goals[-1:]
+        self._reached_reward = self._task.rewards(goal, goal, np.array(episode.infos[-1:]))[0]
 
-    def note_batch(self, sampled: Sampled) -> None:
-        self._rewards.append(sampled.batch.rewards)
-        self._relabelled_shares.append(sampled.relabelled.mean())
-        self._last_batch = sampled.batch
+    def note_batch(self, rewards: Array, relabelled: Array) -> None:
+        self._rewards.append(rewards)
+        self._relabelled_shares.append(relabelled.mean())
 
-    def note_critic(self, weights: Weights) -> None:
-        """The contract has no Q method, so the oracle evaluates the critic, on the latest batch."""
-        if self._last_batch is not None and find_action_layer(shapes_of(weights), self._spec) is not None:
-            self._q_values.append(q_values(weights, self._last_batch.observations, self._last_batch.actions))
+    def note_q_values(self, values: Array) -> None:
+        self._q_values.append(values)
 
     def summarise(self, step: int) -> Interval | None:
         """None if no batch was sampled."""

@@ -1,6 +1,6 @@
 """The settings of HER+DDPG. The defaults are the preset `fetch-reach`."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
@@ -30,6 +30,11 @@ class DdpgConfig(Config):
     random_action_prob: Share = 0.3
     eval_every: NonNegativeInt = 3
     eval_episodes: NonNegativeInt = 10
+    # For Trainers only.
+    steps_per_cycle: NonNegativeInt = 0
+    warmup_rows: NonNegativeInt = 0
+    noise: Literal["gaussian", "ornstein-uhlenbeck"] = "gaussian"
+    garage_worker: Literal["DefaultWorker", "FragmentWorker"] = "DefaultWorker"
 
     @field_validator("target_clip", mode="before")
     @classmethod
@@ -56,7 +61,24 @@ class DdpgConfig(Config):
         return -(-self.cycles // self.eval_every) if self.eval_every and self.eval_episodes else 0
 
 
+_PLAIN: dict[str, Any] = {"action_l2": 0.0, "target_clip": None}
+_BARE = _PLAIN | {"normalize": False, "random_action_prob": 0.0}
+# examples/tf/her_ddpg_fetchreach.py of garage 2021.3.0, and the defaults that it leaves as they are.
+_GARAGE = _BARE | {
+    "hidden_sizes": (256, 256, 256),
+    "tau": 0.01,
+    "discount": 0.95,
+    "cycles": 2500,
+    "steps_per_cycle": 256,
+    "warmup_rows": 10_000,
+    "noise": "ornstein-uhlenbeck",
+    "eval_every": 50,
+    "eval_episodes": 100,
+}
 PRESETS = {
     "fetch-reach": DdpgConfig(),
-    "fetch-reach-plain": DdpgConfig(action_l2=0.0, target_clip=None),
+    "fetch-reach-plain": DdpgConfig(**_PLAIN),
+    "garage-example": DdpgConfig(**_GARAGE, garage_worker="FragmentWorker"),
+    "garage-relabelling": DdpgConfig(**_GARAGE),
+    "sb3-reach": DdpgConfig(**_BARE, discount=0.95, tau=0.05, cycles=150, eval_every=10),
 }

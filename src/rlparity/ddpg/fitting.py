@@ -72,7 +72,9 @@ class Fitter:
         grid = itertools.product(*(number.starts(getattr(conventions, number.name)) for number in numbers))
         return min((_with(conventions, numbers, values) for values in grid), key=self.misfit)
 
-    def refine(self, conventions: Conventions, numbers: Sequence[Number], rounds: int, steps: int) -> Conventions:
+    def refine(
+        self, conventions: Conventions, numbers: Sequence[Number], rounds: int, steps: int
+    ) -> Conventions:
         def decoded(point: Array) -> Conventions:
             return _with(conventions, numbers, [_decode(*pair) for pair in zip(numbers, point, strict=True)])
 

@@ -45,6 +45,16 @@ def offered_dtypes(learner_class: type[Any]) -> Sequence[str]:
     return offered
 
 
+def guarded(method: str, call: Callable[[], T]) -> T:
+    try:
+        with posted(method):
+            return call()
+    except Stopped:
+        raise  # ours, from a report that a Trainer made
+    except (Exception, SystemExit) as error:
+        raise RlparityError(f"{method} raised {describe_exception(error)}") from error
+
+
 class GuardedLearner:
     """Hands out copies in the learner's dtype, and lets no wrong shape, NaN or raw exception back."""
 
@@ -55,10 +65,10 @@ class GuardedLearner:
         self.updates = 0
         self._shapes: Shapes = {}
         self._check_every_update = check_every_update
-        self._learner: Learner = self._call("__init__", lambda: learner_class(spec))
+        self._learner: Learner = guarded("__init__", lambda: learner_class(spec))
 
     def get_weights(self) -> Weights:
-        weights = self._call(
+        weights = guarded(
             "get_weights",
             lambda: {
                 str(name): np.array(tensor, np.float64)
@@ -82,7 +92,7 @@ class GuardedLearner:
     def load_weights(self, weights: Weights) -> None:
         """Makes sure that they arrived, or every later difference would be blamed on the update."""
         copies = {name: self._copy(tensor) for name, tensor in weights.items()}
-        self._call("set_weights", lambda: self._learner.set_weights(copies))
+        guarded("set_weights", lambda: self._learner.set_weights(copies))
         for name, tensor in self.get_weights().items():
             if np.array_equal(tensor, self._copy(weights[name])):
                 continue
@@ -97,7 +107,7 @@ class GuardedLearner:
             )
 
     def act(self, observations: Array) -> Array:
-        actions = self._call("act", lambda: np.array(self._learner.act(self._copy(observations)), np.float64))
+        actions = guarded("act", lambda: np.array(self._learner.act(self._copy(observations)), np.float64))
         expected = (len(observations), self.spec.action_dim)
         if actions.shape != expected:
             raise RlparityError(f"act returned shape {actions.shape}; it should return {expected}")
@@ -108,7 +118,7 @@ class GuardedLearner:
     def update(self, batch: Batch) -> None:
         copy = Batch(**{field: self._copy(values) for field, values in vars(batch).items()})
         self.updates += 1
-        self._call("update", lambda: self._learner.update(copy))
+        guarded("update", lambda: self._learner.update(copy))
         if self._check_every_update:
             self.get_weights()
 
@@ -117,11 +127,3 @@ class GuardedLearner:
 
     def _when(self) -> str:
         return f"after update {self.updates}" if self.updates else "before the first update"
-
-    @staticmethod
-    def _call(method: str, call: Callable[[], T]) -> T:
-        try:
-            with posted(method):
-                return call()
-        except (Exception, SystemExit) as error:
-            raise RlparityError(f"{method} raised {describe_exception(error)}") from error

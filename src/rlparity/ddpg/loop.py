@@ -1,12 +1,12 @@
 """The training loop that every learner shares, so that only the learner differs between two sides."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from rlparity.ddpg.config import DdpgConfig
 from rlparity.ddpg.contract import Batch
-from rlparity.ddpg.guard import GuardedLearner
 from rlparity.ddpg.inputs import Inputs
 from rlparity.ddpg.replay import Replay
 from rlparity.envs.task import Episode, GoalTask
@@ -25,8 +25,19 @@ class Sampled:
     relabelled: Array
 
 
+class Trainee(Protocol):
+    def act(self, observations: Array) -> Array: ...
+
+    def update(self, batch: Batch) -> None: ...
+
+
+def evaluation_seed(rng: np.random.Generator) -> int:
+    """Odd, and so never one of training's."""
+    return 2 * int(rng.integers(2**30)) + 1
+
+
 class Loop:
-    def __init__(self, learner: GuardedLearner, task: GoalTask, config: DdpgConfig, seed: int) -> None:
+    def __init__(self, learner: Trainee, task: GoalTask, config: DdpgConfig, seed: int) -> None:
         self._learner, self._task, self._config = learner, task, config
         # A stream for each purpose: evaluating more, or less, leaves training as it is.
         self._resets, self._noise, self._sampling, self._evaluation_resets = np.random.default_rng(
@@ -69,8 +80,8 @@ class Loop:
         return Sampled(batch, sample.relabelled)
 
     def evaluate(self) -> Episode:
-        """Plays one episode without noise. Its seed is odd, and so never one of training's."""
-        return self._task.play(self._act, seed=2 * int(self._evaluation_resets.integers(2**30)) + 1)
+        """Plays one episode without noise."""
+        return self._task.play(self._act, evaluation_seed(self._evaluation_resets))
 
     def _act(self, observation: Array, goal: Array) -> Array:
         action: Array = self._learner.act(self._inputs(observation, goal)[None])[0]

@@ -1,18 +1,23 @@
 """The `train` job: one seed of a learner, from its own initial weights, with evaluations."""
 
-from statistics import fmean
 from typing import Any, cast
 
-from rlparity.ddpg.batch_log import BatchLog
 from rlparity.ddpg.config import DdpgConfig
 from rlparity.ddpg.guard import GuardedLearner, make_specs
+from rlparity.ddpg.layout import find_action_layer, shapes_of
 from rlparity.ddpg.loop import Loop
+from rlparity.ddpg.oracle import q_values
+from rlparity.ddpg.own_training import train_in_own_loop
+from rlparity.ddpg.pipeline import trainer_of
+from rlparity.ddpg.run_log import RunLog
 from rlparity.envs.task import GoalTask
 from rlparity.errors import RlparityError
 from rlparity.records import Job, Record, Run, Stopped
 
 
 def record_training(job: Job, learner_class: type[Any]) -> Record:
+    if job.loop == "own" and (trainer_class := trainer_of(learner_class)):
+        return Record(run=train_in_own_loop(job, trainer_class))
     try:
         return Record(run=_train(job, learner_class, check_every_update=False))
     except Stopped as stopped:
@@ -27,32 +32,21 @@ def _train(job: Job, learner_class: type[Any], check_every_update: bool) -> Run:
     config = cast(DdpgConfig, job.config)
     task = GoalTask(config.env_id)
     learner = GuardedLearner(learner_class, make_specs(job, task)[0], check_every_update)
-    loop = Loop(learner, task, config, job.seed)
-    log = BatchLog(task, learner.spec)
-    steps, success_rates, returns, intervals = [], [], [], []
+    loop, log = Loop(learner, task, config, job.seed), RunLog(task, config.discount)
     for cycle in range(1, config.cycles + 1):
         for _ in range(config.episodes_per_cycle):
-            log.note_episode(loop.collect())
+            collected = loop.collect()
+            log.batches.note_episode(collected.episode, collected.policy_outputs)
+        batch = None
         for _ in range(config.updates_per_cycle):
-            log.note_batch(loop.update())
-        log.note_critic(learner.get_weights())
-        if not config.ends_interval(cycle):
-            continue
-        if interval := log.summarise(loop.env_steps):
-            intervals.append(interval)
-        log = BatchLog(task, learner.spec)
-        if config.evaluations:
-            episodes = [loop.evaluate() for _ in range(config.eval_episodes)]
-            steps.append(loop.env_steps)
-            returns.append(fmean(episode.rewards.sum() for episode in episodes))
-            if all(episode.success is not None for episode in episodes):
-                success_rates.append(fmean(episode.success or 0.0 for episode in episodes))
-    return Run(
-        seed=job.seed,
-        steps=tuple(steps),
-        success_rate=tuple(success_rates) if len(success_rates) == len(steps) else None,
-        mean_return=tuple(returns),
-        env_steps=loop.env_steps,
-        updates=learner.updates,
-        intervals=tuple(intervals),
-    )
+            sampled = loop.update()
+            batch = sampled.batch
+            log.batches.note_batch(batch.rewards, sampled.relabelled)
+        weights = learner.get_weights()
+        # The contract has no Q method, so the oracle evaluates the critic, on the latest batch.
+        if batch and find_action_layer(shapes_of(weights), learner.spec) is not None:
+            log.batches.note_q_values(q_values(weights, batch.observations, batch.actions))
+        if config.ends_interval(cycle):
+            episodes = config.eval_episodes if config.evaluations else 0
+            log.end_interval(loop.env_steps, [loop.evaluate() for _ in range(episodes)])
+    return log.finish(job.seed, loop.env_steps, learner.updates)

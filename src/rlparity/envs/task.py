@@ -61,9 +61,17 @@ def make_env(env_id: str) -> gymnasium.Env[Any, Any]:
         raise RlparityError(f"the task {env_id} cannot be built: {describe_exception(error)}") from error
 
 
+def rescale(action: Array, space: Any) -> Array:
+    """From within ±1 to the task's own bounds."""
+    low, high = space.low, space.high
+    scaled = (high + low) / 2 + action.reshape(low.shape).clip(-1, 1) * ((high - low) / 2)
+    return np.asarray(scaled, dtype=space.dtype)
+
+
 class GoalTask:
-    def __init__(self, env_id: str) -> None:
-        self._env = make_env(env_id)
+    def __init__(self, env_id: str, env: gymnasium.Env[Any, Any] | None = None) -> None:
+        self._env = env or make_env(env_id)
+        self.state: dict[str, Any] = {}  # the latest observation, as the task gave it
         self._env_id = env_id
         observation_space, action_space = self._env.observation_space, self._env.action_space
         if not (
@@ -87,13 +95,15 @@ class GoalTask:
         self.longest_episode = (self._env.spec and self._env.spec.max_episode_steps) or LONGEST_EPISODE
 
     def play(self, policy: Policy, seed: int) -> Episode:
-        states = [self._flatten(self._env.reset(seed=seed)[0])]
+        states = [self._observe(self._env.reset(seed=seed)[0])]
         actions, rewards, infos = [], [], []
         for _ in range(self.longest_episode):
             observation, _achieved, desired = states[-1]
             actions.append(policy(observation, desired))
-            state, reward, terminated, truncated, info = self._env.step(self._rescale(actions[-1]))
-            states.append(self._flatten(state))
+            state, reward, terminated, truncated, info = self._env.step(
+                rescale(actions[-1], self._action_space)
+            )
+            states.append(self._observe(state))
             rewards.append(float(reward))
             infos.append(dict(info))
             if terminated or truncated:
@@ -143,14 +153,10 @@ class GoalTask:
             return False
         return np.shape(batch) == (len(rows),) and np.allclose(batch, rows)
 
-    def _flatten(self, state: dict[str, Any]) -> list[Array]:
+    def _observe(self, state: dict[str, Any]) -> list[Array]:
+        self.state = state
         parts = [
             np.array(spaces.flatten(self._spaces[key], state[key]), dtype=np.float64) for key in GOAL_KEYS
         ]
         require_finite(np.concatenate(parts), "the task's observations")
         return parts
-
-    def _rescale(self, action: Array) -> Array:
-        low, high = self._action_space.low, self._action_space.high
-        scaled = (high + low) / 2 + action.reshape(low.shape).clip(-1, 1) * ((high - low) / 2)
-        return np.asarray(scaled, dtype=self._action_space.dtype)

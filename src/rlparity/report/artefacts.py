@@ -27,7 +27,7 @@ def write_check(result: CheckResult, folder: Path) -> list[Path]:
     if evidence:
         documents[folder / "reward_histograms.json"] = histograms_document(evidence)
         for side in evidence.sides:
-            runs = runs_document(side.side.backend, side.side.config, side.runs, side.stops)
+            runs = runs_document(side.side, side.runs, side.stops)
             documents[folder / f"{side.side.label}.runs.json"] = runs
     for path, document in documents.items():
         write_json(path, document)
@@ -45,6 +45,6 @@ def write_check(result: CheckResult, folder: Path) -> list[Path]:
 
 
 def write_training(result: TrainResult, config_name: str, folder: Path) -> list[Path]:
-    path = folder / f"{backend_slug(result.backend)}-{config_name}.runs.json"
-    write_json(path, runs_document(result.backend, result.config, result.runs, result.stops))
+    path = folder / f"{backend_slug(result.side.backend)}-{config_name}.runs.json"
+    write_json(path, runs_document(result.side, result.runs, result.stops))
     return [path]

@@ -6,9 +6,8 @@ from typing import Any
 
 from rlparity.api.bless import BlessResult
 from rlparity.api.check import CheckResult
-from rlparity.baselines.formats import SHARED_LOOP
+from rlparity.checks.comparison import Side
 from rlparity.checks.results import CurvesEvidence, RungResult
-from rlparity.config import Config
 from rlparity.records import Clause, Run, Stop
 from rlparity.versions import installed_versions
 
@@ -27,18 +26,19 @@ def check_document(result: CheckResult) -> Document:
         "verdict": result.verdict,
         "error": result.error,
         **sides,
+        "loop": result.comparison.loop,
         "versions": installed_versions(),
         "rungs": {name: _rung(rung) for name, rung in result.rungs.items()},
     }
 
 
-def runs_document(backend: str, config: Config, runs: Sequence[Run], stops: Mapping[int, Stop]) -> Document:
+def runs_document(side: Side, runs: Sequence[Run], stops: Mapping[int, Stop]) -> Document:
     """Holds no time or path, so two runs of a seed give the same bytes."""
     return {
         "format_version": FORMAT_VERSION,
-        "backend": backend,
-        "loop": SHARED_LOOP,
-        "config": config.settings(),
+        "backend": side.backend,
+        "loop": side.loop,
+        "config": side.config.settings(),
         "versions": installed_versions(),
         "runs": [asdict(run) for run in runs],
         "stopped": [{"seed": seed, **asdict(stop)} for seed, stop in stops.items()],

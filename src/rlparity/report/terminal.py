@@ -95,7 +95,10 @@ def train_text(result: TrainResult, files: Sequence[Path]) -> str:
         for run in result.runs
     ]
     lines = [_table(rows, ["seed", "steps", "updates", "last success rate", "last return"])] if rows else []
-    lines += [f"FAILED seed {seed}: {result.backend}: {stop.message}" for seed, stop in result.stops.items()]
+    lines += [f"note: seed {run.seed}: {note}" for run in result.runs for note in run.notes]
+    lines += [
+        f"FAILED seed {seed}: {result.side.backend}: {stop.message}" for seed, stop in result.stops.items()
+    ]
     return "\n".join([*lines, *footer(files, result.reused)])
 
 

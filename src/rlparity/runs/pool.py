@@ -82,12 +82,12 @@ class Pool:
                     records[futures[future]] = future.result()
                     bar.update()
             except BaseException:
-                self._abort()
+                self.abort()
                 threads.shutdown(cancel_futures=True)
                 raise
         return records
 
-    def _abort(self) -> None:
+    def abort(self) -> None:
         with self._lock:
             self._aborted.set()
             for worker in self._busy:

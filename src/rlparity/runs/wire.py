@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from rlparity.catalogue import build_config
 from rlparity.errors import RlparityError
-from rlparity.records import Clause, Departure, Job, Record, Run, Shapes, Signal, Stop, Stream
+from rlparity.records import Clause, Departure, Job, Record, Relabelling, Run, Shapes, Signal, Stop, Stream
 
 FORMAT_VERSION = 2  # of the exchange with a worker, which may be another installation
 
@@ -26,6 +26,9 @@ class _Header:
     departures: tuple[Departure, ...]
     adopted: tuple[str, ...]
     clauses: tuple[Clause, ...]
+    refusals: dict[str, tuple[str, ...]]
+    relabelling: Relabelling | None
+    notes: tuple[str, ...]
     streams: dict[Signal, tuple[str, ...]]  # their columns; the arrays are stored beside the header
     tensors: list[str]
 

@@ -1,0 +1,155 @@
+"""What garage's two backends have in common: settings, the HER buffer, exploration and the sampler."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import garage
+import numpy as np
+from garage.experiment import SnapshotConfig
+from garage.experiment.deterministic import set_seed
+from garage.np.exploration_policies import AddGaussianNoise, AddOrnsteinUhlenbeckNoise
+from garage.replay_buffer import HERReplayBuffer
+from garage.sampler import DefaultWorker, FragmentWorker, LocalSampler
+from garage.trainer import Trainer
+
+from rlparity.backends.garage_ddpg.task import Task, box, in_float32
+from rlparity.ddpg.contract import Spec
+from rlparity.experimental import Report, Rows, State, TrainerSpec
+from rlparity.records import Array
+
+WORKERS = {"DefaultWorker": DefaultWorker, "FragmentWorker": FragmentWorker}
+
+
+def learners_refusals(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if settings["action_l2"]:
+        yield "action_l2", "garage has no action penalty"
+    if (clip := settings["target_clip"]) and clip[1] not in (0, -clip[0]):
+        yield "target_clip", "garage clips to [-x, 0] or [-x, x]"
+
+
+def flat_spec(spec: Spec) -> garage.EnvSpec:
+    return garage.EnvSpec(box(spec.obs_dim), box(spec.action_dim, 1), max_episode_length=1)
+
+
+def update_arguments(spec: Spec | TrainerSpec) -> dict[str, Any]:
+    """Both of garage's DDPGs take these."""
+    low, high = spec.target_clip or (-np.inf, np.inf)
+    rates = {"policy_lr": spec.actor_lr, "qf_lr": spec.critic_lr, "target_update_tau": spec.tau}
+    return {**rates, "discount": spec.discount, "clip_return": -low, "clip_pos_returns": high == 0}
+
+
+def her_buffer(spec: TrainerSpec, task: Task) -> HERReplayBuffer:
+    return HERReplayBuffer(spec.her_k, task.compute_reward, spec.buffer_size, task.spec)
+
+
+def as_rows(samples: Mapping[str, Array], space: Any) -> Rows:
+    """garage stores an observation's parts side by side."""
+    ends = np.cumsum([part.flat_dim for part in space.spaces.values()])[:-1]
+    states = {
+        name: dict(zip(space.spaces, np.split(samples[name], ends, axis=1), strict=True))
+        for name in ("observations", "next_observations")
+    }
+    return {**samples, **states}
+
+
+class GarageBuffer:
+    """`HERReplayBuffer`, given whole episodes."""
+
+    def __init__(self, spec: TrainerSpec) -> None:
+        np.random.seed(spec.seed)  # noqa: NPY002 - garage draws from the global generator
+        self._task = Task(spec.make_env)
+        self._buffer = her_buffer(spec, self._task)
+        self._steps: list[tuple[Any, ...]] = []
+
+    def add(
+        self, state: State, action: Array, reward: float, reached: State, terminated: bool, truncated: bool
+    ) -> None:
+        self._steps.append((in_float32(state), action, [reward], in_float32(reached), [terminated]))
+        if terminated or truncated:
+            names = ("observations", "actions", "rewards", "next_observations", "terminals")
+            columns = map(np.array, zip(*self._steps, strict=True))
+            self._buffer.add_path(dict(zip(names, columns, strict=True)))
+            self._steps = []
+
+    def sample(self, size: int) -> Rows:
+        return as_rows(self._buffer.sample_transitions(size), self._task.observation_space)
+
+
+class GarageTrainer:
+    """garage's own loop, put together as in its example `her_ddpg_fetchreach.py`."""
+
+    cycle_method: str  # of the DDPG: it stores a cycle's episodes, and then updates
+
+    def __init__(self, spec: TrainerSpec) -> None:
+        self.spec = spec
+
+    @staticmethod
+    def cannot_honour(settings: Mapping[str, Any]) -> dict[str, str]:
+        refusals = dict(learners_refusals(settings))
+        if settings["normalize"]:
+            refusals["normalize"] = "garage's DDPG does not normalise its inputs"
+        if settings["random_action_prob"]:
+            refusals["random_action_prob"] = "garage mixes no random actions into continuous ones"
+        if not settings["steps_per_cycle"]:
+            refusals["steps_per_cycle"] = "garage's sampler counts steps, not episodes"
+        return refusals
+
+    def networks(self, env_spec: garage.EnvSpec) -> tuple[Any, Any]:
+        """The policy and the Q function."""
+        raise NotImplementedError
+
+    def algorithm(self, **arguments: Any) -> Any:
+        raise NotImplementedError
+
+    def run(self, report: Report) -> None:
+        spec = self.spec
+        set_seed(spec.seed)
+        task = Task(spec.make_env)
+        policy, critic = self.networks(task.spec)
+        explorer, buffer = self._explorer(task, policy), her_buffer(spec, task)
+        limit, worker = task.spec.max_episode_length, WORKERS[spec.garage_worker]
+        # One worker, or a run would depend on the number of cores.
+        sampler = LocalSampler(explorer, task, max_episode_length=limit, n_workers=1, worker_class=worker)
+        ddpg = self.algorithm(
+            env_spec=task.spec,
+            policy=policy,
+            qf=critic,
+            replay_buffer=buffer,
+            sampler=sampler,
+            exploration_policy=explorer,
+            steps_per_epoch=spec.cycles,
+            n_train_steps=spec.updates_per_cycle,
+            buffer_batch_size=spec.batch_size,
+            min_buffer_size=spec.warmup_rows,
+            **update_arguments(spec),
+        )
+        self._listen(ddpg, buffer, task, report)
+        with tempfile.TemporaryDirectory() as folder:
+            trainer = Trainer(SnapshotConfig(folder, "none", 1))
+            trainer.setup(ddpg, env=None)  # the environment is for evaluations, which rlparity makes
+            trainer.train(n_epochs=1, batch_size=spec.steps_per_cycle)
+
+    def _explorer(self, task: Task, policy: Any) -> Any:
+        sigma = self.spec.noise_sigma
+        if self.spec.noise == "gaussian":
+            return AddGaussianNoise(task.spec, policy, total_timesteps=1, max_sigma=sigma, min_sigma=sigma)
+        return AddOrnsteinUhlenbeckNoise(task.spec, policy, sigma=sigma)
+
+    def _listen(self, ddpg: Any, buffer: HERReplayBuffer, task: Task, report: Report) -> None:
+        sample, cycle = buffer.sample_transitions, getattr(ddpg, self.cycle_method)
+
+        def reported_sample(size: int) -> Any:
+            samples = sample(size)
+            report.batch(as_rows(samples, task.observation_space))
+            return samples
+
+        def reported_cycle(*arguments: Any) -> None:
+            cycle(*arguments)
+            q_values = ddpg._epoch_qs[-1] if ddpg._epoch_qs else None
+            # garage keeps every batch's values for its own log, without end.
+            del ddpg._epoch_qs[:-1], ddpg._epoch_ys[:-1]
+            report.cycle(lambda state: ddpg.policy.get_action(in_float32(state))[0], q_values)
+
+        buffer.sample_transitions = reported_sample
+        setattr(ddpg, self.cycle_method, reported_cycle)

@@ -1,0 +1,150 @@
+"""Runs whatever is audited on the coded task, and gathers what it samples."""
+
+import dataclasses
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rlparity import calls
+from rlparity.ddpg.audit.rows import Decoded
+from rlparity.ddpg.config import DdpgConfig
+from rlparity.ddpg.contract import Batch
+from rlparity.ddpg.guard import guarded
+from rlparity.ddpg.loop import Loop
+from rlparity.ddpg.pipeline import Policy, act, buffer_of, read_rows, run_trainer, trainer_of, trainer_spec
+from rlparity.ddpg.replay import Sample
+from rlparity.envs import coded
+from rlparity.envs.task import GoalTask
+from rlparity.envs.watched import Watch
+from rlparity.errors import RlparityError
+from rlparity.experimental import Report, Rows
+from rlparity.records import Array, Job
+
+CYCLES, EPISODES, UPDATES = 20, 10, 4
+STEPS = 250  # in a cycle, for a pipeline that counts those: no whole number of episodes
+ROOMY, TIGHT = 200_000, 401  # buffer sizes; the second is prime, so episodes straddle the wrap-around
+# The policy stands still, so that an action less the policy's output is the noise.
+SETTINGS = {"actor_lr": 0.0, "critic_lr": 0.0, "hidden_sizes": (32,), "normalize": False, "warmup_rows": 0}
+SIZES = {"cycles": CYCLES, "episodes_per_cycle": EPISODES, "updates_per_cycle": UPDATES, "batch_size": 256}
+
+
+class Audited:
+    def __init__(self, job: Job, backend_class: type[Any]) -> None:
+        self._job = job
+        self._trainer = trainer_of(backend_class) if job.loop == "own" else None
+        self._buffer = buffer_of(backend_class) if job.loop != "own" else None
+        self.name = "its pipeline" if self._trainer else "its buffer" if self._buffer else "the shared loop"
+
+    def run(self, wraps: bool) -> Decoded:
+        """With `wraps` the buffer fills many times over, with episodes of unequal length."""
+        config, seed = cast(DdpgConfig, self._job.config), self._job.seed
+        # A buffer may store her_k more rows for each step.
+        capacity = TIGHT * (1 + config.her_k // 8) if wraps else ROOMY
+        sizes = {"buffer_size": capacity, "steps_per_cycle": config.steps_per_cycle and STEPS}
+        config = config.model_copy(update=SETTINGS | SIZES | sizes)
+        ledger = coded.Ledger(equal_lengths=not wraps)
+        watch = Watch(ledger.build, seed)
+        report = _Gatherer(watch, ledger, wants_outputs=not wraps)
+        if self._trainer:
+            run_trainer(self._trainer, trainer_spec(config, seed, watch), report)
+        elif self._buffer:
+            _fill_and_sample(self._buffer, config, seed, watch, report)
+        else:
+            _run_shared_loop(config, seed, watch, report)
+        if not (report.samples and ledger.episodes):
+            raise RlparityError(
+                "run reported no batch, or stepped no task; it should call report.batch for each update, "
+                "and train on tasks from spec.make_env, in this process"
+            )
+        if self._trainer and not report.cycles:
+            raise RlparityError("run never called report.cycle; it should do so after each cycle")
+        return Decoded.of(report.samples, ledger, report.policy_outputs)
+
+
+class _Gatherer:
+    def __init__(self, watch: Watch, ledger: coded.Ledger, wants_outputs: bool) -> None:
+        self._watch, self._ledger, self._wants_outputs = watch, ledger, wants_outputs
+        self.samples: list[tuple[Sample, Array]] = []
+        self.policy_outputs: dict[int, list[Array]] | None = None  # by episode, for each step
+        self.cycles = 0
+
+    def batch(self, rows: Rows) -> None:
+        calls.still_working()
+        sample, next_goals = read_rows(rows, self._watch)
+        for name in ("observations", "next_observations", "goals", "actions"):
+            if (width := getattr(sample, name).shape[1]) != 2:
+                raise RlparityError(f"a batch's {name} are {width} wide, but those of the task are 2 wide")
+        self.samples.append((sample, next_goals))
+
+    def cycle(self, policy: Policy, q_values: ArrayLike | None = None) -> None:
+        self.cycles += 1
+        if not self._wants_outputs:
+            return
+
+        def output(episode: int, step: int) -> Array:
+            return act(policy, coded.state_of(episode, step), coded.ACTIONS, f"in cycle {self.cycles}")
+
+        outputs = self.policy_outputs = self.policy_outputs or {}
+        if outputs.get(1) and not np.allclose(outputs[1][0], output(1, 0), atol=1e-6):
+            raise RlparityError(
+                "the policy changed though spec.actor_lr is 0; report it without noise, and honour that rate"
+            )
+        for episode, played in self._ledger.episodes.items():
+            known = outputs.setdefault(episode, [])
+            known += [output(episode, step) for step in range(len(known), len(played.actions))]
+
+
+def _fill_and_sample(
+    buffer_class: type[Any], config: DdpgConfig, seed: int, watch: Watch, report: Report
+) -> None:
+    buffer = guarded("__init__", lambda: buffer_class(trainer_spec(config, seed, watch)))
+    env, rng = watch.make_env(), np.random.default_rng(seed)
+
+    def add(*step: Any) -> None:
+        guarded("add", lambda: buffer.add(*step))
+
+    for episode in range(CYCLES * EPISODES):
+        state, ended = env.reset()[0], False
+        while not ended:
+            action = rng.uniform(-1, 1, coded.ACTIONS).astype(np.float32)
+            reached, reward, terminated, truncated, _ = env.step(action)
+            # Copies, so that a buffer which keeps or changes them harms no later step.
+            add(
+                state,
+                action,
+                reward,
+                {key: part.copy() for key, part in reached.items()},
+                terminated,
+                truncated,
+            )
+            state, ended = reached, terminated or truncated
+        if episode % 2 == 0:
+            report.batch(guarded("sample", lambda: buffer.sample(config.batch_size)))
+
+
+@dataclasses.dataclass
+class _Idle:
+    """Stands in for the learner, which has no part in what the shared loop stores."""
+
+    report: Report
+
+    def act(self, observations: Array) -> Array:
+        return np.zeros((len(observations), coded.ACTIONS))
+
+    def update(self, batch: Batch) -> None:
+        states = {
+            name: dict(zip(("observation", "desired_goal"), np.hsplit(getattr(batch, name), 2), strict=True))
+            for name in ("observations", "next_observations")
+        }
+        self.report.batch(vars(batch) | states)
+
+
+def _run_shared_loop(config: DdpgConfig, seed: int, watch: Watch, report: Report) -> None:
+    loop = Loop(_Idle(report), GoalTask("the coded task", watch.make_env()), config, seed)
+    for _ in range(config.cycles):
+        for _ in range(config.episodes_per_cycle):
+            loop.collect()
+        for _ in range(config.updates_per_cycle):
+            loop.update()
+        report.cycle(lambda _state: np.zeros(coded.ACTIONS))

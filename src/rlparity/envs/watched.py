@@ -1,0 +1,53 @@
+"""The instances of a task that a pipeline makes for itself: seeded, counted, and with actions within ±1."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rlparity import calls
+from rlparity.envs.task import rescale
+from rlparity.records import Array, require_finite
+
+Env = gymnasium.Env[Any, Any]
+
+
+class Watch:
+    def __init__(self, build: Callable[[], Env], seed: int) -> None:
+        self._build, self._seeds = build, np.random.default_rng(seed)
+        self._goals: set[bytes] = set()
+        self.steps = 0
+
+    def make_env(self) -> Env:
+        # Even, since evaluations have the odd seeds.
+        return _Watched(self._build(), self, seed=2 * int(self._seeds.integers(2**30)))
+
+    def note(self, state: dict[str, Any]) -> None:
+        self._goals.add(np.asarray(state["desired_goal"], np.float32).tobytes())
+
+    def never_set(self, goals: Array) -> Array:
+        """Which of these goals no instance has asked for: those are relabelled."""
+        return np.array([goal.tobytes() not in self._goals for goal in goals.astype(np.float32)])
+
+
+class _Watched(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, watch: Watch, seed: int) -> None:
+        super().__init__(env)
+        self._watch = watch
+        self.action_space = gymnasium.spaces.Box(-1, 1, (gymnasium.spaces.flatdim(env.action_space),))
+        self._first_seed: int | None = seed
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        state, info = self.env.reset(seed=self._first_seed if seed is None else seed, options=options)
+        self._first_seed = None
+        self._watch.note(state)
+        return state, info
+
+    def step(self, action: Any) -> Any:
+        calls.still_working()
+        self._watch.steps += 1
+        require_finite(action, f"the action of step {self._watch.steps:,}")
+        outcome = self.env.step(rescale(np.asarray(action), self.env.action_space))
+        self._watch.note(outcome[0])
+        return outcome
