@@ -105,6 +105,6 @@ def test_impossible_q_values_are_noted(q_min, q_max, notes):
 
 
 def test_the_note_reaches_the_record_and_the_text(rlparity, changed):
-    body = " def run(self, report):\n  cycle = report.cycle\n  report.cycle = lambda policy: cycle(policy, [18])\n"
+    body = " def run(self, report):\n  cycle = report.cycle\n  report.cycle = lambda act: cycle(act, [18])\n"
     finished = rlparity("train", changed(body + "  super().run(report)"), *OWN, "--set", "cycles=2")
     assert "note: seed 0: Q values rise to +18" in finished.out

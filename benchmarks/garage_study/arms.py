@@ -51,7 +51,7 @@ def gather(seeds: dict[Arm, int], common: Sequence[str], folder: Path) -> dict[A
     threads = ThreadPoolExecutor(available_cores())
     with CataloguePool(fresh=True) as pool:
         try:
-            found = threads.map(lambda item: _run(*item, common, folder, pool), wanted)
+            found = threads.map(lambda item: _run(item[0], item[1], common, folder, pool), wanted)
             for (arm, _), run in tqdm(zip(wanted, found, strict=True), total=len(wanted), unit="run"):
                 runs[arm].append(run)
         finally:

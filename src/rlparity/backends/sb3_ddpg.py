@@ -39,7 +39,7 @@ def _update_arguments(spec: Spec | TrainerSpec) -> dict[str, Any]:
 
 
 def _as_rows(samples: Any) -> Rows:
-    return samples._asdict() | {"terminals": samples.dones}
+    return {**samples._asdict(), "terminals": samples.dones}
 
 
 class Sb3Buffer:

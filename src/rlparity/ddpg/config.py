@@ -62,9 +62,9 @@ class DdpgConfig(Config):
 
 
 _PLAIN: dict[str, Any] = {"action_l2": 0.0, "target_clip": None}
-_BARE = _PLAIN | {"normalize": False, "random_action_prob": 0.0}
+_BARE: dict[str, Any] = _PLAIN | {"normalize": False, "random_action_prob": 0.0}
 # examples/tf/her_ddpg_fetchreach.py of garage 2021.3.0, and the defaults that it leaves as they are.
-_GARAGE = _BARE | {
+_GARAGE: dict[str, Any] = _BARE | {
     "hidden_sizes": (256, 256, 256),
     "tau": 0.01,
     "discount": 0.95,

@@ -50,7 +50,7 @@ def _refusals(rung: str, config: DdpgConfig, own: bool, backend_class: type[Any]
 
 
 def _declared(part: type[Any], config: DdpgConfig, rung: str) -> Iterator[str]:
-    declare = getattr(part, "cannot_honour", lambda _settings: {})
+    declare: Any = getattr(part, "cannot_honour", lambda _settings: {})
     for key, reason in guarded("cannot_honour", lambda: dict(declare(dict(config)))).items():
         if key in KEYS_BY_RUNG[rung] or key not in ALL_KEYS:
             yield _refusal(config, key, reason)

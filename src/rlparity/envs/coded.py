@@ -55,7 +55,7 @@ class Ledger:
     episodes: dict[int, Played] = field(default_factory=dict)
 
     def build(self) -> gymnasium.Env[Any, Any]:
-        spec = EnvSpec("Coded-v0", lambda: _CodedTask(self), max_episode_steps=TIME_LIMIT)  # type: ignore[arg-type,misc]
+        spec = EnvSpec("Coded-v0", lambda: _CodedTask(self), max_episode_steps=TIME_LIMIT)  # type: ignore[arg-type]
         return gymnasium.make(spec, disable_env_checker=True)
 
     def begin(self) -> int:

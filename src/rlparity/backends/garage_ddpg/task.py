@@ -18,7 +18,10 @@ def box(size: int, bound: float = np.inf) -> akro.Box:
 class Task(garage.Environment):  # type: ignore[misc]
     """Samplers copy their environment, and each copy is a new instance of the task."""
 
-    spec = observation_space = action_space = render_modes = None  # abstract properties in garage
+    # Abstract properties in garage.
+    spec: Any = None
+    observation_space: Any = None
+    action_space = render_modes = None
 
     def __init__(self, make_env: Callable[[], gymnasium.Env[Any, Any]]) -> None:
         self._make_env, self._env = make_env, make_env()

@@ -1,6 +1,7 @@
 """Is each sampled row a step that happened? A row counts only for the first thing wrong with it."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from rlparity.ddpg.audit.rows import Decoded
 from rlparity.envs import coded
 from rlparity.records import Array, Departure
 
-Symptom = tuple[Array, str | None, str]  # the rows that show it, its cause, and what they have
+Symptom = tuple[Any, str | None, str]  # the rows that show it, its cause, and what they have
 SAME_ACTION = 1e-5  # beyond rescaling in float32
 
 
@@ -105,7 +106,7 @@ def _goal_symptoms(rows: Decoded, resets_leak: bool) -> Iterator[Symptom]:
         strays &= goal_step != 0  # the stored observation's fault, and not the index's
     yield strays, "future-index", "have a goal from another episode, or from a slot that was never written"
 
-    def matches(state_step: Array, goals: Array) -> Array:
+    def matches(state_step: Array, goals: Array) -> Any:
         expected = coded.compute_reward(coded.UNIT * np.column_stack([episode, state_step]), goals)
         return np.abs(sample.rewards - expected) < 0.01
 
