@@ -27,9 +27,9 @@ def suites(pytester, toy_baselines):
 
 def test_the_suites_pass_and_give_the_same_records_under_xdist(suites, pytester):
     alone = suites("--rlparity-out=alone", "--rlparity-seeds=16", "--rlparity-jobs=1")
-    alone.assert_outcomes(passed=6)
+    alone.assert_outcomes(passed=7)
     alone.stdout.fnmatch_lines(["rlparity *, torch *, tensorflow *, mujoco *"])
-    suites("--rlparity-out=shared", "--rlparity-seeds=16", "-n", "2").assert_outcomes(passed=6)
+    suites("--rlparity-out=shared", "--rlparity-seeds=16", "-n", "2").assert_outcomes(passed=7)
     first, second = (
         next(pytester.path.glob(f"{out}/*/curves-16-seeds/a.runs.json")) for out in ("alone", "shared")
     )
@@ -48,14 +48,21 @@ def test_ids_name_the_pair_the_config_and_the_seeds(suites):
         [
             "*twin*[[]torch-numpy-fetch-reach[]]",
             "*[[]tensorflow-torch-point-reach-20-seeds[]]",
-            "42 tests collected*",
+            "48 tests collected*",
         ]
+    )
+
+
+def test_garages_pair_is_in_the_default_selection_but_not_its_grid(pytester):
+    collected = pytester.runpytest_subprocess(ROOT / "suites", "--collect-only", "-q", "-k", "garage")
+    collected.stdout.fnmatch_lines(
+        ["*twin*[[]garage-tf-garage-torch-fetch-reach-plain[]]", "6/13 tests collected*"]
     )
 
 
 def test_a_divergence_shows_its_histograms(suites, pytester):
     result = suites("-k", "curves", "--rlparity-set-b", "actor_lr=0")
-    result.assert_outcomes(failed=1, deselected=5)
+    result.assert_outcomes(failed=1, deselected=6)
     result.stdout.fnmatch_lines(
         [
             "FAILED curves: the curves of a (numpy) and b (numpy, actor_lr=0) diverge*",
@@ -71,13 +78,13 @@ def test_a_divergence_shows_its_histograms(suites, pytester):
 
 def test_inconclusive_fails_with_the_seeds_needed(suites):
     result = suites("-k", "curves", "--rlparity-seeds=3")
-    result.assert_outcomes(failed=1, deselected=5)
+    result.assert_outcomes(failed=1, deselected=6)
     result.stdout.fnmatch_lines(["INCONCLUSIVE curves: too few seeds*seeds a side are needed"])
 
 
 def test_a_missing_baseline_fails(suites, pytester):
     result = suites("-k", "golden or curves", f"--rlparity-baselines={pytester.mkdir('empty')}")
-    result.assert_outcomes(failed=2, deselected=4)
+    result.assert_outcomes(failed=2, deselected=5)
     result.stdout.fnmatch_lines(
         [
             "*is missing; refresh it with: rlparity baselines --only env*",
@@ -89,7 +96,7 @@ def test_a_missing_baseline_fails(suites, pytester):
 def test_a_missing_backend_fails_and_never_skips(suites, pytester):
     pytester.makepyfile(without_torch="import scipy.stats, sys; sys.modules['torch'] = None")
     result = suites("-p", "without_torch", "--rlparity-backends=numpy,torch")
-    result.assert_outcomes(failed=6)
+    result.assert_outcomes(failed=7)
     result.stdout.fnmatch_lines(["*not installed; run: pip install torch"])
 
 
@@ -128,7 +135,7 @@ def test_an_installed_wheel_runs_its_bundled_suites(pytester, tmp_path, monkeypa
     monkeypatch.setenv("PYTHONPATH", str(installed), prepend=os.pathsep)
     bundled = ("--pyargs", "rlparity", "-m", "crossframework", "--rlparity-backends=numpy,numpy")
     result = pytester.runpytest_subprocess(*bundled, "-k", "golden or rollout")
-    result.assert_outcomes(passed=2, deselected=4)
+    result.assert_outcomes(passed=2, deselected=5)
     result.stdout.fnmatch_lines(["rlparity *, mujoco *"])
     result = pytester.runpytest_subprocess(*bundled, "-k", "curves", "--rlparity-set=tau=0.5")
     result.stdout.fnmatch_lines([f"*{installed}/rlparity/bundled/baselines/*is missing*--dir baselines*"])

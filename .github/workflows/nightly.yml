@@ -24,6 +24,7 @@ jobs:
           - {python: "3.13", cell: py313-pinned}
           - {python: "3.13", cell: py313-newest}
           - {python: "3.13", cell: py313-uncapped}
+          - {python: "3.11", cell: garage}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
