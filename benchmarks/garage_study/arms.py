@@ -1,7 +1,6 @@
 """The study's arms, and their runs. Each finished run is a file, so an interrupted study resumes."""
 
 import json
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,14 @@ from rlparity.report.documents import runs_document
 from rlparity.runs.pool import CataloguePool, Pool, available_cores
 
 ABLATIONS = Path(__file__).with_name("ablations.py")
-SCALED = ("hidden_sizes=[256, 256, 256]", "cycles=300", "eval_every=10", "eval_episodes=10")
+# At the example's own sizes, a run takes three times as long.
+SCALED = (
+    "hidden_sizes=[128, 128, 128]",
+    "steps_per_cycle=100",
+    "cycles=500",
+    "eval_every=20",
+    "eval_episodes=10",
+)
 
 
 @dataclass(frozen=True)
@@ -27,8 +33,8 @@ class Arm:
     backend: str = "garage-torch"
     settings: tuple[str, ...] = ()
 
-    def side(self, common: Sequence[str]) -> Side:
-        config = resolve_config("garage-relabelling", [*SCALED, *common, *self.settings]).config
+    def side(self) -> Side:
+        config = resolve_config("garage-relabelling", [*SCALED, *self.settings]).config
         return Side("a", self.backend, config, loop="own")
 
 
@@ -43,7 +49,7 @@ OTHER_ARMS = (
 )
 
 
-def gather(seeds: dict[Arm, int], common: Sequence[str], folder: Path) -> dict[Arm, list[Run]]:
+def gather(seeds: dict[Arm, int], folder: Path) -> dict[Arm, list[Run]]:
     """Seed by seed across the arms, so that a study which is cut short is still a balanced one."""
     wanted = [(arm, seed) for arm, count in seeds.items() for seed in range(count)]
     wanted.sort(key=lambda item: (item[0] not in MAIN_ARMS, item[1]))
@@ -51,7 +57,7 @@ def gather(seeds: dict[Arm, int], common: Sequence[str], folder: Path) -> dict[A
     threads = ThreadPoolExecutor(available_cores())
     with CataloguePool(fresh=True) as pool:
         try:
-            found = threads.map(lambda item: _run(item[0], item[1], common, folder, pool), wanted)
+            found = threads.map(lambda item: _run(item[0], item[1], folder, pool), wanted)
             for (arm, _), run in tqdm(zip(wanted, found, strict=True), total=len(wanted), unit="run"):
                 runs[arm].append(run)
         finally:
@@ -60,8 +66,8 @@ def gather(seeds: dict[Arm, int], common: Sequence[str], folder: Path) -> dict[A
     return runs
 
 
-def _run(arm: Arm, seed: int, common: Sequence[str], folder: Path, pool: Pool) -> Run:
-    side, path = arm.side(common), folder / slug(arm.name) / f"{seed}.json"
+def _run(arm: Arm, seed: int, folder: Path, pool: Pool) -> Run:
+    side, path = arm.side(), folder / slug(arm.name) / f"{seed}.json"
     if not path.exists() or json.loads(path.read_bytes())["config"] != side.config.settings():
         (record,) = pool.run(training_jobs(side, range(seed, seed + 1)), label=None).values()
         if record.run is None:
