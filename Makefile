@@ -36,7 +36,7 @@ bench: $(READY)
 baselines: $(READY)
 	$(BIN)/rlparity baselines --only env --config fixtures/configs/point-maze.toml
 	$(BIN)/rlparity baselines $(ARGS)
-	$(BIN)/rlparity baselines garage-tf garage-torch --config fetch-reach-plain $(ARGS)
+	$(BIN)/rlparity baselines garage-tf garage-torch --config fetch-reach-plain --seeds 10 $(ARGS)
 
 nightly: $(TOX)
 	$(TOX) $(ARGS)

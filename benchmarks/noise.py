@@ -11,8 +11,8 @@ from rlparity.checks.comparison import Side
 from rlparity.checks.departure import RESIDUAL_TOLERANCE
 from rlparity.checks.env import GOLDEN_TOLERANCE, golden_job
 from rlparity.checks.parting import PRECISIONS
+from rlparity.envs.building import make_env
 from rlparity.envs.golden import record_golden_rollout
-from rlparity.envs.task import make_env
 from rlparity.records import Job, JobKind, Record, Signal
 from rlparity.runs.pool import Pool
 

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.crossframework
 FINAL_SUCCESS = {"fetch-reach": 0.95}
 
 
-def test_env_repeats_its_golden_rollout(suite, pair):
+def test_env_agrees_with_itself_and_its_golden_rollout(suite, pair):
     suite.check(pair, "env").assert_passed()
 
 

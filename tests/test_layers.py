@@ -21,8 +21,9 @@ LAYERS = [
     {"backends", "catalogue"},
     {"ddpg"},
     {"algorithm", "budget", "envs", "stats", "weights"},
+    {"calls"},
     {"records", "experimental"},
-    {"config", "files", "flags", "versions", "calls"},
+    {"config", "files", "flags", "versions", "importing"},
     {"errors", "__init__"},
 ]
 ROW = {name: row for row, names in enumerate(LAYERS) for name in names}

@@ -1,4 +1,4 @@
-"""Calls into a learner. A worker posts each where its parent can see it, even if the call never returns."""
+"""Calls into users' code. A worker posts each where its parent can see it, even if the call never returns."""
 
 import contextlib
 import faulthandler
@@ -6,12 +6,18 @@ import itertools
 import mmap
 import re
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
+
+from rlparity.errors import RlparityError, describe_exception
+from rlparity.records import Stopped
 
 BOARD, BOARD_SIZE = "call.txt", 64
 STACK, SHOW_STACK = "stack.txt", signal.SIGUSR1
 IMPORT = "the import"
+
+T = TypeVar("T")
 
 _board: bytearray | mmap.mmap = bytearray(BOARD_SIZE)
 _numbers = itertools.count()
@@ -33,6 +39,17 @@ def posted(call: str) -> Iterator[None]:
         yield
     finally:
         _board[:] = b" " * BOARD_SIZE
+
+
+def guarded(name: str, call: Callable[[], T], own_errors: bool = False) -> T:
+    """Lets no raw exception back. `own_errors` says that an `RlparityError` already names its cause."""
+    try:
+        with posted(name):
+            return call()
+    except (Exception, SystemExit) as error:
+        if isinstance(error, Stopped) or (own_errors and isinstance(error, RlparityError)):
+            raise
+        raise RlparityError(f"{name} raised {describe_exception(error)}") from error
 
 
 def still_working() -> None:

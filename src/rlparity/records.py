@@ -14,7 +14,17 @@ from rlparity.config import Config
 Array = NDArray[Any]
 Shapes = dict[str, tuple[int, ...]]
 JobKind = Literal[
-    "golden", "refusals", "structure", "replay", "update", "probes", "rollout", "twin", "train", "doctor"
+    "task",
+    "golden",
+    "refusals",
+    "structure",
+    "replay",
+    "update",
+    "probes",
+    "rollout",
+    "twin",
+    "train",
+    "doctor",
 ]
 LoopName = Literal["shared", "own"]
 

@@ -116,7 +116,7 @@ class Suite:
             raise RlparityError(result.error)
         files = write_check(result, out)
         lines = [
-            rung_text(rung, result.rungs[rung], result.comparison),
+            rung_text(rung, result.rungs[rung], result.comparison.command(rung)),
             *footer(files, result.reused, "--rlparity-fresh"),
         ]
         return Checked(result.rungs[rung], "\n".join(lines))

@@ -39,11 +39,12 @@ def require_runnable(pool: Pool, rungs: Sequence[str], *sides: Side) -> list[dic
     """
     for side in sides:
         require_backend(side.backend, side.python)
-    goldens = [golden_job(side.backend, side.config, side.python) for side in sides]
-    records = pool.run(goldens, label=None)
+    jobs = [golden_job(side.backend, side.config, side.python) for side in sides]
+    if set(rungs) != {"env"}:  # which takes any task
+        pool.run(jobs, label=None)
     asked = [
         dataclasses.replace(job, kind="refusals", loop=side.loop)
-        for job, side in zip(goldens, sides, strict=True)
+        for job, side in zip(jobs, sides, strict=True)
     ]
     answers = pool.run(asked, label=None)
     for side, job in zip(sides, asked, strict=True):
@@ -57,7 +58,7 @@ def require_runnable(pool: Pool, rungs: Sequence[str], *sides: Side) -> list[dic
                     else ""
                 )
             )
-    return [records[job].versions for job in goldens]
+    return [answers[job].versions for job in asked]
 
 
 def check(

@@ -1,13 +1,12 @@
 """From a backend's name to its learner class. Only `load_learner`, in a worker, imports a framework."""
 
-import importlib
 import importlib.util
 import shutil
-import sys
 from pathlib import Path
 from typing import Any
 
 from rlparity.errors import RlparityError, describe_exception, unknown_name
+from rlparity.importing import import_location
 
 LEARNERS = {
     ("ddpg", "numpy"): "rlparity.backends.numpy_ddpg:NumpyLearner",
@@ -55,9 +54,7 @@ def require_backend(backend: str, python: str | None = None) -> None:
 def load_learner(algorithm: str, backend: str) -> type[Any]:
     location, _, class_name = LEARNERS.get((algorithm, backend), backend).rpartition(":")
     try:
-        module = (
-            _import_file(Path(location)) if location.endswith(".py") else importlib.import_module(location)
-        )
+        module = import_location(location)
     except (Exception, SystemExit) as error:
         problem = f"the backend {backend} cannot be imported: "
         if is_built_in(backend) and isinstance(error, ImportError):
@@ -67,25 +64,3 @@ def load_learner(algorithm: str, backend: str) -> type[Any]:
     if class_name not in classes:
         raise unknown_name("class", class_name, classes, hint=f"{location} does not define it")
     return classes[class_name]
-
-
-def _import_file(path: Path) -> Any:
-    root = path.resolve().parent
-    while (root / "__init__.py").exists() and root.name.isidentifier():
-        root = root.parent
-    if root != path.resolve().parent:  # part of a package, whose relative imports must work
-        if str(root) not in sys.path:
-            sys.path.insert(0, str(root))  # first, or an installed copy of the package would be checked
-        return importlib.import_module(
-            ".".join(path.resolve().relative_to(root).with_suffix("").parts).removesuffix(".__init__")
-        )
-    # A name of our own, since a user's port may well be called torch.py.
-    name = "_rlparity_learner"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path.resolve())
-        assert spec is not None
-        assert spec.loader is not None
-        sys.path.append(str(path.resolve().parent))
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
-    return sys.modules[name]

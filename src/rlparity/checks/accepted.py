@@ -10,14 +10,30 @@ from rlparity.checks.results import RungResult
 from rlparity.errors import RlparityError, unknown_name
 
 NEVER_ACCEPTED = ("non-finite", "simulator-drift")
+# The causes that no algorithm owns, each with its rung.
+TASK_CAUSES = dict.fromkeys(
+    (
+        "unseeded",
+        "goal-set",
+        "reset-leaks-state",
+        "render-changes-physics",
+        "reward-mismatch",
+        "terminates-on-success",
+    ),
+    "env",
+) | {"return-without-success": "curves"}
+
+
+def _allowable(algorithm: str) -> dict[str, str]:
+    return {**TASK_CAUSES, **ALGORITHMS[algorithm].causes}
 
 
 def require_allowable(causes: Sequence[str], algorithm: str) -> None:
     for cause in causes:
         if cause in NEVER_ACCEPTED:
             raise RlparityError(f"{cause} cannot be allowed; mend it, or leave its rung out with --only")
-        if cause not in ALGORITHMS[algorithm].causes:
-            raise unknown_name("cause", cause, ALGORITHMS[algorithm].causes)
+        if cause not in _allowable(algorithm):
+            raise unknown_name("cause", cause, _allowable(algorithm))
 
 
 def with_accepted_causes(comparison: Comparison, accepted: Sequence[AcceptedDifference]) -> Comparison:
@@ -67,7 +83,7 @@ def accept(
         for entry in entries
         if entry.rung == rung and (entry.side, entry.cause) not in seen
     ]
-    home = ALGORITHMS[comparison.shared.config.algorithm].causes
+    home = _allowable(comparison.shared.config.algorithm)
     stale += [
         f"--allow {cause} was not needed: the sides do not differ in that way"
         for cause in comparison.sides[0].allowed

@@ -6,6 +6,7 @@ from statistics import median
 from rlparity.checks.bands import band_findings, band_notes, with_band
 from rlparity.checks.collapse import explains_divergence, negative_examples, side_negative_examples
 from rlparity.checks.comparison import Comparison, Records, Side, training_jobs
+from rlparity.checks.hovering import return_without_success
 from rlparity.checks.metric import as_curves, choose_metric
 from rlparity.checks.results import CurvesEvidence, Finding, RungResult, SideRuns, Status
 from rlparity.records import Job, Run, Stop
@@ -71,6 +72,7 @@ def _judge_look(comparison: Comparison, records: Records, seeds: int) -> RungRes
     sides = [with_band(side, comparison, metric) for side in (a, b)]
     findings = [
         *_divergence(comparison.sides, outcome),
+        *(found for side in sides if metric == "success_rate" for found in _hovering(side)),
         *(found for side in sides for found in band_findings(side, comparison)),
     ]
     above_band = any(side.band and len(side.band.above) for side in sides)
@@ -106,6 +108,14 @@ def _divergence(sides: Sequence[Side], outcome: Outcome) -> Iterator[Finding]:
             return
     # Without an oracle nothing says which side is right, only that they differ.
     yield Finding("both", None, f"the curves of {sides[0]} and {sides[1]} diverge: {outcome.reason}")
+
+
+def _hovering(side: SideRuns) -> Iterator[Finding]:
+    if how := return_without_success(
+        as_curves(side.runs, "mean_return"), as_curves(side.runs, "success_rate")
+    ):
+        message = f"{side.side} learns to earn more, but not to succeed"
+        yield Finding(side.side.label, "return-without-success", message, explanation=how)
 
 
 def _run_notes(runs: Sequence[Run]) -> Iterator[str]:

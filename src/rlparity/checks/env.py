@@ -1,4 +1,4 @@
-"""Does the simulator still do what it did? One episode of fixed actions, against the known ones."""
+"""Does the task agree with itself, and with its golden rollouts: the episodes that it is known to give?"""
 
 import dataclasses
 
@@ -40,33 +40,66 @@ def step_gaps(seen: Behaviour, known: Behaviour) -> Array:
     return gaps
 
 
+def _audit_job(side: Side) -> Job:
+    """No framework takes part, and a side's other settings play none, so sides on one task share it."""
+    config = type(side.config).from_settings({"env_id": side.config.env_id})
+    return Job("task", "numpy", config, config, seed=0, python=side.python)
+
+
 def plan(comparison: Comparison, records: Records) -> list[Job]:
-    return [golden_job(side.backend, side.config, side.python) for side in comparison.sides]
+    stored = [side for side in comparison.sides if comparison.goldens.get(side.config.env_id)]
+    return [
+        *map(_audit_job, comparison.sides),
+        *(golden_job(side.backend, side.config, side.python) for side in stored),
+    ]
 
 
 def judge(comparison: Comparison, records: Records) -> RungResult:
-    jobs = plan(comparison, records)
-    a, b = (
-        _judge_side(comparison, side, records[job]) for side, job in zip(comparison.sides, jobs, strict=True)
-    )
+    a, b = (_judge_side(comparison, side, records) for side in comparison.sides)
     findings = [*a.findings, *b.findings]
-    if len(findings) == 2 and findings[0].message == findings[1].message:
-        findings = [dataclasses.replace(findings[0], side="both")]
-    return RungResult(overall_status((a, b)), findings, list(dict.fromkeys([*a.notes, *b.notes])))
+    if [found.text for found in a.findings] == [found.text for found in b.findings]:
+        findings = [dataclasses.replace(found, side="both") for found in a.findings]
+    notes = a.notes
+    if a.notes != b.notes:
+        notes = [f"{label}: {note}" for label, result in (("a", a), ("b", b)) for note in result.notes]
+    return RungResult(overall_status((a, b)), findings, notes)
 
 
-def _judge_side(comparison: Comparison, side: Side, record: Record) -> RungResult:
+def _judge_side(comparison: Comparison, side: Side, records: Records) -> RungResult:
+    env_id, audit = side.config.env_id, records[_audit_job(side)]
+    if audit.stop:
+        return RungResult("failed", [Finding(side.label, "non-finite", f"{env_id}: {audit.stop.message}")])
+    findings = [
+        Finding(
+            side.label,
+            found.cause,
+            f"{env_id} does not agree with itself",
+            first_at=found.first_at,
+            explanation=found.explanation,
+        )
+        for found in audit.departures
+    ]
+    if any(found.cause in ("unseeded", "goal-set") for found in findings):
+        golden = RungResult("skipped", notes=["golden rollout: skipped, since no episode repeats"])
+    else:
+        golden = _judge_golden(comparison, side, records)
+    findings += golden.findings
+    return RungResult("failed" if findings else "passed", findings, [*audit.notes, *golden.notes])
+
+
+def _judge_golden(comparison: Comparison, side: Side, records: Records) -> RungResult:
     env_id = side.config.env_id
-    if record.stop:
-        return RungResult("failed", [Finding(side.label, "non-finite", f"{env_id}: {record.stop.message}")])
     golden = comparison.goldens.get(env_id)
     if golden is None or comparison.baselines is None:
-        return RungResult("skipped", notes=[f"no golden rollout is stored for {env_id}"])
+        return RungResult("skipped", notes=["golden rollout: does not apply, as none is stored"])
+    record = records[golden_job(side.backend, side.config, side.python)]
+    if record.stop:
+        return RungResult("failed", [Finding(side.label, "non-finite", f"{env_id}: {record.stop.message}")])
     seen = as_behaviour(record)
     nearest = min(golden.behaviours, key=lambda known: step_gaps(seen, known).max())
     gaps, versions = step_gaps(seen, nearest), describe_versions(nearest.versions[0])
     if gaps.max() <= GOLDEN_TOLERANCE:
-        return RungResult("passed", notes=[f"{env_id} repeats the golden rollout of {versions}"])
+        return RungResult("passed", notes=[f"golden rollout: repeats that of {versions}"])
     message = (
         f"{env_id} on {describe_versions(seen.versions[0])} repeats no golden rollout: it leaves the nearest "
         f"({versions}) at step {np.argmax(gaps > GOLDEN_TOLERANCE)}, by up to {gaps.max():.2g}. "

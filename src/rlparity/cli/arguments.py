@@ -46,14 +46,6 @@ def build_parser() -> argparse.ArgumentParser:
             help=f"run {side.upper()} in another environment that has rlparity",
         )
     check.add_argument(
-        "--allow",
-        type=names,
-        action="extend",
-        default=[],
-        metavar="CAUSE",
-        help="a known difference, which the reference adopts",
-    )
-    check.add_argument(
         "--seeds", type=count, metavar="N", help="seeds a side (default: 8, 16 or 32, as the verdict needs)"
     )
     check.add_argument(
@@ -63,7 +55,6 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="RUNG,...",
         help="of env, structure, replay, update, rollout, twin and curves",
     )
-    check.add_argument("--baselines", type=Path, metavar="DIR", help="default: those that come with rlparity")
 
     train = commands.add_parser("train", help="train one backend and store its runs")
     train.add_argument("a", metavar="A", help=BACKENDS)
@@ -82,6 +73,23 @@ def build_parser() -> argparse.ArgumentParser:
     doctor.add_argument("a", metavar="A", help=BACKENDS)
     _add_shared_flags(doctor)
     doctor.add_argument("--python-a", metavar="EXE", help="run A in another environment that has rlparity")
+
+    env = commands.add_parser("env", help="audit a task: seeding, resets, goal sets, rendering and rewards")
+    env.add_argument("task", metavar="ID|FILE.py:FACTORY", help="a factory takes render_mode as a keyword")
+    env.add_argument("--out", type=Path, metavar="DIR", help="also write result.json there")
+    _add_running_flags(env)
+    for command in (check, env):
+        command.add_argument(
+            "--baselines", type=Path, metavar="DIR", help="default: those that come with rlparity"
+        )
+        command.add_argument(
+            "--allow",
+            type=names,
+            action="extend",
+            default=[],
+            metavar="CAUSE",
+            help="a known difference or fault",
+        )
 
     baselines = commands.add_parser("baselines", help="record bands and golden rollouts")
     baselines.add_argument("backends", nargs="*", metavar="A", help="default: tensorflow torch numpy")
@@ -120,10 +128,14 @@ def _add_shared_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--jobs", type=count, metavar="N", help="jobs at a time (default: one for each core)"
     )
+    _add_running_flags(command)
+
+
+def _add_running_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--timeout",
         type=count,
         metavar="SECONDS",
-        help=f"for one call into a learner (default: {DEFAULT_TIMEOUT})",
+        help=f"for one call into a learner or a task (default: {DEFAULT_TIMEOUT})",
     )
     command.add_argument("--json", action="store_true", help="print one JSON document in place of text")

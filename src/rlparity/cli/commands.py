@@ -1,10 +1,12 @@
 """From parsed flags to printed results and an exit status."""
 
 import dataclasses
+import json
 import sys
 from argparse import Namespace
 
 from rlparity.api.bless import Grid, bless
+from rlparity.api.check import check
 from rlparity.api.doctor import examine
 from rlparity.api.request import Request
 from rlparity.api.train import train
@@ -12,7 +14,8 @@ from rlparity.baselines.folder import BaselinesFolder
 from rlparity.catalogue import resolve_config
 from rlparity.checks import select_rungs
 from rlparity.checks.comparison import Side
-from rlparity.files import json_text, require_writable
+from rlparity.errors import RlparityError
+from rlparity.files import json_text, require_writable, write_json
 from rlparity.public import carry_out
 from rlparity.report import artefacts, documents, terminal
 from rlparity.runs.pool import Pool
@@ -43,6 +46,21 @@ def run_train(arguments: Namespace) -> int:
     return 1 if result.stops else 0
 
 
+def run_env(arguments: Namespace) -> int:
+    task = [f"env_id={json.dumps(arguments.task, ensure_ascii=False)}"]
+    request = Request(a="numpy", b="numpy", set=task, allow=arguments.allow, baselines=arguments.baselines)
+    out = arguments.out and require_writable(arguments.out, "--out")
+    with Pool(fresh=True, timeout=arguments.timeout) as pool:
+        result = check(request.comparison(), ["env"], pool)
+    if result.error:
+        raise RlparityError(result.error)
+    document = documents.audit_document(result)
+    if out:
+        write_json(out / "result.json", document)
+    _show(arguments, document, terminal.audit_text(result))
+    return EXIT_STATUS[result.verdict]
+
+
 def run_doctor(arguments: Namespace) -> int:
     shared = resolve_config(arguments.config, arguments.set)
     with Pool(arguments.jobs, fresh=True, timeout=arguments.timeout) as pool:
@@ -68,4 +86,10 @@ def _show(arguments: Namespace, document: documents.Document, text: str) -> None
     sys.stdout.write(json_text(document) if arguments.json else text + "\n")
 
 
-COMMANDS = {"check": run_check, "train": run_train, "doctor": run_doctor, "baselines": run_baselines}
+COMMANDS = {
+    "check": run_check,
+    "train": run_train,
+    "doctor": run_doctor,
+    "env": run_env,
+    "baselines": run_baselines,
+}

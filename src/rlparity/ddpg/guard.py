@@ -1,19 +1,17 @@
 """The border between rlparity and a learner, which may be anybody's code."""
 
-from collections.abc import Callable, Container, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Container, Sequence
+from typing import Any, cast
 
 import numpy as np
 
-from rlparity.calls import posted
+from rlparity.calls import guarded
 from rlparity.ddpg.config import DdpgConfig
 from rlparity.ddpg.contract import DEFAULT_DTYPES, Batch, Learner, Spec, Weights
 from rlparity.ddpg.layout import in_update_order, require_well_formed, shapes_of
 from rlparity.envs.task import GoalTask
-from rlparity.errors import RlparityError, describe_exception
+from rlparity.errors import RlparityError
 from rlparity.records import Array, Job, Shapes, Stop, Stopped, require_finite
-
-T = TypeVar("T")
 
 
 def make_specs(job: Job, task: GoalTask) -> tuple[Spec, Spec]:
@@ -43,16 +41,6 @@ def offered_dtypes(learner_class: type[Any]) -> Sequence[str]:
     if not offered:
         raise RlparityError(f'dtypes is {dtypes!r}; it should hold the text "float32", "float64" or both')
     return offered
-
-
-def guarded(method: str, call: Callable[[], T]) -> T:
-    try:
-        with posted(method):
-            return call()
-    except Stopped:
-        raise  # ours, from a report that a Trainer made
-    except (Exception, SystemExit) as error:
-        raise RlparityError(f"{method} raised {describe_exception(error)}") from error
 
 
 class GuardedLearner:

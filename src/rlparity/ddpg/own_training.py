@@ -10,7 +10,8 @@ from rlparity.ddpg.config import DdpgConfig
 from rlparity.ddpg.loop import evaluation_seed
 from rlparity.ddpg.pipeline import Policy, act, read_rows, run_trainer, trainer_spec
 from rlparity.ddpg.run_log import RunLog
-from rlparity.envs.task import Episode, GoalTask, make_env
+from rlparity.envs.building import make_env
+from rlparity.envs.task import Episode, GoalTask
 from rlparity.envs.watched import Watch
 from rlparity.errors import RlparityError
 from rlparity.experimental import Rows

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from rlparity.calls import guarded
 from rlparity.ddpg.config import DdpgConfig
-from rlparity.ddpg.guard import guarded
 from rlparity.ddpg.replay import Sample
 from rlparity.envs.watched import Watch
 from rlparity.errors import RlparityError

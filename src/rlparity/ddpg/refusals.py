@@ -3,8 +3,8 @@
 from collections.abc import Container, Iterator
 from typing import Any, cast
 
+from rlparity.calls import guarded
 from rlparity.ddpg.config import DdpgConfig
-from rlparity.ddpg.guard import guarded
 from rlparity.ddpg.pipeline import buffer_of, trainer_of
 from rlparity.records import Job, Record
 

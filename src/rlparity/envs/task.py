@@ -8,7 +8,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rlparity.errors import RlparityError, describe_exception, unknown_name
+from rlparity.envs.building import make_env
+from rlparity.errors import RlparityError
 from rlparity.records import Array, Signal, Tracer, require_finite
 
 GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
@@ -45,20 +46,6 @@ class Episode:
             tracer.add(Signal.REWARD, reward)
         if self.success is not None:
             tracer.add(Signal.SUCCESS, self.success)
-
-
-def make_env(env_id: str) -> gymnasium.Env[Any, Any]:
-    import gymnasium_robotics  # registers its tasks, and loads MuJoCo
-
-    gymnasium.register_envs(gymnasium_robotics)
-    if ":" not in env_id and env_id not in gymnasium.registry:
-        raise unknown_name(
-            "task", env_id, gymnasium.registry, hint="env_id takes a Gymnasium id, or module:Id for your own"
-        )
-    try:
-        return gymnasium.make(env_id)
-    except Exception as error:
-        raise RlparityError(f"the task {env_id} cannot be built: {describe_exception(error)}") from error
 
 
 def rescale(action: Array, space: Any) -> Array:

@@ -7,10 +7,9 @@ import gymnasium
 import numpy as np
 
 from rlparity import calls
+from rlparity.envs.building import Env
 from rlparity.envs.task import rescale
 from rlparity.records import Array, require_finite
-
-Env = gymnasium.Env[Any, Any]
 
 
 class Watch:

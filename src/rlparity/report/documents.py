@@ -32,6 +32,17 @@ def check_document(result: CheckResult) -> Document:
     }
 
 
+def audit_document(result: CheckResult) -> Document:
+    return {
+        "format_version": FORMAT_VERSION,
+        "verdict": result.verdict,
+        "error": None,
+        "task": result.comparison.shared.config.env_id,
+        "versions": installed_versions(),
+        "rungs": {"env": _rung(result.rungs["env"])},
+    }
+
+
 def runs_document(side: Side, runs: Sequence[Run], stops: Mapping[int, Stop]) -> Document:
     """Holds no time or path, so two runs of a seed give the same bytes."""
     return {

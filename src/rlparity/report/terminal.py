@@ -13,7 +13,6 @@ from rlparity.api.bless import BlessResult
 from rlparity.api.check import CheckResult
 from rlparity.api.train import TrainResult
 from rlparity.checks.accepted import NEVER_ACCEPTED
-from rlparity.checks.comparison import Comparison
 from rlparity.checks.results import CurvesEvidence, Finding, RungResult
 from rlparity.records import Clause
 from rlparity.report.histograms import Pooled, common_edges, pool_intervals
@@ -28,14 +27,20 @@ def check_text(result: CheckResult, files: Sequence[Path]) -> str:
     comparison = result.comparison
     a, b = comparison.sides
     lines = [f"{a} against {b} on {comparison.shared.name}", *version_lines(result), ""]
-    lines += [rung_text(name, rung, comparison) for name, rung in result.rungs.items()]
+    lines += [rung_text(name, rung, comparison.command(name)) for name, rung in result.rungs.items()]
     lines += ["", *footer(files, result.reused)]
     skipped = [name for name, rung in result.rungs.items() if rung.status == "skipped"]
     caveat = f" (skipped: {', '.join(skipped)})" if skipped else ""
     return "\n".join([*lines, f"verdict: {result.verdict or 'none, because a backend crashed'}{caveat}"])
 
 
-def rung_text(name: str, rung: RungResult, comparison: Comparison) -> str:
+def audit_text(result: CheckResult) -> str:
+    task = result.comparison.shared.config.env_id
+    rung = rung_text("env", result.rungs["env"], shlex.join(["rlparity", "env", task]))
+    return "\n".join([task, *version_lines(result), "", rung, "", f"verdict: {result.verdict}"])
+
+
+def rung_text(name: str, rung: RungResult, command: str) -> str:
     lines = []
     for message, findings in itertools.groupby(rung.findings, lambda finding: finding.message):
         lines.append(f"FAILED {name}: {message}")
@@ -50,7 +55,7 @@ def rung_text(name: str, rung: RungResult, comparison: Comparison) -> str:
     if flags := allow_flags(rung.findings):
         lines.append(f"  accept it  {flags}")
     if rung.status in ("failed", "inconclusive"):
-        lines.append(f"  reproduce  {comparison.command(name)}")
+        lines.append(f"  reproduce  {command}")
     return "\n".join(lines)
 
 

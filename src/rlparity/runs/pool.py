@@ -95,7 +95,11 @@ class Pool:
 
     def worker_key(self, job: Job) -> Hashable:
         """A worker serves one backend, so that no side can change the other's global state."""
-        return job.backend, job.python
+        # An audit chooses MuJoCo's renderer, which it can do only before any other job has imported MuJoCo.
+        return self._code_of(job), job.python, job.kind == "task"
+
+    def _code_of(self, job: Job) -> str:
+        return job.backend
 
     def _compute(self, job: Job) -> Reply:
         worker = self._take_worker(job)
@@ -134,5 +138,5 @@ class Pool:
 class CataloguePool(Pool):
     """For the planted faults, which are many classes of a few modules: those of one module share a worker."""
 
-    def worker_key(self, job: Job) -> Hashable:
-        return job.backend.rpartition(":")[0] or job.backend, job.python
+    def _code_of(self, job: Job) -> str:
+        return job.backend.rpartition(":")[0] or job.backend

@@ -78,9 +78,11 @@ class WorkerProcess:
         if "error" not in reply:
             return Reply((self._folder / "record.npz").read_bytes(), reply["reusable"])
         backend = f"{job.backend} in {job.python}" if job.python else job.backend
-        if job.kind != "golden":
+        if job.kind not in ("golden", "task"):
             raise RlparityError(f"{backend} ({job.kind}, seed {job.seed}): {reply['error']}")
-        # A golden job only imports the backend and plays the task, and those errors name themselves.
+        if job.kind == "task":
+            backend = f"{job.config.env_id} in {job.python}" if job.python else job.config.env_id
+        # These only import the backend and play the task, and those errors name themselves.
         raise RlparityError(
             f"{backend}: {reply['error']}" if job.python or "lost" in reply else reply["error"]
         )

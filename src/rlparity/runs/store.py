@@ -71,9 +71,9 @@ class Store:
 
     def fetch(self, job: Job, compute: Callable[[Job], Reply], give_up: Callable[[], bool]) -> Record:
         name = hashlib.sha256((self._surroundings + encode_job(job)).encode()).hexdigest() + ".npz"
-        # The golden rollout asks how the simulator behaves now, so no stored answer will do.
+        # The golden rollout and the audit ask how the task behaves now, so no stored answer will do.
         # Nor does the key cover a user's code, or the packages of another environment.
-        cacheable = job.kind != "golden" and is_built_in(job.backend) and job.python is None
+        cacheable = job.kind not in ("golden", "task") and is_built_in(job.backend) and job.python is None
         cached = self._cache / name if self._cache and cacheable else None
         lock = filelock.FileLock(self._session / f"{name}.lock")
         with lock.acquire(poll_interval=LOCK_POLL_SECONDS, cancel_check=give_up):

@@ -15,6 +15,7 @@ import rlparity
 from rlparity.backends import load_learner
 from rlparity.calls import IMPORT, post_calls_in, posted
 from rlparity.catalogue import ALGORITHMS
+from rlparity.envs.audit import record_task
 from rlparity.envs.golden import record_golden_rollout
 from rlparity.errors import RlparityError, describe_exception
 from rlparity.records import Job, Record, Stopped
@@ -27,7 +28,9 @@ def run_job(job: Job) -> Record:
     with posted(IMPORT):
         learner_class = load_learner(job.config.algorithm, job.backend)
     try:
-        if job.kind == "golden":
+        if job.kind == "task":
+            record = record_task(job)
+        elif job.kind == "golden":
             record = record_golden_rollout(job)
         else:
             record = ALGORITHMS[job.config.algorithm].jobs[job.kind](job, learner_class)

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rlparity import calls
+from rlparity.calls import guarded
 from rlparity.ddpg.audit.rows import Decoded
 from rlparity.ddpg.config import DdpgConfig
 from rlparity.ddpg.contract import Batch
-from rlparity.ddpg.guard import guarded
 from rlparity.ddpg.loop import Loop
 from rlparity.ddpg.pipeline import Policy, act, buffer_of, read_rows, run_trainer, trainer_of, trainer_spec
 from rlparity.ddpg.replay import Sample

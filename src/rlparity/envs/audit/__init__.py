@@ -1,0 +1,62 @@
+"""The `task` job: does any Gymnasium task agree with itself? One fault gives one cause."""
+
+import warnings
+from collections.abc import Iterator
+
+from gymnasium.utils.env_checker import check_env
+
+from rlparity.calls import posted
+from rlparity.envs.audit.episodes import Result, Subject
+from rlparity.envs.audit.policy import train_policy
+from rlparity.envs.audit.renderer import choose_renderer
+from rlparity.envs.audit.rendering import check_rendering
+from rlparity.envs.audit.repeating import check_leaks, check_seeding
+from rlparity.envs.audit.rewards import check_rewards, check_termination
+from rlparity.records import Departure, Job, Record
+
+
+def record_task(job: Job) -> Record:
+    results = list(_audit(job.config.env_id))
+    return Record(
+        departures=tuple(result for result in results if isinstance(result, Departure)),
+        notes=tuple(result for result in results if isinstance(result, str)),
+    )
+
+
+def _audit(env_id: str) -> Iterator[Result]:
+    renderer = choose_renderer()  # before anything imports MuJoCo
+    subject = Subject(env_id)
+    policy, episodes = train_policy(subject)
+    steps = sum(len(episode.rewards) for episode in episodes)
+    yield f"finite values: no NaN or infinity in {steps:,} steps"
+    if subject.time_limit is None and not any(episode.ended for episode in episodes):
+        yield f"episodes: none ended, and there is no time limit; the audit cuts them at {len(episodes[0].rewards)} steps"
+
+    yield from (seeding := list(check_seeding(env_id)))
+    if _fails(seeding):
+        yield "leaks, rendering and Gymnasium's checker: skipped, since two episodes cannot be compared"
+    else:
+        yield (leaks := check_leaks(env_id))
+        yield (
+            "Gymnasium's checker: skipped, as it would meet the leak again"
+            if _fails([leaks])
+            else _checker(env_id)
+        )
+        yield from check_rendering(env_id, policy, renderer)
+    yield from check_rewards(subject, episodes)
+    yield check_termination(subject, episodes)
+
+
+def _fails(results: list[Result]) -> bool:
+    return any(isinstance(result, Departure) for result in results)
+
+
+def _checker(env_id: str) -> Result:
+    env = Subject(env_id).env
+    try:
+        # Its warnings are advice on style. Rendering and closing build further instances, some with a window.
+        with warnings.catch_warnings(action="ignore"), posted("Gymnasium's checker"):
+            check_env(env, skip_render_check=True, skip_close_check=True)
+    except Exception as error:
+        return Departure(None, f"Gymnasium's checker rejects it: {error}")
+    return "Gymnasium's checker: passed"

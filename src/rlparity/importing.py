@@ -1,0 +1,33 @@
+"""Users' code by its location: a module's name, or the path of a file."""
+
+import importlib
+import importlib.util
+import sys
+import zlib
+from pathlib import Path
+from types import ModuleType
+
+
+def import_location(location: str) -> ModuleType:
+    if not location.endswith(".py"):
+        return importlib.import_module(location)
+    path = Path(location).resolve()
+    root = path.parent
+    while (root / "__init__.py").exists() and root.name.isidentifier():
+        root = root.parent
+    if root != path.parent:  # part of a package, whose relative imports must work
+        if str(root) not in sys.path:
+            sys.path.insert(0, str(root))  # first, or an installed copy of the package would be checked
+        return importlib.import_module(
+            ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+        )
+    # A name of our own, since a user's port may well be called torch.py.
+    name = f"_rlparity_{zlib.crc32(bytes(path))}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        assert spec.loader is not None
+        sys.path.append(str(path.parent))
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
