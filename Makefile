@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 TOX := .venv-tox/bin/tox
+APT_INSTALL := [ "$$(id -u)" = 0 ] && apt-get update -qq \
+	&& DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends > /dev/null
 
-.PHONY: setup check test baselines nightly bench browser
+.PHONY: setup check test baselines nightly bench browser renderer
 
 setup: $(READY)
 
@@ -15,10 +17,10 @@ $(READY): pyproject.toml constraints/pinned.txt
 	$(BIN)/python -m pip install --quiet --no-deps garage==2021.3.0
 	touch $@
 
-check: $(READY)
+check: $(READY) renderer
 	$(BIN)/pytest -m crossframework suites --verbose --capture=no $(ARGS)
 
-test: $(READY) browser
+test: $(READY) browser renderer
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,8 +29,12 @@ test: $(READY) browser
 # The tests open the HTML report in Chromium: the system's, or else Playwright's own.
 browser: $(READY)
 	@command -v chromium > /dev/null \
-		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium > /dev/null; } \
+		|| { $(APT_INSTALL) chromium; } \
 		|| $(BIN)/playwright install chromium
+
+# The env rung renders without a screen. Where this cannot be installed, it lists that check as skipped.
+renderer:
+	@ldconfig -p 2> /dev/null | grep -q libOSMesa || { $(APT_INSTALL) libosmesa6; } || echo "no OSMesa installed"
 
 bench: $(READY)
 	$(BIN)/python benchmarks/detection.py $(ARGS)
@@ -38,7 +44,7 @@ baselines: $(READY)
 	$(BIN)/rlparity baselines $(ARGS)
 	$(BIN)/rlparity baselines garage-tf garage-torch --config fetch-reach-plain --seeds 10 $(ARGS)
 
-nightly: $(TOX)
+nightly: $(TOX) renderer
 	$(TOX) $(ARGS)
 
 # Each cell installs its own frameworks, so tox does not need the large .venv.

@@ -13,6 +13,8 @@ def test_the_installed_simulator_repeats_a_golden_rollout(run_rung, task):
         "env", "numpy", "numpy", shared=[f"env_id={task}"], baselines=BaselinesFolder.open(None)
     )
     assert result.status == "passed"
+    assert not [note for note in result.notes if note.startswith("rendering: skipped")]
+    assert result.notes[-1].startswith("golden rollout: repeats")
 
 
 def test_actions_shifted_by_a_thousandth_are_drift(run_rung, tmp_path):

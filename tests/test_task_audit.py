@@ -109,6 +109,7 @@ def test_a_learner_that_hovers_has_return_without_success(run_rung):
         "target_clip=false",
         "cycles=40",
         "discount=0.9",
+        "eval_every=4",
     ]
     result = run_rung("curves", "numpy", "numpy", config=TOY, shared=settings, seeds=5)
     assert [(found.side, found.cause) for found in result.findings] == [

@@ -25,11 +25,13 @@ jobs:
           - {python: "3.13", cell: py313-newest}
           - {python: "3.13", cell: py313-uncapped}
           - {python: "3.11", cell: garage}
+          - {python: "3.11", cell: metaworld}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      - run: sudo apt-get update && sudo apt-get install -y libosmesa6
       - run: make nightly ARGS="-e ${{ matrix.cell }}"
         env:
           PIP_NO_CACHE_DIR: "1"  # torch's wheels would fill the runner's disk twice

@@ -5,25 +5,24 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
+from rlparity.records import Array
 from rlparity.stats.align import Curve
-from rlparity.stats.shape import MARGIN, describe, most_learn
+from rlparity.stats.shape import MARGIN, describe
 
 LEVEL = 0.01
 MOSTLY_FAILS = 0.5  # a success rate that is flat because it starts high is no fault
 
 
+def _first_and_final(curves: Sequence[Curve]) -> tuple[Array, Array]:
+    finals = [describe(np.array(curve.steps), np.array(curve.values), MARGIN).final for curve in curves]
+    return np.array([curve.values[0] for curve in curves]), np.array(finals)
+
+
 def return_without_success(returns: Sequence[Curve], successes: Sequence[Curve]) -> str | None:
-    rewarded, solved = (
-        [describe(np.array(curve.steps), np.array(curve.values), MARGIN) for curve in curves]
-        for curves in (returns, successes)
-    )
-    success = np.mean([shape.final for shape in solved])
-    if len(returns) < 2 or most_learn(solved) or success >= MOSTLY_FAILS:
+    success_at_first, success = (values.mean() for values in _first_and_final(successes))
+    if len(returns) < 2 or success - success_at_first > MARGIN or success >= MOSTLY_FAILS:
         return None
-    first, final = (
-        np.array([curve.values[0] for curve in returns]),
-        np.array([shape.final for shape in rewarded]),
-    )
+    first, final = _first_and_final(returns)
     rises = final - first
     if rises.mean() <= MARGIN * max(abs(first.mean()), abs(final.mean())):
         return None

@@ -148,7 +148,8 @@ class GarageTrainer:
             cycle(*arguments)
             q_values = ddpg._epoch_qs[-1] if ddpg._epoch_qs else None
             # garage keeps every batch's values for its own log, without end.
-            del ddpg._epoch_qs[:-1], ddpg._epoch_ys[:-1]
+            for log in (ddpg._epoch_qs, ddpg._epoch_ys, ddpg._episode_qf_losses, ddpg._episode_policy_losses):
+                del log[:-1]
             report.cycle(lambda state: ddpg.policy.get_action(in_float32(state))[0], q_values)
 
         buffer.sample_transitions = reported_sample

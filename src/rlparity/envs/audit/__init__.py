@@ -30,7 +30,7 @@ def _audit(env_id: str) -> Iterator[Result]:
     steps = sum(len(episode.rewards) for episode in episodes)
     yield f"finite values: no NaN or infinity in {steps:,} steps"
     if subject.time_limit is None and not any(episode.ended for episode in episodes):
-        yield f"episodes: none ended, and there is no time limit; the audit cuts them at {len(episodes[0].rewards)} steps"
+        yield f"episodes: none ended within {max(len(episode.rewards) for episode in episodes)} steps"
 
     yield from (seeding := list(check_seeding(env_id)))
     if _fails(seeding):

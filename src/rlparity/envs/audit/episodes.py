@@ -83,7 +83,8 @@ class Subject:
         """Without a policy, the actions are random, and the same for one seed."""
         space = copy.deepcopy(self.env.action_space)
         space.seed(seed)
-        states, rewards, infos = [self.reset(seed)], [], []
+        states, rewards, infos = [self.reset(seed)], list[float](), list[Mapping[str, Any]]()
+        self.so_far = Played(states, rewards, infos, False, False)  # grows with them
 
         def step() -> tuple[bool, bool]:
             state, reward, terminated, truncated, info = self.env.step(action)

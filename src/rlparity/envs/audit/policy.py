@@ -1,5 +1,6 @@
 """Trains a linear policy in a few thousand steps: enough to solve a reaching task, and so to meet success."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +12,11 @@ from rlparity.records import Array
 
 ROUNDS, STEPS_PER_ROUND = 4, 600
 EPISODE_STEPS = 60  # short, so that the policy sees many goals
+SEARCHES, SEARCH_STEPS = 5, 400
 MOST_FEATURES = 64
 NOISE = 0.5
-RIDGE = 1e-3
+HOLD = 4  # steps with the same noise, since an arm answers late
+RIDGE = 0.03
 
 
 def _features(state: Any) -> Array:
@@ -59,16 +62,37 @@ def train_policy(subject: Subject) -> tuple[Policy | None, list[Played]]:
     policy, noises, features, gains = _Linear(space), list[Array](), list[Array](), list[float]()
 
     def explore(state: Any) -> Any:
-        noises.append(NOISE * rng.standard_normal(spaces.flatdim(space)))
-        features.append(_features(state))
+        if next(clock) % HOLD == 0:
+            noises.append(NOISE * rng.standard_normal(spaces.flatdim(space)))
+            features.append(_features(state))
         return policy(state, noises[-1])
 
     for done in range(1, ROUNDS + 1):
-        while len(gains) < done * STEPS_PER_ROUND:
+        while sum(len(episode.rewards) for episode in episodes[3:]) < done * STEPS_PER_ROUND:
+            clock = itertools.count()
             episodes.append(subject.play(len(episodes), explore, steps=EPISODE_STEPS))
-            gains += list(_progress(episodes[-1]))
+            progress = _progress(episodes[-1])
+            gains += list(np.add.reduceat(progress, range(0, len(progress), HOLD)))
         policy = _Linear(space, _fit(np.array(features), np.array(noises), np.array(gains)))
-    return policy, episodes + [subject.play(len(episodes) + seed, policy) for seed in range(3)]
+    episodes += [subject.play(len(episodes) + seed, policy) for seed in range(3)]
+    for _ in range(SEARCHES):
+        if episodes[0].successes is not None and sum(any(played.successes or ()) for played in episodes) < 3:
+            episodes.append(_search(subject, len(episodes), rng))
+    return policy, episodes
+
+
+def _search(subject: Subject, seed: int, rng: np.random.Generator) -> Played:
+    """Where the policy fails, this may still meet success: it keeps an action for as long as that helps."""
+    idle, noise = _Linear(subject.env.action_space), np.zeros(0)
+
+    def act(state: Any) -> Any:
+        nonlocal noise
+        steps = len(subject.so_far.rewards)
+        if steps == 0 or (steps % HOLD == 0 and _progress(subject.so_far)[-1] <= 0):
+            noise = NOISE * rng.standard_normal(spaces.flatdim(idle.space))
+        return idle(state, noise)
+
+    return subject.play(seed, act, steps=SEARCH_STEPS)
 
 
 def _fit(features: Array, noises: Array, gains: Array) -> Array:
