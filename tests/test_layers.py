@@ -17,7 +17,7 @@ LAYERS = [
     {"report"},
     {"api"},
     {"checks"},
-    {"baselines", "runs"},
+    {"baselines", "runs", "logs"},
     {"backends", "catalogue"},
     {"ddpg"},
     {"algorithm", "budget", "envs", "stats", "weights"},
@@ -64,6 +64,7 @@ def test_a_worker_runs_no_source_that_the_cache_key_leaves_out():
     ("statement", "unwanted"),
     [
         ("import rlparity.cli.commands, rlparity.suite", {"torch", "tensorflow", "keras", "mujoco"}),
+        ("import rlparity.cli.logs", {"torch", "tensorflow", "keras", "mujoco"}),
         ("import rlparity.cli, rlparity.plugin", {"numpy", "pydantic"}),
     ],
 )

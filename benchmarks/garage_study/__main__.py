@@ -12,10 +12,10 @@ from tabulate import tabulate
 
 from rlparity.checks.comparison import Side
 from rlparity.checks.metric import as_curves
-from rlparity.checks.results import CurvesEvidence, SideRuns
+from rlparity.checks.results import SideRuns
 from rlparity.errors import RlparityError
 from rlparity.records import Run
-from rlparity.report.plot import COLOURS, curves_png
+from rlparity.report.plot import COLOURS, Panel, curves_png
 from rlparity.stats.equivalence import ONE_LOOK, compare_curves
 
 SOLVED, CRASHED = 0.9, 0.3
@@ -62,8 +62,8 @@ def draw_batches(runs: dict[Arm, list[Run]], path: Path) -> None:
         SideRuns(Side(label, arm.backend, arm.side().config), runs[arm], {})
         for label, arm in zip(("a", "b"), MAIN_ARMS, strict=True)
     ]
-    evidence = CurvesEvidence("success_rate", sides, None, alarming=True)
-    path.write_bytes(curves_png(evidence, "garage's two backends, each in its own loop"))
+    panels = [Panel.of_runs(side, "success_rate") for side in sides]
+    path.write_bytes(curves_png(panels, "success rate", "garage's two backends, each in its own loop"))
 
 
 def main() -> None:

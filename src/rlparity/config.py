@@ -50,13 +50,15 @@ class Config(BaseModel):
 
 def read_settings(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise RlparityError(f"cannot read the config file {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise RlparityError(f"the config file {path} is not UTF-8 text; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise RlparityError(f"the config file {path} is not valid TOML: {error}") from error
+    lowered = {key.lower(): value for key, value in settings.items()}
+    return lowered if len(lowered) == len(settings) else settings  # two spellings of one key are an error
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -15,6 +15,12 @@ def count(text: str) -> int:
     return int(text)
 
 
+def positive(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise ValueError(text)
+    return float(text)
+
+
 def optional_count(value: object, option: str) -> int | None:
     """For values that argparse has not checked."""
     try:

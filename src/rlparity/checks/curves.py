@@ -1,17 +1,17 @@
 """Do they learn equally well? A seed grid in float32, against each other and against stored bands."""
 
 from collections.abc import Iterator, Sequence
-from statistics import median
 
 from rlparity.checks.bands import band_findings, band_notes, with_band
-from rlparity.checks.collapse import explains_divergence, negative_examples, side_negative_examples
-from rlparity.checks.comparison import Comparison, Records, Side, training_jobs
+from rlparity.checks.collapse import negative_examples, side_negative_examples
+from rlparity.checks.comparison import Comparison, Records, training_jobs
 from rlparity.checks.hovering import return_without_success
+from rlparity.checks.learning import divergence, outcome_notes, shape_notes
 from rlparity.checks.metric import as_curves, choose_metric
 from rlparity.checks.results import CurvesEvidence, Finding, RungResult, SideRuns, Status
 from rlparity.records import Job, Run, Stop
-from rlparity.stats.equivalence import EACH_OF_SEVERAL_LOOKS, LOOKS, ONE_LOOK, Outcome, compare_curves
-from rlparity.stats.shape import Shape, collapse_rate_not_excluded, count_collapsed
+from rlparity.stats.equivalence import EACH_OF_SEVERAL_LOOKS, LOOKS, ONE_LOOK, compare_curves
+from rlparity.stats.shape import Shape, count_collapsed
 
 
 def finished_and_stopped(jobs: Sequence[Job], records: Records) -> tuple[list[Run], dict[int, Stop]]:
@@ -71,16 +71,14 @@ def _judge_look(comparison: Comparison, records: Records, seeds: int) -> RungRes
     outcome = compare_curves(as_curves(a.runs, metric), as_curves(b.runs, metric), levels)
     sides = [with_band(side, comparison, metric) for side in (a, b)]
     findings = [
-        *_divergence(comparison.sides, outcome),
+        *divergence([str(side) for side in comparison.sides], outcome),
         *(found for side in sides if metric == "success_rate" for found in _hovering(side)),
         *(found for side in sides for found in band_findings(side, comparison)),
     ]
     above_band = any(side.band and len(side.band.above) for side in sides)
     alarming = bool(findings) or above_band or any(map(count_collapsed, outcome.shapes))
 
-    notes = [] if outcome.verdict == "diverged" else [f"{outcome.verdict}: {outcome.reason}"]
-    if outcome.cut_share > 0:
-        notes.append(f"compared on the steps that all runs cover: {outcome.cut_share:.0%} of a run is cut")
+    notes = list(outcome_notes(outcome))
     for side, shapes in zip(sides, outcome.shapes, strict=True):
         remarks = (
             *_shape_notes(side.runs, shapes, alarming),
@@ -98,24 +96,9 @@ def _stopped(side: SideRuns) -> Finding:
     return Finding(side.side.label, "non-finite", f"{side.side}, seed {seed}: {stop.message} ({count})")
 
 
-def _divergence(sides: Sequence[Side], outcome: Outcome) -> Iterator[Finding]:
-    if outcome.verdict != "diverged":
-        return
-    for side, shapes, others in zip(sides, outcome.shapes, reversed(outcome.shapes), strict=True):
-        if explains_divergence(shapes, others, outcome.margin):
-            collapsed = f"{count_collapsed(shapes)} of {len(shapes)} seeds of {side} learn and then collapse"
-            yield Finding(side.label, "collapse", f"{collapsed}: {outcome.reason}")
-            return
-    # Without an oracle nothing says which side is right, only that they differ.
-    yield Finding("both", None, f"the curves of {sides[0]} and {sides[1]} diverge: {outcome.reason}")
-
-
-def _hovering(side: SideRuns) -> Iterator[Finding]:
-    if how := return_without_success(
-        as_curves(side.runs, "mean_return"), as_curves(side.runs, "success_rate")
-    ):
-        message = f"{side.side} learns to earn more, but not to succeed"
-        yield Finding(side.side.label, "return-without-success", message, explanation=how)
+def _hovering(side: SideRuns) -> list[Finding]:
+    returns, successes = as_curves(side.runs, "mean_return"), as_curves(side.runs, "success_rate")
+    return return_without_success(side.side.label, str(side.side), returns, successes)
 
 
 def _run_notes(runs: Sequence[Run]) -> Iterator[str]:
@@ -126,19 +109,7 @@ def _run_notes(runs: Sequence[Run]) -> Iterator[str]:
 
 
 def _shape_notes(runs: Sequence[Run], shapes: Sequence[Shape], alarming: bool) -> Iterator[str]:
-    if not shapes:
-        return
-    halfway = [shape.half_rise_step for shape in shapes if shape.half_rise_step is not None]
-    summary = f"{len(halfway)} of {len(shapes)} seeds learn"
-    if halfway:
-        summary += f", and are halfway up at a median of {median(halfway):,.0f} steps"
-    yield f"{summary}; a collapse rate of up to {collapse_rate_not_excluded(shapes):.0%} is not excluded"
-    for run, shape in zip(runs, shapes, strict=True):
-        if shape.collapse_step is not None:
-            fall = f"rose by {shape.rise:.2g} and collapsed at step {shape.collapse_step:,.0f}"
-            yield f"seed {run.seed} {fall}; {negative_examples(run, shape.collapse_step)}"
-        elif shape.fall_steps:
-            steps = " and ".join(f"{step:,.0f}" for step in shape.fall_steps)
-            yield f"seed {run.seed} fell by over half its rise of {shape.rise:.2g} at step {steps}"
-    if alarming and not count_collapsed(shapes):
+    names = [f"seed {run.seed}" for run in runs]
+    yield from shape_notes(names, shapes, lambda index, step: negative_examples(runs[index], step))
+    if shapes and alarming and not count_collapsed(shapes):
         yield side_negative_examples(runs)

@@ -20,7 +20,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a verdict must print in any locale
     try:
         arguments = build_parser().parse_args(argv)
-        from rlparity.cli.commands import COMMANDS  # after parsing, so that --help is instant
+        # After parsing, so that --help is instant.
+        if arguments.command in ("read", "curves"):
+            from rlparity.cli.logs import COMMANDS
+        else:
+            from rlparity.cli.commands import COMMANDS
 
         return COMMANDS[arguments.command](arguments)
     except RlparityError as error:

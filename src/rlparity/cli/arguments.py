@@ -1,12 +1,13 @@
 """The flags of the `rlparity` command."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 from rlparity import __version__
 from rlparity.errors import RlparityError
-from rlparity.flags import DEFAULT_TIMEOUT, LOOPS, count, names
+from rlparity.flags import DEFAULT_TIMEOUT, LOOPS, count, names, positive
 
 BACKENDS = "numpy, torch, tensorflow, garage-tf, garage-torch, sb3, module:Class or path/to/file.py:Class"
 EXIT_STATUS = "Exit status: 0 equivalent or done, 1 diverged, 2 bad input or a crash, 3 inconclusive."
@@ -115,7 +116,41 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--loop", choices=LOOPS, default="shared", help="train in rlparity's loop, or in each side's own"
         )
+    _add_log_commands(commands.add_parser)
     return parser
+
+
+def _add_log_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    read = add_parser("read", help="show the learning curve in a log")
+    read.add_argument("file", type=Path, metavar="FILE", help="a log, or a folder of them")
+    curves = add_parser("curves", help="compare two groups of finished runs by their logs")
+    for side in "ab":
+        curves.add_argument(
+            f"--{side}",
+            type=Path,
+            nargs="+",
+            action="extend",
+            required=True,
+            metavar="FILE",
+            help="logs, or folders of them",
+        )
+    curves.add_argument(
+        "--margin",
+        metavar="X|X%",
+        help="the smallest difference that matters (default: 0.1 for rates, else 10%%)",
+    )
+    curves.add_argument(
+        "--out", type=Path, metavar="DIR", help="the output folder (default: rlparity-out/curves)"
+    )
+    for command, suffixes in ((read, [""]), (curves, ["", "-a", "-b"])):
+        for suffix in suffixes:
+            whose = f", for side {suffix[1]}" if suffix else ""
+            command.add_argument(f"--metric{suffix}", metavar="NAME", help=f"the column to compare{whose}")
+            command.add_argument(f"--step{suffix}", metavar="NAME", help=f"the column of the steps{whose}")
+            command.add_argument(
+                f"--step-scale{suffix}", type=positive, metavar="X", help=f"multiplies the steps{whose}"
+            )
+        command.add_argument("--json", action="store_true", help="print one JSON document in place of text")
 
 
 def _add_shared_flags(command: argparse.ArgumentParser) -> None:

@@ -14,20 +14,20 @@ from rlparity.baselines.folder import BaselinesFolder
 from rlparity.catalogue import resolve_config
 from rlparity.checks import select_rungs
 from rlparity.checks.comparison import Side
+from rlparity.cli.output import EXIT_STATUS, show
 from rlparity.errors import RlparityError
-from rlparity.files import json_text, require_writable, write_json
+from rlparity.files import require_writable, write_json
 from rlparity.public import carry_out
 from rlparity.report import artefacts, documents, terminal
 from rlparity.runs.pool import Pool
 
-EXIT_STATUS = {"equivalent": 0, "diverged": 1, None: 2, "inconclusive": 3}
 BLESSED_BY_DEFAULT = ("tensorflow", "torch", "numpy")
 
 
 def run_check(arguments: Namespace) -> int:
     request = Request(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Request)})
     result, files = carry_out(request, progress=True)
-    _show(arguments, documents.check_document(result), terminal.check_text(result, files))
+    show(arguments, documents.check_document(result), terminal.check_text(result, files))
     if result.error:
         print(f"rlparity: {result.error}", file=sys.stderr)
     return EXIT_STATUS[result.verdict]
@@ -42,7 +42,7 @@ def run_train(arguments: Namespace) -> int:
         )
     files = artefacts.write_training(result, shared.name, out)
     document = documents.runs_document(result.side, result.runs, result.stops)
-    _show(arguments, document, terminal.train_text(result, files))
+    show(arguments, document, terminal.train_text(result, files))
     return 1 if result.stops else 0
 
 
@@ -57,7 +57,7 @@ def run_env(arguments: Namespace) -> int:
     document = documents.audit_document(result)
     if out:
         write_json(out / "result.json", document)
-    _show(arguments, document, terminal.audit_text(result))
+    show(arguments, document, terminal.audit_text(result))
     return EXIT_STATUS[result.verdict]
 
 
@@ -65,7 +65,7 @@ def run_doctor(arguments: Namespace) -> int:
     shared = resolve_config(arguments.config, arguments.set)
     with Pool(arguments.jobs, fresh=True, timeout=arguments.timeout) as pool:
         clauses = examine(arguments.a, shared.config, arguments.python_a, pool)
-    _show(
+    show(
         arguments, documents.doctor_document(arguments.a, clauses), terminal.doctor_text(arguments.a, clauses)
     )
     return max({"kept": 0, "non-finite": 1, "broken": 2}[clause.status] for clause in clauses)
@@ -78,12 +78,8 @@ def run_baselines(arguments: Namespace) -> int:
     folder = BaselinesFolder(require_writable(arguments.dir, "--dir"))
     with Pool(arguments.jobs, fresh=True, progress=True, timeout=arguments.timeout) as pool:
         result = bless(Grid(backends, shared, arguments.seeds, arguments.loop), rungs, folder, pool)
-    _show(arguments, documents.bless_document(result), terminal.bless_text(result))
+    show(arguments, documents.bless_document(result), terminal.bless_text(result))
     return 1 if result.refusals else 0
-
-
-def _show(arguments: Namespace, document: documents.Document, text: str) -> None:
-    sys.stdout.write(json_text(document) if arguments.json else text + "\n")
 
 
 COMMANDS = {

@@ -7,6 +7,7 @@ from rlparity.api.train import TrainResult
 from rlparity.checks.comparison import Comparison
 from rlparity.files import slug, write_atomically, write_json
 from rlparity.report.documents import check_document, histograms_document, runs_document
+from rlparity.report.terminal import evidence_tables
 
 DEFAULT_FOLDER = Path("rlparity-out")
 
@@ -32,13 +33,27 @@ def write_check(result: CheckResult, folder: Path) -> list[Path]:
     for path, document in documents.items():
         write_json(path, document)
     # matplotlib takes a second to import, which other commands need not wait for.
-    from rlparity.report.page import check_page
-    from rlparity.report.plot import curves_png
+    from rlparity.report.page import Page, render_page
+    from rlparity.report.plot import Panel, curves_png
 
-    title = f"{result.comparison.shared.name}: curves {result.rungs['curves'].status}"
-    picture = curves_png(evidence, title) if evidence else None
+    comparison, picture = result.comparison, None
+    if evidence:
+        panels = [Panel.of_runs(side, evidence.metric) for side in evidence.sides]
+        title = f"{comparison.shared.name}: curves {result.rungs['curves'].status}"
+        picture = curves_png(panels, evidence.metric.replace("_", " "), title)
     files = {folder / "curves.png": picture} if picture else {}
-    files[folder / "report.html"] = check_page(result, picture).encode(errors="backslashreplace")
+    page = Page(
+        verdict=result.verdict,
+        sides=[str(side) for side in comparison.sides],
+        subject=comparison.shared.name,
+        rungs=result.rungs,
+        versions=result.versions,
+        command=comparison.command(*result.selected),
+        picture=picture,
+        tables=list(evidence_tables(evidence)) if evidence else [],
+        error=result.error,
+    )
+    files[folder / "report.html"] = render_page(page)
     for path, content in files.items():
         write_atomically(path, content)
     return [*documents, *files]

@@ -28,7 +28,7 @@ def check_document(result: CheckResult) -> Document:
         **sides,
         "loop": result.comparison.loop,
         "versions": installed_versions(),
-        "rungs": {name: _rung(rung) for name, rung in result.rungs.items()},
+        "rungs": {name: rung_document(rung) for name, rung in result.rungs.items()},
     }
 
 
@@ -39,7 +39,7 @@ def audit_document(result: CheckResult) -> Document:
         "error": None,
         "task": result.comparison.shared.config.env_id,
         "versions": installed_versions(),
-        "rungs": {"env": _rung(result.rungs["env"])},
+        "rungs": {"env": rung_document(result.rungs["env"])},
     }
 
 
@@ -74,7 +74,7 @@ def bless_document(result: BlessResult) -> Document:
     }
 
 
-def _rung(rung: RungResult) -> Document:
+def rung_document(rung: RungResult) -> Document:
     findings = [{"side": found.side, "cause": found.cause, "message": found.text} for found in rung.findings]
     document: Document = {"status": rung.status, "findings": findings, "notes": rung.notes}
     if rung.evidence and rung.evidence.alarming:

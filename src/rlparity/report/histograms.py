@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlparity.checks.results import CurvesEvidence
 from rlparity.records import Array, Interval, Run
 
 
@@ -36,8 +35,8 @@ def pool_intervals(runs: Sequence[Run]) -> list[Pooled]:
     return [Pooled([interval for interval in column if interval]) for column in columns]
 
 
-def common_edges(evidence: CurvesEvidence, bins: int) -> Array:
-    intervals = [interval for side in evidence.sides for run in side.runs for interval in run.intervals]
+def common_edges(runs: Sequence[Run], bins: int) -> Array:
+    intervals = [interval for run in runs for interval in run.intervals]
     return np.histogram_bin_edges(
         [end for interval in intervals for end in (interval.min, interval.max)], bins
     )

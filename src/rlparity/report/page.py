@@ -1,15 +1,31 @@
-"""A check as one HTML page, with its pictures inside it and no script."""
+"""A result as one HTML page, with its pictures inside it and no script."""
 
 import base64
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import jinja2
 
-from rlparity.api.check import CheckResult
+from rlparity.checks.results import RungResult
 from rlparity.report import terminal
 from rlparity.report.charts import chart_svg
 
 
-def check_page(result: CheckResult, curves_picture: bytes | None) -> str:
+@dataclass(frozen=True, kw_only=True)
+class Page:
+    verdict: str | None
+    sides: Sequence[str]
+    subject: str
+    rungs: Mapping[str, RungResult]
+    versions: Sequence[Mapping[str, str]]  # by side
+    command: str
+    picture: bytes | None  # of the curves
+    tables: Sequence[str]  # beneath it
+    error: str | None = None
+    allowable: bool = True  # whether the command takes --allow
+
+
+def render_page(page: Page) -> bytes:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rlparity.report", "."),
         autoescape=True,
@@ -22,16 +38,14 @@ def check_page(result: CheckResult, curves_picture: bytes | None) -> str:
         "svg": chart_svg,
         "rows": terminal.finding_rows,
         "allow_flags": terminal.allow_flags,
-        "tables": terminal.evidence_tables,
     }
-    findings = [(name, finding) for name, rung in result.rungs.items() for finding in rung.findings]
+    findings = [(name, finding) for name, rung in page.rungs.items() for finding in rung.findings]
     # A later rung often meets the same fault again without a name for it, so named ones lead.
     leading = [item for item in findings if item[1].cause] or findings[:1]
-    return environment.get_template("page.html").render(
-        result=result,
+    text = environment.get_template("page.html").render(
+        result=page,
         leading=leading,
         others=len(findings) - len(leading),
-        command=result.comparison.command(*result.selected),
-        packages=list(dict.fromkeys(package for versions in result.versions for package in versions)),
-        curves_picture=curves_picture,
+        packages=list(dict.fromkeys(package for versions in page.versions for package in versions)),
     )
+    return text.encode(errors="backslashreplace")

@@ -3,65 +3,97 @@
 import io
 import textwrap
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
+from rlparity.baselines.formats import Metric
 from rlparity.checks.metric import as_curves
-from rlparity.checks.results import CurvesEvidence, SideRuns
-from rlparity.records import Array
+from rlparity.checks.results import SideRuns
+from rlparity.records import Array, Run
 from rlparity.report.histograms import Pooled, common_edges, pool_intervals
-from rlparity.stats.align import align
+from rlparity.stats.align import Curve, align
+from rlparity.stats.band import BandFit
 
 COLOURS = {"a": "#0072b2", "b": "#d55e00", "both": "#444444"}  # distinct to colour-blind readers too
 BINS = 10
+MOST_POINTS = 500
 TITLE_WIDTH = 60  # matplotlib's own wrapping parses mathematics even when told not to
 
 
-def curves_png(evidence: CurvesEvidence, title: str) -> bytes:
+@dataclass(frozen=True)
+class Panel:
+    """One side's column."""
+
+    label: str
+    title: str
+    curves: Sequence[Curve]
+    band: BandFit | None = None
+    runs: Sequence[Run] = ()  # for their batches
+
+    @classmethod
+    def of_runs(cls, side: SideRuns, metric: Metric) -> "Panel":
+        return cls(side.side.label, str(side.side), as_curves(side.runs, metric), side.band, side.runs)
+
+
+def curves_png(panels: Sequence[Panel], metric: str, title: str, steps: str = "environment steps") -> bytes:
+    runs = [run for panel in panels for run in panel.runs]
+    heights = [3, 2, 2, 2] if any(run.intervals for run in runs) else [3.5]
     # A dollar sign in a user's file name is text, not mathematics.
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "legend.frameon": False}):
-        figure = Figure(figsize=(12, 11), layout="constrained")
+        figure = Figure(figsize=(12, 11 * sum(heights) / 9), layout="constrained")
         figure.suptitle(title, fontsize=12)
-        grid = figure.subplots(4, 2, sharex=True, sharey="row", height_ratios=[3, 2, 2, 2])
-        edges = common_edges(evidence, BINS)
-        for column, side in zip(grid.T, evidence.sides, strict=True):
-            column[0].set_title(textwrap.fill(f"{side.side}: {len(side.runs)} seeds", TITLE_WIDTH))
-            column[-1].set_xlabel("environment steps")
-            if side.runs:
-                _draw_curves(column[0], side, evidence)
-            if pooled := pool_intervals(side.runs):
-                _draw_batches(column[1:], pooled, edges, COLOURS[side.side.label])
-        labels = (evidence.metric.replace("_", " "), "sampled rewards", "share", "Q on sampled batches")
-        for axes, label in zip(grid[:, 0], labels, strict=True):
+        grid = figure.subplots(
+            len(heights), 2, sharex=True, sharey="row", height_ratios=heights, squeeze=False
+        )
+        for column, panel in zip(grid.T, panels, strict=True):
+            column[0].set_title(textwrap.fill(f"{panel.title}: {len(panel.curves)} seeds", TITLE_WIDTH))
+            column[-1].set_xlabel(steps)
+            if panel.curves:
+                _draw_curves(column[0], panel, panels)
+            if pooled := pool_intervals(panel.runs):
+                _draw_batches(column[1:], pooled, common_edges(runs, BINS), COLOURS[panel.label])
+        labels = (textwrap.fill(metric, 40), "sampled rewards", "share", "Q on sampled batches")
+        for axes, label in zip(grid[:, 0], labels, strict=False):
             axes.set_ylabel(label)
-        if meshes := [mesh for axes in grid[1] for mesh in axes.collections]:
+        if meshes := [mesh for axes in grid[1:2].flat for mesh in axes.collections]:
             figure.colorbar(meshes[0], ax=grid[1], label="share of the interval's rewards", pad=0.01)
         content = io.BytesIO()
         figure.savefig(content, format="png", dpi=110)
     return content.getvalue()
 
 
-def _draw_curves(axes: Axes, side: SideRuns, evidence: CurvesEvidence) -> None:
-    if side.band:
-        top = 1.0 if evidence.metric == "success_rate" else np.inf
-        bottom = 0.0 if evidence.metric == "success_rate" else -np.inf
-        limits = side.band.lower.clip(bottom, top), side.band.upper.clip(bottom, top)
-        axes.fill_between(side.band.steps, *limits, color="0.87", label="stored band for the mean")
-    for index, curve in enumerate(as_curves(side.runs, evidence.metric)):
+def _thinned(steps: ArrayLike, values: ArrayLike) -> list[Array]:
+    """Means of neighbours, where a curve has more points than the picture has room for."""
+    columns = np.array([steps, values])
+    starts = np.arange(0, columns.shape[1], 1 + columns.shape[1] // MOST_POINTS)
+    return list(np.add.reduceat(columns, starts, axis=1) / np.diff([*starts, columns.shape[1]]))
+
+
+def _draw_curves(axes: Axes, panel: Panel, panels: Sequence[Panel]) -> None:
+    if band := panel.band:
+        shares = all(min(curve.values) >= 0 and max(curve.values) <= 1 for curve in panel.curves)
+        limits = [limit.clip(0, 1) if shares else limit for limit in (band.lower, band.upper)]
+        axes.fill_between(band.steps, *limits, color="0.87", label="stored band for the mean")
+    for index, curve in enumerate(panel.curves):
         label = None if index else "single seeds"
         axes.plot(
-            curve.steps, curve.values, color=COLOURS[side.side.label], alpha=0.3, linewidth=0.8, label=label
+            *_thinned(curve.steps, curve.values),
+            color=COLOURS[panel.label],
+            alpha=0.3,
+            linewidth=0.8,
+            label=label,
         )
-    for other in evidence.sides:
-        if other.runs:
-            aligned, name = align(as_curves(other.runs, evidence.metric)), other.side.label
-            style, width = ("-", 2.5) if other is side else ("--", 1.2)
-            mean = aligned.groups[0].mean(axis=0)
+    for other in panels:
+        if other.curves and len((aligned := align(other.curves)).steps):
+            style, width = ("-", 2.5) if other is panel else ("--", 1.2)
+            mean = _thinned(aligned.steps, aligned.groups[0].mean(axis=0))
             axes.plot(
-                aligned.steps, mean, style, color=COLOURS[name], linewidth=width, label=f"mean of {name}"
+                *mean, style, color=COLOURS[other.label], linewidth=width, label=f"mean of {other.label}"
             )
     axes.legend(loc="center right")
 

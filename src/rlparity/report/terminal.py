@@ -40,7 +40,9 @@ def audit_text(result: CheckResult) -> str:
     return "\n".join([task, *version_lines(result), "", rung, "", f"verdict: {result.verdict}"])
 
 
-def rung_text(name: str, rung: RungResult, command: str) -> str:
+def rung_text(
+    name: str, rung: RungResult, command: str, tables: Sequence[str] = (), allowable: bool = True
+) -> str:
     lines = []
     for message, findings in itertools.groupby(rung.findings, lambda finding: finding.message):
         lines.append(f"FAILED {name}: {message}")
@@ -50,9 +52,11 @@ def rung_text(name: str, rung: RungResult, command: str) -> str:
         heading = f"{rung.status.upper() if rung.status == 'inconclusive' else rung.status} {name}"
         lines.append(f"{heading}: {notes.pop(0).removeprefix('inconclusive: ')}" if notes else heading)
     lines += [f"  note       {note}" for note in notes]
-    if rung.evidence:
-        lines += [textwrap.indent(table, "  ") for table in evidence_tables(rung.evidence)]
-    if flags := allow_flags(rung.findings):
+    lines += [
+        textwrap.indent(table, "  ")
+        for table in (evidence_tables(rung.evidence) if rung.evidence else tables)
+    ]
+    if allowable and (flags := allow_flags(rung.findings)):
         lines.append(f"  accept it  {flags}")
     if rung.status in ("failed", "inconclusive"):
         lines.append(f"  reproduce  {command}")
@@ -136,12 +140,12 @@ def _table(rows: Sequence[Sequence[object]], headers: Sequence[str]) -> str:
 
 def evidence_tables(evidence: CurvesEvidence) -> Iterator[str]:
     if evidence.outcome and evidence.outcome.differences:
-        yield f"\n{_scores_table(evidence.outcome, evidence.metric)}\n"
+        yield f"\n{scores_table(evidence.outcome, evidence.metric)}\n"
     if evidence.alarming and any(run.intervals for side in evidence.sides for run in side.runs):
         yield f"{_batches_table(evidence)}\n"
 
 
-def _scores_table(outcome: Outcome, metric: str) -> str:
+def scores_table(outcome: Outcome, metric: str) -> str:
     rows = [
         [
             found.score,
@@ -157,7 +161,7 @@ def _scores_table(outcome: Outcome, metric: str) -> str:
 
 
 def _batches_table(evidence: CurvesEvidence) -> str:
-    edges = common_edges(evidence, TABLE_BINS)
+    edges = common_edges([run for side in evidence.sides for run in side.runs], TABLE_BINS)
     rows = []
     for side in evidence.sides:
         pooled = pool_intervals(side.runs)

@@ -22,7 +22,7 @@ from rlparity.runs.wire import decode_record, encode_job
 CACHE_VARIABLE = "RLPARITY_CACHE_DIR"
 # Nothing in these runs in a worker, so editing them cannot change a record.
 JUDGING_SIDE = {
-    *("api", "baselines", "bundled", "checks", "cli", "report", "stats"),
+    *("api", "baselines", "bundled", "checks", "cli", "logs", "report", "stats"),
     *("plugin.py", "public.py", "suite.py", "users_check.py"),
 }
 NUMERICAL_VARIABLES = (

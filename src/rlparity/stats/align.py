@@ -10,8 +10,8 @@ from rlparity.records import Array
 
 @dataclass(frozen=True)
 class Curve:
-    steps: Sequence[float]
-    values: Sequence[float]
+    steps: Sequence[float] | Array
+    values: Sequence[float] | Array
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,12 @@ def resample(curves: Sequence[Curve], steps: Array) -> Array:
     return np.array([np.interp(steps, curve.steps, curve.values) for curve in curves])
 
 
-def common_steps(curves: Sequence[Curve], steps: Sequence[float]) -> Array:
+def common_steps(curves: Sequence[Curve], steps: Sequence[float] | Array) -> Array:
     """Those of `steps` that every curve covers."""
     start, end = max(curve.steps[0] for curve in curves), min(curve.steps[-1] for curve in curves)
-    return np.array([step for step in steps if start <= step <= end])
+    grid = np.asarray(steps)
+    covered: Array = grid[(start <= grid) & (grid <= end)]
+    return covered
 
 
 def align(*groups: Sequence[Curve]) -> Aligned:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from rlparity.stats.shape import (
     SCORES,
     Shape,
     count_collapsed,
+    curve_range,
     curve_scale,
     describe,
     most_learn,
@@ -32,6 +33,12 @@ LARGEST_CUT = 0.25
 class Levels:
     divergence: float
     equivalence: float
+
+
+@dataclass(frozen=True)
+class Margin:
+    size: float
+    of_range: bool = False  # whether the size is a share of the pooled mean curve's range
 
 
 ONE_LOOK = Levels(0.01, 0.05)
@@ -58,24 +65,41 @@ class Outcome:
     shapes: tuple[Sequence[Shape], Sequence[Shape]] = ((), ())
     differences: Sequence[Difference] = ()
     cut_share: float = 0.0
+    span: tuple[float, float] | None = None  # the steps compared
+    seeds_needed: int | None = None  # a side, where more would decide
 
 
-def compare_curves(a: Sequence[Curve], b: Sequence[Curve], levels: Levels) -> Outcome:
+def compare_curves(
+    a: Sequence[Curve], b: Sequence[Curve], levels: Levels, asked: Margin | None = None
+) -> Outcome:
     if not all(np.isfinite(curve.values).all() for curve in (*a, *b)):
         return Outcome("inconclusive", "a curve holds NaN or infinity")
     aligned = align(a, b)
     if len(aligned.steps) < 2:
-        return Outcome("inconclusive", "the runs share fewer than 2 evaluations; evaluate more often")
-    scale = curve_scale(aligned.groups)
+        return Outcome(
+            "inconclusive",
+            "the runs share fewer than 2 evaluations; evaluate more often, or count their steps alike",
+        )
+    if asked is None:
+        scale = curve_scale(aligned.groups)
+    else:
+        scale = curve_range(aligned.groups) if asked.of_range else 1.0
     if scale is None:
         return Outcome(
             "inconclusive", "the curves move no more than noise, so neither side learns; train longer"
         )
-    margin = MARGIN * scale
+    margin = (asked.size if asked else MARGIN) * scale
     shapes_a, shapes_b = ([describe(aligned.steps, run, margin) for run in group] for group in aligned.groups)
     differences = _differences(scores(shapes_a), scores(shapes_b), levels)
     decision = _decide(aligned, (shapes_a, shapes_b), differences, margin, levels)
-    return Outcome(*decision, margin, (shapes_a, shapes_b), differences, aligned.cut_share)
+    return replace(
+        decision,
+        margin=margin,
+        shapes=(shapes_a, shapes_b),
+        differences=differences,
+        cut_share=aligned.cut_share,
+        span=(float(aligned.steps[0]), float(aligned.steps[-1])),
+    )
 
 
 def _differences(a: Array, b: Array, levels: Levels) -> list[Difference]:
@@ -99,8 +123,7 @@ def _decide(
     differences: Sequence[Difference],
     margin: float,
     levels: Levels,
-) -> tuple[Verdict, str, bool]:
-    """The verdict, its reason, and whether more seeds could change it."""
+) -> Outcome:
     seeds = min(map(len, shapes))
     real = [
         found
@@ -110,29 +133,29 @@ def _decide(
     if real:
         worst = max(real, key=lambda found: abs(found.b - found.a))
         values = f"{worst.a:.3g} for a and {worst.b:.3g} for b"
-        return (
+        return Outcome(
             "diverged",
             f"the {worst.score} is {values} (p = {worst.p_value:.2g}, margin {margin:.3g})",
-            False,
         )
     if not any(map(most_learn, shapes)):
-        return (
+        return Outcome(
             "inconclusive",
             f"neither side learns: most runs rise by no more than {margin:.3g}; train longer",
-            False,
         )
     if aligned.cut_share > LARGEST_CUT:
         cut = f"only {1 - aligned.cut_share:.0%} of the longer runs could be compared"
-        return "inconclusive", f"{cut}; train both sides for as many steps", False
+        return Outcome("inconclusive", f"{cut}; train both sides for as many steps")
     if collapsed := sum(map(count_collapsed, shapes)):
         rare = f"{collapsed} of {sum(map(len, shapes))} runs collapsed, which rules out equivalence"
-        return "inconclusive", f"{rare}; try {max(2 * seeds, SEEDS_FOR_EQUIVALENCE)} seeds a side", True
+        more = max(2 * seeds, SEEDS_FOR_EQUIVALENCE)
+        return Outcome(
+            "inconclusive", f"{rare}; try {more} seeds a side", more_seeds_help=True, seeds_needed=more
+        )
     unbounded = [found.score for found in differences if abs(found.b - found.a) + found.half_width >= margin]
     if seeds >= SEEDS_FOR_EQUIVALENCE and not unbounded:
-        return (
+        return Outcome(
             "equivalent",
             f"all three scores differ by less than {margin:.3g} over {seeds} seeds a side",
-            False,
         )
     if seeds < SEEDS_FOR_EQUIVALENCE:
         reason = (
@@ -141,13 +164,19 @@ def _decide(
         )
     else:
         reason = f"the {unbounded[0]} may or may not differ by {margin:.3g}"
-    return "inconclusive", reason + _seeds_advice(scores(shapes[0]), scores(shapes[1]), margin, levels), True
-
-
-def _seeds_advice(a: Array, b: Array, margin: float, levels: Levels) -> str:
-    seeds = min(len(a), len(b))
     if seeds < 2:
-        return ""
+        return Outcome("inconclusive", reason, more_seeds_help=True)
+    needed = _seeds_needed(scores(shapes[0]), scores(shapes[1]), margin, levels)
+    advice = (
+        f"about {needed:,} seeds a side are needed"
+        if needed
+        else "the difference lies on the margin, so no number of seeds will decide"
+    )
+    return Outcome("inconclusive", f"{reason}; {advice}", more_seeds_help=True, seeds_needed=needed)
+
+
+def _seeds_needed(a: Array, b: Array, margin: float, levels: Levels) -> int | None:
+    seeds = min(len(a), len(b))
     columns = [(left, right, abs(left.mean() - right.mean())) for left, right in zip(a.T, b.T, strict=True)]
     alpha = levels.divergence / (2 * len(SCORES))
     to_diverge = [seeds_to_resolve(left, right, gap, alpha) for left, right, gap in columns if gap > margin]
@@ -157,6 +186,4 @@ def _seeds_advice(a: Array, b: Array, margin: float, levels: Levels) -> str:
     needed = (
         max(SEEDS_FOR_DIVERGENCE, min(to_diverge)) if to_diverge else max(SEEDS_FOR_EQUIVALENCE, *to_agree)
     )
-    if math.isinf(needed):
-        return "; the difference lies on the margin, so no number of seeds will decide"
-    return f"; about {max(math.ceil(needed), seeds + 1):,} seeds a side are needed"
+    return None if math.isinf(needed) else max(math.ceil(needed), seeds + 1)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import stats
 
 from rlparity.records import Array
@@ -14,10 +13,13 @@ MARGIN = 0.1  # of the scale: the smallest difference that matters
 
 
 def curve_scale(groups: Sequence[Array]) -> float | None:
-    """1 for shares, else the range of the pooled mean curve; None if noise alone explains that range."""
+    """1 for shares, and otherwise the range."""
+    return 1.0 if all(group.min() >= 0 and group.max() <= 1 for group in groups) else curve_range(groups)
+
+
+def curve_range(groups: Sequence[Array]) -> float | None:
+    """Of the pooled mean curve; None if noise alone explains it."""
     pooled = np.vstack(groups)
-    if pooled.min() >= 0 and pooled.max() <= 1:
-        return 1.0
     runs, points = pooled.shape
     freedom = max(runs - len(groups), 1)
     squares = sum(((group - group.mean(axis=0)) ** 2).sum() for group in groups)
@@ -41,7 +43,9 @@ class Shape:
 
 def describe(steps: Array, values: Array, margin: float) -> Shape:
     window = max(len(values) // 4, 1)
-    smooth = sliding_window_view(values, window).mean(axis=1)
+    # By running sums, in linear time. Rounding keeps equal windows equal.
+    sums = np.cumsum(np.append(0, values), dtype=np.longdouble)
+    smooth = ((sums[window:] - sums[:-window]) / window).astype(np.float64).round(12)
     rise = float(smooth.max() - values[0])
     halfway = values[0] + rise / 2
     learns = rise > margin and not np.isclose(rise, margin)
