@@ -16,6 +16,7 @@ ENVIRONMENT_STEPS = (
 COUNTERS = ("epoch", "epochs", "trainingiteration", "iteration", "cycle", "episode", "episodes")
 STEPS = (*ENVIRONMENT_STEPS, "step", "steps", *COUNTERS)
 SEEDS = ("seed", "randomseed", "run", "runid", "runname", "trial")
+SUMMARIES = {"mean", "average", "avg", "median", "std", "min", "max", "all", "total"}  # in place of a seed
 TIMES = {"time", "walltime", "timestamp", "runtime", "date", "index"}
 NOT_THE_MEAN = {
     "std",

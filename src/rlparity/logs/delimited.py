@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from rlparity.errors import RlparityError
+from rlparity.logs.columns import STEPS, SUMMARIES, plain
 from rlparity.logs.log import EmptyLog, Log
 
 SEPARATORS = ",;\t|"
@@ -28,7 +29,7 @@ def read_delimited(path: Path, text: str) -> Log:
             f"{path} has no header above its numbers; it needs a row of column names, parted by commas, "
             "semicolons or tabs, with one name for each cell of the next row"
         )
-    width, line, separator = max(found)
+    width, line, first_row, separator = max(found)
     start = sum(len(skipped) for skipped in itertools.islice(io.StringIO(text), line))
     body, _, last = text[start:].rpartition("\n")
     cells = next(csv.reader([last[:100_000]], delimiter=separator), [])
@@ -54,21 +55,41 @@ def read_delimited(path: Path, text: str) -> Log:
     # A resumed run may append its header again.
     named = int(header.notna().argmax())
     table = table.loc[table.iloc[:, named] != header.iloc[named], header.notna().to_numpy()].dropna(how="all")
-    notes = ("its half-written last line is left out",) if half_written else ()
-    return Log(path, "csv", table, notes, bool(last.strip()) and not half_written, separator == ";")
+    table = table.loc[table.index > first_row]
+    notes = ["its half-written last line is left out"] if half_written else []
+    if (
+        len(table)
+        and plain(label := str(table.iloc[-1].dropna().iloc[0])) in SUMMARIES
+        and (table.iloc[:, 0] == label).sum() <= 1
+    ):
+        table = table.iloc[:-1]
+        notes.append(f"its last row, {label!r}, is left out")
+    commas = _has_decimal_commas("".join(lines[first_row:]), separator)
+    return Log(path, "csv", table, tuple(notes), bool(last.strip()) and not half_written, commas)
 
 
-def _find_header(lines: list[str], separator: str) -> tuple[int, int] | None:
-    """Its width and line: the last row of words above the first row with two numbers."""
-    header = None
+def _find_header(lines: list[str], separator: str) -> tuple[int, int, int] | None:
+    """Its width, its line, and that of the first row with two numbers. Titles lie above it, and units below."""
+    worded: list[tuple[list[str], int]] = []
     for index, line in enumerate(lines):
         cells = [
             cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
         ]
         filled = [cell for cell in cells if cell]
         numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in filled)
-        if header and numbers >= 2:
-            return header if len(filled) <= header[0] else None
+        if worded and numbers >= 2:
+            fitting = [row for row in worded if sum(map(bool, row[0])) >= len(filled) - 1]
+            named = (row for row in fitting if {*STEPS, "l"} & set(map(plain, row[0])))
+            header, at = next(named, worded[-1])
+            return (len(header), at, index) if len(filled) <= len(header) else None
         if len(filled) >= 2 and not numbers and not line.lstrip().startswith("# {"):
-            header = len(cells), index
+            worded.append((cells, index))
     return None
+
+
+def _has_decimal_commas(head: str, separator: str) -> bool:
+    """By a comma or a point that cannot part thousands, or else by the semicolons that go with them."""
+    commas = r'"-?\d+,(\d\d?|\d{4,})"' if separator == "," else r"\d,(\d\d?|\d{4,})\b"
+    return bool(re.search(commas, head)) or (
+        separator == ";" and not re.search(r"\d\.(\d\d?|\d{4,})\b", head)
+    )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import sys
 import types
 import zipfile
@@ -59,7 +60,7 @@ def _read_text(path: Path) -> Log:
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text.rstrip("\0"):
         raise RlparityError(f"{path} is not UTF-8 text; save it as CSV in UTF-8")
-    if text.lstrip().startswith(("{", "[{")):
+    if re.match(r"\s*((#|//)[^{\n]*\n\s*)*(\[\s*)?\{", text):
         return _read_json(path, text)
     log = read_delimited(path, text.rstrip("\0"))
     columns = set(map(plain, log.table.columns))
@@ -73,7 +74,9 @@ def _read_json(path: Path, text: str) -> Log:
     try:
         document = json.loads(text, parse_constant=str)
     except ValueError:
-        lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+        lines = {
+            number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()[:1] not in "#/"
+        }
         rows = {}
         for number, line in lines.items():
             try:

@@ -21,7 +21,7 @@ class Log:
     table: pd.DataFrame
     notes: tuple[str, ...] = ()
     last_row_open: bool = False  # no newline ends it, so it may be cut short
-    decimal_commas: bool = False  # likely, as semicolons part the columns
+    decimal_commas: bool = False
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from rlparity.records import Array
 from rlparity.stats.align import Curve
 
 MONITOR_STEP = "cumsum(l)"
-SUMMARIES = {"mean", "average", "avg", "median", "std", "min", "max", "all", "total"}  # in a seed column
 SHUFFLED = 0.2  # of the rows step back, at least, in a table that is sorted by something else
 
 
@@ -66,7 +65,7 @@ def runs_of(log: Log, choice: Choice) -> list[LoggedRun]:
                     curve,
                     (*log.notes, *notes),
                     nan_from,
-                    is_mean=columns.plain(label) in SUMMARIES or _spans_runs(log, metric),
+                    is_mean=columns.plain(label) in columns.SUMMARIES or _spans_runs(log, metric),
                     has_more_columns=len(others) > 1,
                     companions={kind: as_curve(*found.to_numpy().T)[0] for kind, found in own.items()},
                 )

@@ -1,0 +1,119 @@
+"""How often the verdict on curves errs, beside two tests that papers use, on real and on simulated runs."""
+
+import argparse
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from scipy import stats
+from tabulate import tabulate
+
+from rlparity.api.train import train
+from rlparity.baselines.folder import BaselinesFolder
+from rlparity.catalogue import resolve_config
+from rlparity.checks.comparison import Side
+from rlparity.checks.metric import as_curves
+from rlparity.records import Array
+from rlparity.runs.pool import Pool
+from rlparity.stats.align import Curve
+from rlparity.stats.band import fit_band
+from rlparity.stats.equivalence import ONE_LOOK, compare_curves
+from rlparity.stats.shape import MARGIN
+
+EPISODES = 10  # in an evaluation
+NO_HER_RUNS = 16
+BAND_SEEDS = 20
+LEVEL = 0.05  # of the other two tests
+
+Draw = Callable[[], tuple[Array, Array]]  # each side's runs, as (seeds, evaluations)
+
+
+def real_runs() -> tuple[Array, Array, Array]:
+    """The steps, the runs in the bundled bands, and runs without HER."""
+    folder, shared = BaselinesFolder.open(None, required=True), resolve_config()
+    bands = [band for backend in ("tensorflow", "torch", "numpy") if (band := folder.band(backend, shared))]
+    with Pool(progress=True) as pool:
+        trained = train(
+            Side("a", "numpy", resolve_config(None, ["her_k=0"]).config), range(NO_HER_RUNS), pool
+        )
+    without = [curve.values for curve in as_curves(trained.runs, "success_rate")]
+    return np.array(bands[0].steps), np.vstack([band.values for band in bands]), np.array(without)
+
+
+def cases(
+    steps: Array, real: Array, no_her: Array, rng: np.random.Generator
+) -> Iterator[tuple[str, str, Draw]]:
+    def split(seeds: int, change: Callable[[Array], Array] = np.asarray) -> Draw:
+        def draw() -> tuple[Array, Array]:
+            runs = rng.permutation(real)
+            return runs[:seeds], change(runs[seeds : 2 * seeds])
+
+        return draw
+
+    def simulate(top: float, spread: float = 0, stuck: float = 0, collapsing: float = 0) -> Array:
+        shape = (16, 1)
+        rise = 1 / (1 + np.exp((rng.normal(1300, 200, shape) - steps) / 150))
+        tops = np.where(rng.random(shape) < stuck, 0.1, rng.normal(top, spread, shape).clip(0, 1))
+        fallen = (rng.random(shape) < collapsing) & (steps > rng.uniform(2000, 2700, shape))
+        return np.asarray(rng.binomial(EPISODES, tops * rise * ~fallen) / EPISODES)
+
+    def thinned(runs: Array) -> Array:
+        return np.asarray(rng.binomial((runs * EPISODES).round().astype(int), 1 - MARGIN) / EPISODES)
+
+    yield "real", "none", split(16)
+    yield "real", "none", split(8)
+    yield "real", "the margin", split(16, thinned)
+    yield "real", "600 steps later", split(16, lambda runs: np.pad(runs, ((0, 0), (2, 0)))[:, :-2])
+    yield "real", "no HER", split(8, lambda runs: rng.permutation(no_her)[: len(runs)])
+    yield "noisy", "none", lambda: (simulate(0.7, 0.08), simulate(0.7, 0.08))
+    yield "noisy", "the margin", lambda: (simulate(0.7, 0.08), simulate(0.7 - MARGIN, 0.08))
+    yield "bimodal", "none", lambda: (simulate(1, stuck=0.3), simulate(1, stuck=0.3))
+    yield "bimodal", "the margin", lambda: (simulate(1, stuck=0.3), simulate(1, stuck=0.3 + MARGIN / 0.9))
+    yield "5% collapse", "none", lambda: (simulate(1, collapsing=0.05), simulate(1, collapsing=0.05))
+    yield (
+        "5% collapse",
+        "the margin",
+        lambda: (simulate(1, collapsing=0.05), simulate(1, collapsing=0.05 + MARGIN)),
+    )
+
+
+def others_differ(a: Array, b: Array, rng: np.random.Generator) -> dict[str, bool]:
+    """On the last evaluation's scores."""
+    a, b = a[:, -1], b[:, -1]
+    with warnings.catch_warnings(action="ignore"):  # scores without variance
+        p_value = stats.ttest_ind(a, b, equal_var=False).pvalue
+        low, high = stats.bootstrap(
+            (a, b),
+            lambda x, y, axis: x.mean(axis) - y.mean(axis),
+            n_resamples=999,
+            method="percentile",
+            rng=rng,
+        ).confidence_interval
+    return {"t-test": bool(p_value < LEVEL), "bootstrap": bool(low > 0 or high < 0)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--splits", type=int, default=1000, help="for each row (default: 1000)")
+    splits, rng = parser.parse_args().splits, np.random.default_rng(0)
+    steps, real, no_her = real_runs()
+
+    def curves(runs: Array) -> Sequence[Curve]:
+        return [Curve(steps, run) for run in runs]
+
+    rows, columns = [], ("equivalent", "inconclusive", "diverged", "t-test", "bootstrap")
+    for runs, difference, draw in cases(steps, real, no_her, rng):
+        counts = Counter[str]()
+        for a, b in (draw() for _ in range(splits)):
+            counts.update([compare_curves(curves(a), curves(b), ONE_LOOK).verdict])
+            counts.update(others_differ(a, b, rng))
+        rows.append([runs, difference, len(a), *(f"{counts[column] / splits:.1%}" for column in columns)])
+    print(tabulate(rows, ["runs", "true difference", "seeds", *columns], "github"))
+    orders = (curves(rng.permutation(real)) for _ in range(splits))
+    below = sum(len(fit_band(runs[:BAND_SEEDS], runs[-16:]).below) > 0 for runs in orders)
+    print(f"\n16 real runs fall below the band of {BAND_SEEDS} others in {below} of {splits} splits")
+
+
+if __name__ == "__main__":
+    main()
