@@ -37,12 +37,13 @@ renderer:
 	@ldconfig -p 2> /dev/null | grep -q libOSMesa || { $(APT_INSTALL) libosmesa6; } || echo "no OSMesa installed"
 
 bench: $(READY)
-	$(BIN)/python benchmarks/detection.py $(ARGS)
+	$(BIN)/python benchmarks/detection.py
+	$(BIN)/python benchmarks/calibration.py
+	$(BIN)/python benchmarks/log_size.py
 
 baselines: $(READY)
 	$(BIN)/rlparity baselines --only env --config fixtures/configs/point-maze.toml
 	$(BIN)/rlparity baselines $(ARGS)
-	$(BIN)/rlparity baselines garage-tf garage-torch --config fetch-reach-plain --seeds 10 $(ARGS)
 
 nightly: $(TOX) renderer
 	$(TOX) $(ARGS)

@@ -36,7 +36,7 @@ def main() -> None:
     print(tabulate(np.column_stack([ROWS, costs]), ["rows a file", "seconds", "MB"], floatfmt=".1f"))
     seconds, memory = (costs[2] - costs[0]) / (costs[1] - costs[0])
     print(
-        f"past the start, ten times the rows take {seconds:.1f} times the time and {memory:.1f} times the memory"
+        f"past the start, 10 times the rows take {seconds:.1f} times the time, {memory:.1f} times the memory"
     )
 
 

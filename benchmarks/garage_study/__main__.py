@@ -59,8 +59,8 @@ def draw_arms(runs: dict[Arm, list[Run]], path: Path) -> None:
 
 def draw_batches(runs: dict[Arm, list[Run]], path: Path) -> None:
     sides = [
-        SideRuns(Side(label, arm.backend, arm.side().config), runs[arm], {})
-        for label, arm in zip(("a", "b"), MAIN_ARMS, strict=True)
+        SideRuns(Side("b" if index else "a", arm.backend, arm.side().config), runs[arm], {})
+        for index, arm in enumerate(MAIN_ARMS)
     ]
     panels = [Panel.of_runs(side, "success_rate") for side in sides]
     path.write_bytes(curves_png(panels, "success rate", "garage's two backends, each in its own loop"))

@@ -1,4 +1,4 @@
-"""A return that climbs while success stays flat: the learner has found something better paid than the task."""
+"""A return that climbs while success stays flat: something pays better than the task."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -33,7 +33,8 @@ def return_without_success(
     if np.ptp(rises) and stats.ttest_1samp(rises, 0, alternative="greater").pvalue > LEVEL:
         return []
     how = (
-        f"the return rises from {first.mean():.3g} to {final.mean():.3g} while success stays at {success:.2f}; "
+        f"the return rises from {first.mean():.3g} to {final.mean():.3g} while success stays at "
+        f"{success:.2f}; "
         "`rlparity env` says whether the reward pays for failing, and otherwise the runs may be too short"
     )
     return [

@@ -19,7 +19,7 @@ NUMBER = re.compile(r"[-+\u2212]?[\d.,][\d.,\s]*(e[-+]?\d+)?\s*%?|-?nan|-?inf", 
 
 def read_delimited(path: Path, text: str) -> Log:
     lines = [line[:100_000] for line in itertools.islice(io.StringIO(text), HEAD_LINES)]
-    found = [(*header, separator) for separator in SEPARATORS if (header := _find_header(lines, separator))]
+    found = [(*place, separator) for separator in SEPARATORS if (place := _find_header(lines, separator))]
     if not found:
         if not any(
             NUMBER.fullmatch(cell.strip('" ')) for line in lines for cell in re.split("[,;\t|\n]", line)
@@ -69,7 +69,7 @@ def read_delimited(path: Path, text: str) -> Log:
 
 
 def _find_header(lines: list[str], separator: str) -> tuple[int, int, int] | None:
-    """Its width, its line, and that of the first row with two numbers. Titles lie above it, and units below."""
+    """Its width, its line, and the first line with two numbers. Titles lie above it, and units below."""
     worded: list[tuple[list[str], int]] = []
     for index, line in enumerate(lines):
         cells = [

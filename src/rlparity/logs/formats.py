@@ -63,9 +63,9 @@ def _read_text(path: Path) -> Log:
     if re.match(r"\s*((#|//)[^{\n]*\n\s*)*(\[\s*)?\{", text):
         return _read_json(path, text)
     log = read_delimited(path, text.rstrip("\0"))
-    columns = set(map(plain, log.table.columns))
+    columns = set(map(plain, log.columns))
     known = (name for name, signature in SIGNATURES.items() if signature <= columns)
-    exported = any(column.upper().endswith("__MIN") for column in log.table.columns)
+    exported = any(column.upper().endswith("__MIN") for column in log.columns)
     return dataclasses.replace(log, format="wandb_csv" if exported else next(known, "csv"))
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 from rlparity.errors import RlparityError
 from rlparity.logs.columns import NoSuchColumn, find_step
 from rlparity.logs.formats import is_event_file, read_log
-from rlparity.logs.log import EmptyLog, LoggedRun
+from rlparity.logs.log import EmptyLog, Log, LoggedRun
 from rlparity.logs.numbers import read_numbers
 from rlparity.logs.runs import Choice, as_curve, runs_of
 
@@ -92,7 +92,7 @@ def _read_folder(folder: Path, kinds: dict[str, list[Path]], choice: Choice, fou
 
 
 def _read_files(files: Sequence[Path], choice: Choice, found: Gathered) -> None:
-    parallel, events = defaultdict(list), defaultdict(list)
+    parallel, events = defaultdict[Path, list[Log]](list), defaultdict[Path, list[LoggedRun]](list)
     for path in files:
         try:
             if PARALLEL_MONITOR.fullmatch(path.name):
@@ -107,7 +107,7 @@ def _read_files(files: Sequence[Path], choice: Choice, found: Gathered) -> None:
             siblings = [file for file in files if file.parent == path.parent and is_event_file(file)]
             (found.notes if path in siblings and len(siblings) > 1 else found.empty).append(str(error))
     for first, *rest in filter(None, parallel.values()):
-        times = [read_numbers(log, find_step(log.path, list(log.table), "t")) for log in (first, *rest)]
+        times = [read_numbers(log, find_step(log.path, log.columns, "t")) for log in (first, *rest)]
         tables = [log.table.loc[own.index] for log, own in zip((first, *rest), times, strict=True)]
         merged = pd.concat(tables, ignore_index=True).iloc[np.argsort(np.concatenate(times), kind="stable")]
         note = f"the {len(tables)} numbered Monitor files of its folder are one run, in the order of time"

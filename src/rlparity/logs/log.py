@@ -23,6 +23,10 @@ class Log:
     last_row_open: bool = False  # no newline ends it, so it may be cut short
     decimal_commas: bool = False
 
+    @property
+    def columns(self) -> list[str]:
+        return list(self.table.columns)
+
 
 @dataclass(frozen=True)
 class LoggedRun:

@@ -31,13 +31,13 @@ class Choice:
 
 def runs_of(log: Log, choice: Choice) -> list[LoggedRun]:
     if log.format == "monitor":
-        lengths = read_numbers(log, columns.find_step(log.path, list(log.table), "l"), counts=True)
+        lengths = read_numbers(log, columns.find_step(log.path, log.columns, "l"), counts=True)
         log = dataclasses.replace(log, table=log.table.assign(**{MONITOR_STEP: lengths.cumsum()}))
-    names = [name for index, name in enumerate(log.table) if _holds_numbers(log.table.iloc[:, index])]
+    names = [name for index, name in enumerate(log.columns) if _holds_numbers(log.table.iloc[:, index])]
     default = MONITOR_STEP if log.format == "monitor" else None
     step, seed = (
         columns.find_step(log.path, names, choice.step or default),
-        columns.find_seed(list(log.table)),
+        columns.find_seed(log.columns),
     )
     others = [name for name in names if name not in (step, seed)]
     # An export holds one metric, and names it only in the file's name.
@@ -86,11 +86,11 @@ def _holds_numbers(cells: "pd.Series[str]") -> bool:
 def _points(log: Log, steps: "pd.Series[float]", metric: str) -> pd.DataFrame:
     values = read_numbers(log, metric)
     points = pd.DataFrame({"step": steps.reindex(values.index), "value": values})
-    points = points[np.isfinite(points["step"])]
+    points = points.loc[points["step"].abs() < np.inf]
     # A step that is cut short is smaller than the one before it.
     if log.last_row_open and len(points) > 2 and points.index[-1] == log.table.index[-1]:
         third, second, last = points["step"].iloc[-3:]
-        if last < second > third and log.table.columns[-1] == steps.name:
+        if last < second > third and log.columns[-1] == steps.name:
             return points.iloc[:-1]
     return points
 
@@ -123,7 +123,7 @@ def _by_seed(log: Log, seed: str | None, points: pd.DataFrame) -> Iterator[tuple
 def _spans_runs(log: Log, metric: str) -> bool:
     """W&B gives each line a minimum and a maximum, which differ if the line stands for a group."""
     ends = [
-        name for name in log.table if name.lower() in (f"{metric}__min".lower(), f"{metric}__max".lower())
+        name for name in log.columns if name.lower() in (f"{metric}__min".lower(), f"{metric}__max".lower())
     ]
     return len(ends) == 2 and not read_numbers(log, ends[0]).equals(read_numbers(log, ends[1]))
 
@@ -142,7 +142,7 @@ def as_curve(steps: Array, values: Array) -> tuple[Curve, float | None, list[str
         first, kept = back.argmax(), steps < later
         notes.append(
             f"its step count restarts, first from {steps[first]:,.10g} to {steps[first + 1]:,.10g}; "
-            f"later rows replace {(~kept).sum():,} earlier ones (if these are several runs, add a seed column)"
+            f"later rows replace {(~kept).sum():,} earlier ones (several runs need a seed column)"
         )
         steps, values = steps[kept], values[kept]
     finite = np.isfinite(values)
@@ -150,7 +150,8 @@ def as_curve(steps: Array, values: Array) -> tuple[Curve, float | None, list[str
     nan_from = float(steps[end]) if end < len(finite) else None
     if gaps := (~finite[:end]).sum():
         notes.append(
-            f"{gaps:,} of its values are NaN or infinite and are left out, the first at step {steps[finite.argmin()]:,.10g}"
+            f"{gaps:,} of its values are NaN or infinite and are left out, "
+            f"the first at step {steps[finite.argmin()]:,.10g}"
         )
     distinct, index, counts = np.unique(steps[finite], return_inverse=True, return_counts=True)
     means = np.bincount(index, values[finite], len(distinct)) / counts

@@ -45,7 +45,7 @@ def screen(found: Gathered) -> Screened:
         else:
             if alike and run.path != alike[0].path:
                 notes.append(
-                    f"{run.name} has the values of {alike[0].name}; so simple a curve can recur, and both count"
+                    f"{run.name} has the values of {alike[0].name}; so simple a curve may recur: both count"
                 )
             alike.append(run)
             runs.append(run)

@@ -77,8 +77,8 @@ def _thinned(steps: ArrayLike, values: ArrayLike) -> list[Array]:
 def _draw_curves(axes: Axes, panel: Panel, panels: Sequence[Panel]) -> None:
     if band := panel.band:
         shares = all(min(curve.values) >= 0 and max(curve.values) <= 1 for curve in panel.curves)
-        limits = [limit.clip(0, 1) if shares else limit for limit in (band.lower, band.upper)]
-        axes.fill_between(band.steps, *limits, color="0.87", label="stored band for the mean")
+        low, high = (limit.clip(0, 1) if shares else limit for limit in (band.lower, band.upper))
+        axes.fill_between(band.steps, low, high, color="0.87", label="stored band for the mean")
     for index, curve in enumerate(panel.curves):
         label = None if index else "single seeds"
         axes.plot(

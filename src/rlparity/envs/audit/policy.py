@@ -29,7 +29,7 @@ def _features(state: Any) -> Array:
 
 
 def _progress(played: Played) -> Array:
-    """What each step gained: in nearness to the goal, since a sparse reward says nothing, or else in reward."""
+    """What each step gained: nearness to the goal, since a sparse reward says nothing, or else reward."""
     if has_goals(played.states[0]):
         return -np.diff([np.linalg.norm(_features(state)[:-1]) for state in played.states])
     return np.diff([played.rewards[0], *played.rewards])

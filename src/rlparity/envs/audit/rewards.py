@@ -116,7 +116,7 @@ def check_termination(subject: Subject, episodes: Sequence[Played]) -> Result:
     ended = {
         seed: played
         for seed, played in successful.items()
-        if played.terminated and (played.successes or [0])[-1]
+        if played.terminated and (played.successes or [False])[-1]
     }
     if not ended:
         return "termination on success: success does not end an episode"
@@ -125,8 +125,8 @@ def check_termination(subject: Subject, episodes: Sequence[Played]) -> Result:
         hovering = before * ((subject.time_limit or LONGEST) - steps + 1)
         if before > 0 and hovering > final:
             explanation = (
-                f"success ends the episode with a reward of {final:.3g}, but hovering beside the goal until the "
-                f"time limit earns {hovering:.3g}"
+                f"success ends the episode with a reward of {final:.3g}, but hovering beside the goal "
+                f"until the time limit earns {hovering:.3g}"
             )
             return Departure("terminates-on-success", explanation, f"step {steps} of seed {seed}")
     return "termination on success: it ends an episode, but hovering earns less"
