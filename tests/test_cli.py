@@ -15,7 +15,10 @@ CHECK = ("check", "numpy", "numpy", "--config", TOY)
     ("arguments", "message"),
     [
         ("check numpy pytorch", "unknown backend 'pytorch'; did you mean 'torch'?"),
-        ("check numpy jax", "choose from numpy, torch, tensorflow, module:Class"),
+        (
+            "check numpy jax",
+            "choose from numpy, torch, tensorflow, garage-tf, garage-torch, sb3, module:Class",
+        ),
         ("check numpy port.py:Learner", "names the file port.py, which does not exist"),
         ("check numpy no_port:Learner --only env", "No module named 'no_port'"),
         ("check numpy unruly:Raise", "did you mean 'Raises'?"),
@@ -83,7 +86,7 @@ def test_a_learner_that_prints_and_scribbles_spoils_nothing(rlparity):
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
-        (("--only", "env"), "no golden rollout is stored"),
+        (("--only", "curves", "--set", "eval_every=0"), "at least 2 evaluations"),
         (("--only", "curves", "--seeds", "2"), "too few seeds"),
     ],
 )

@@ -132,7 +132,12 @@ def test_a_success_rate_is_not_compared_with_a_return(write, curves):
 
 
 @pytest.mark.parametrize(
-    ("success", "causes"), [(lambda step: 0.1, ["return-without-success"] * 2), (lambda step: step / 8, [])]
+    ("success", "causes"),
+    [
+        (lambda step: 0.1, ["return-without-success"] * 2),
+        (lambda step: step / 8, []),
+        (lambda step: step / 100, []),
+    ],
 )
 def test_a_return_that_rises_without_success(curves, tmp_path, success, causes):
     rng = np.random.default_rng(0)

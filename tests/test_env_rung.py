@@ -25,7 +25,9 @@ def test_actions_shifted_by_a_thousandth_are_drift(run_rung, tmp_path):
     )
     folder.golden_path(task).parent.mkdir()
     folder.golden_path(task).write_text(json.dumps(golden | {"config": {"env_id": task}}))
-    finding = only_finding(run_rung("env", "numpy", "numpy", shared=[f"env_id={task}"], baselines=folder))
+    result = run_rung("env", "numpy", "numpy", shared=[f"env_id={task}"], baselines=folder)
+    assert "rendering: skipped, as the factory does not pass render_mode on to the task" in result.notes
+    finding = only_finding(result)
     assert (finding.side, finding.cause) == ("both", "simulator-drift")
     assert "at step 1," in finding.message
 

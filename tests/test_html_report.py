@@ -37,7 +37,7 @@ def test_the_verdict_and_cause_come_first_and_every_picture_shows(show, rlparity
         lead.bounding_box()["y"] < page.locator("#ladder").bounding_box()["y"] < page.viewport_size["height"]
     )
     assert page.locator("#ladder td:nth-of-type(1)").all_inner_texts() == [
-        *("passed", "passed", "failed", "passed", "failed", "failed")
+        *("passed", "passed", "passed", "failed", "passed", "failed", "failed")
     ]
     drawn = "images => images.filter(image => image.naturalWidth > 0).length"
     for rung, pictures in {"update": 1, "rollout": 2, "twin": 2, "curves": 1}.items():

@@ -27,7 +27,7 @@ def test_fresh_runs_are_identical_whatever_jobs_is(rlparity, backend, cache):
     one, two = rlparity(*train, "--jobs", "1"), rlparity(*train, "--jobs", "2", "--fresh")
     assert one.out == two.out
     assert one.json["runs"][0]["intervals"] != one.json["runs"][1]["intervals"]
-    assert len(list(cache.iterdir())) == 2
+    assert len(list(cache.iterdir())) == 3  # the two runs, and the settings that the backend refuses
 
 
 def test_the_cache_answers_only_the_same_question(rlparity, cache, monkeypatch):
@@ -45,8 +45,9 @@ def test_the_cache_answers_only_the_same_question(rlparity, cache, monkeypatch):
 def test_a_truncated_record_is_run_again(rlparity, cache):
     train = ("train", "numpy", *SHORT_FETCH, "--json")
     first = rlparity(*train)
-    (record,) = cache.iterdir()
-    record.write_bytes(record.read_bytes()[:500])
+    for record in cache.iterdir():
+        record.write_bytes(record.read_bytes()[:100])
+    assert any(cache.iterdir())
     assert rlparity(*train).out == first.out
 
 

@@ -24,7 +24,8 @@ IN_UPDATE = rf"\n  at {re.escape(str(FIXTURES / 'unruly.py'))}:\d+ in update"
     ],
 )
 def test_a_crash_gives_exit_2_and_keeps_the_finished_rungs(rlparity, tmp_path, learner, message):
-    finished = rlparity("check", "numpy", f"unruly:{learner}", "--config", TOY, "--timeout", 5, "--json")
+    options = ("--config", TOY, "--only", "structure,update,twin", "--timeout", 5, "--json")
+    finished = rlparity("check", "numpy", f"unruly:{learner}", *options)
     assert (finished.status, finished.json["verdict"]) == (2, None)
     assert [name for name, rung in finished.json["rungs"].items() if rung["status"] != "skipped"] == [
         "structure"

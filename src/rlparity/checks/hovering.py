@@ -20,21 +20,32 @@ def _first_and_final(curves: Sequence[Curve]) -> tuple[Array, Array]:
     return np.array([curve.values[0] for curve in curves]), np.array(finals)
 
 
+def _rises(first: Array, final: Array) -> bool:
+    gains = (final - first).round(12)
+    if not np.ptp(gains):
+        return bool(gains[0] > 0)
+    return bool(stats.ttest_1samp(gains, 0, alternative="greater").pvalue <= LEVEL)
+
+
+def _stays_low(first: Array, final: Array) -> bool:
+    """Even a few more successes would explain a return that starts at zero."""
+    return bool(final.mean() < MOSTLY_FAILS and (final - first).mean() <= MARGIN and not _rises(first, final))
+
+
 def return_without_success(
     label: Literal["a", "b"], title: str, returns: Sequence[Curve], successes: Sequence[Curve]
 ) -> list[Finding]:
-    success_at_first, success = (values.mean() for values in _first_and_final(successes))
-    if len(returns) < 2 or success - success_at_first > MARGIN or success >= MOSTLY_FAILS:
+    success_at_first, success = _first_and_final(successes)
+    if len(returns) < 2 or len(successes) < 2 or not _stays_low(success_at_first, success):
         return []
     first, final = _first_and_final(returns)
-    rises = final - first
-    if rises.mean() <= MARGIN * max(abs(first.mean()), abs(final.mean())):
-        return []
-    if np.ptp(rises) and stats.ttest_1samp(rises, 0, alternative="greater").pvalue > LEVEL:
+    if (final - first).mean() <= MARGIN * max(abs(first.mean()), abs(final.mean())) or not _rises(
+        first, final
+    ):
         return []
     how = (
         f"the return rises from {first.mean():.3g} to {final.mean():.3g} while success stays at "
-        f"{success:.2f}; "
+        f"{success.mean():.2f}; "
         "`rlparity env` says whether the reward pays for failing, and otherwise the runs may be too short"
     )
     return [

@@ -22,7 +22,7 @@ def check_rendering(env_id: str, policy: Policy | None, renderer: str | None) ->
         yield f"rendering: does not apply, as the task has no mode {MODE}"
     elif renderer is None and _mujoco_models(env):
         yield f"rendering: skipped, as {NO_RENDERER}"
-    elif Subject(env_id, MODE).env.render_mode != MODE:
+    elif not _takes_render_mode(env_id):
         yield "rendering: skipped, as the factory does not pass render_mode on to the task"
     else:
         try:
@@ -31,6 +31,15 @@ def check_rendering(env_id: str, policy: Policy | None, renderer: str | None) ->
             if not isinstance(error.__cause__, gymnasium.error.DependencyNotInstalled | ImportError):
                 raise
             yield f"rendering: skipped: {error.__cause__}"
+
+
+def _takes_render_mode(env_id: str) -> bool:
+    try:
+        return Subject(env_id, MODE).env.render_mode == MODE
+    except RlparityError as error:
+        if isinstance(error.__cause__, TypeError) and "argument 'render_mode'" in str(error.__cause__):
+            return False  # a registered entry point need not take it
+        raise
 
 
 def _compare(env_id: str, policy: Policy | None) -> Result:
