@@ -13,7 +13,7 @@ $(READY): pyproject.toml constraints/pinned.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rlparity needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --upgrade 'pip<26.3'  # later ones reject garage's metadata
-	$(BIN)/python -m pip install --quiet --constraint constraints/pinned.txt --editable '.[tensorflow,torch,garage,sb3,jax,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints/pinned.txt --editable '.[tensorflow,torch,garage,sb3,jax,dask,dev]'
 	$(BIN)/python -m pip install --quiet --no-deps garage==2021.3.0
 	touch $@
 

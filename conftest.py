@@ -46,11 +46,16 @@ def suite(pytestconfig, tmp_path_factory):
     session = (base.parent if hasattr(pytestconfig, "workerinput") else base) / "rlparity-records"
     session.mkdir(exist_ok=True)
     options = pytestconfig.option
-    with Pool(
-        selection.jobs,
-        options.rlparity_fresh,
-        progress=options.capture == "no",
-        session=session,
-        timeout=selection.timeout,
-    ) as pool:
+    try:
+        pool = Pool(
+            selection.jobs,
+            options.rlparity_fresh,
+            progress=options.capture == "no",
+            session=session,
+            timeout=selection.timeout,
+            scheduler=options.rlparity_scheduler,
+        )
+    except RlparityError as error:
+        pytest.exit(f"rlparity: {error}", returncode=2)
+    with pool:
         yield Suite(selection, pool)

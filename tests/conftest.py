@@ -25,6 +25,13 @@ def _workers_find_fixtures_and_no_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty one."""
+    monkeypatch.setenv("RLPARITY_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
 @pytest.fixture(scope="session")
 def pool():
     with CataloguePool(jobs=1) as shared:

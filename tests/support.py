@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "fixtures"
 TOY = str(FIXTURES / "configs" / "point-reach.toml")
 FETCH = "fetch-reach"
+SHORT_FETCH = ("--set", "cycles=2", "--set", "eval_every=1", "--set", "eval_episodes=1")
 STEPS = np.arange(1, 13) * 300
 
 

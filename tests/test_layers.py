@@ -21,7 +21,7 @@ LAYERS = [
     {"backends", "catalogue"},
     {"ddpg"},
     {"algorithm", "budget", "envs", "stats", "weights"},
-    {"calls"},
+    {"calls", "stopwatch"},
     {"records", "experimental"},
     {"config", "files", "flags", "versions", "importing"},
     {"errors", "__init__"},

@@ -1,5 +1,6 @@
-"""Workers, the cache and repeatability."""
+"""Workers, repeatability and pace."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -7,18 +8,10 @@ import time
 
 import psutil
 import pytest
-from support import FIXTURES, TOY
+from support import FIXTURES, SHORT_FETCH, TOY
 
-from rlparity.runs import store
-
-SHORT_FETCH = ("--set", "cycles=2", "--set", "eval_every=1", "--set", "eval_episodes=1")
-REUSED = "reused from the cache"
-
-
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("RLPARITY_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+from rlparity.records import Pace
+from rlparity.stopwatch import Stopwatch
 
 
 @pytest.mark.parametrize("backend", ["numpy", "torch", "tensorflow"])
@@ -30,39 +23,24 @@ def test_fresh_runs_are_identical_whatever_jobs_is(rlparity, backend, cache):
     assert len(list(cache.iterdir())) == 3  # the two runs, and the settings that the backend refuses
 
 
-def test_the_cache_answers_only_the_same_question(rlparity, cache, monkeypatch):
-    train = ("train", "numpy", *SHORT_FETCH)
-    assert REUSED not in rlparity(*train).out
-    assert REUSED in rlparity(*train).out
-    assert REUSED not in rlparity(*train, "--fresh").out
-    assert REUSED not in rlparity(*train, "--set", "tau=0.5").out
-    monkeypatch.setenv("XLA_FLAGS", "--other")
-    assert REUSED not in rlparity(*train).out
-    monkeypatch.setattr(store, "_source_hashes", lambda: ["edited"])
-    assert REUSED not in rlparity(*train).out
+def test_a_slow_side_is_reported_and_does_not_change_the_verdict(run_rung):
+    result = run_rung("curves", "numpy", "unruly:Dawdles", seeds=16)
+    assert result.status == "passed"
+    paces = dict(
+        re.findall(r"([ab]) \S+: trains at [\d,]+ steps and ([\d,]+) updates", "\n".join(result.notes))
+    )
+    assert set(paces) == {"a", "b"}
+    assert int(paces["b"].replace(",", "")) <= 1000  # each of its updates sleeps for a millisecond
 
 
-def test_a_truncated_record_is_run_again(rlparity, cache):
-    train = ("train", "numpy", *SHORT_FETCH, "--json")
-    first = rlparity(*train)
-    for record in cache.iterdir():
-        record.write_bytes(record.read_bytes()[:100])
-    assert any(cache.iterdir())
-    assert rlparity(*train).out == first.out
-
-
-def test_an_edit_to_a_users_learner_is_never_answered_from_the_cache(rlparity, tmp_path, cache):
-    check = ("check", "numpy", "port.py:Learner", *SHORT_FETCH, "--only", "twin")
-    (tmp_path / "port.py").write_text("from helper import Learner")
-    (tmp_path / "helper.py").write_text("from unruly import NumpyLearner as Learner")
-    assert rlparity(*check).status == 0
-    (tmp_path / "helper.py").write_text("from unruly import NeverLearns as Learner")
-    assert rlparity(*check).status == 1
-
-
-def test_a_users_task_is_never_cached(rlparity, cache):
-    assert rlparity("train", "numpy", "--config", TOY).status == 0
-    assert list(cache.iterdir()) == []
+def test_the_pace_leaves_out_the_first_cycle_and_evaluation(monkeypatch):
+    monkeypatch.setattr(time, "perf_counter", iter([50, 51, 61, 62]).__next__)
+    stopwatch = Stopwatch()
+    stopwatch.end_cycle(steps=100, updates=40)
+    with stopwatch.paused():
+        assert stopwatch.pace is None
+    stopwatch.end_cycle(steps=200, updates=80)
+    assert stopwatch.pace == Pace(steps_per_second=50, updates_per_second=20)
 
 
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])

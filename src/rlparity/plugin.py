@@ -45,6 +45,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--rlparity-out", type=Path, metavar="DIR", help="the output folder (default: rlparity-out)")
     add("--rlparity-jobs", metavar="N", help="jobs at a time (default: one for each core)")
     add("--rlparity-timeout", metavar="SECONDS", help="for one call into a learner (default: 60)")
+    add("--rlparity-scheduler", metavar="ADDRESS", help="run the jobs on this Dask cluster")
     add("--rlparity-fresh", action="store_true", help="bypass the cache of records")
 
 

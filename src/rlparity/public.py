@@ -104,7 +104,9 @@ def carry_out(
         request.out or artefacts.DEFAULT_FOLDER / artefacts.comparison_slug(comparison), "--out"
     )
     accepted = comparison.baselines.accepted_differences() if accept_stored and comparison.baselines else ()
-    with Pool(request.jobs, request.fresh, progress, timeout=request.timeout) as pool:
+    with Pool(
+        request.jobs, request.fresh, progress, timeout=request.timeout, scheduler=request.scheduler
+    ) as pool:
         result = ladder.check(comparison, rungs, pool, accepted)
     return result, artefacts.write_check(result, out)
 

@@ -25,6 +25,7 @@ JobKind = Literal[
     "twin",
     "train",
     "doctor",
+    "trial",
 ]
 LoopName = Literal["shared", "own"]
 
@@ -71,6 +72,14 @@ class Run:
     updates: int
     intervals: tuple[Interval, ...]
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Of a training run, without its start and its evaluations."""
+
+    steps_per_second: float
+    updates_per_second: float
 
 
 class Signal(StrEnum):
@@ -142,6 +151,7 @@ class Clause:
 @dataclass(frozen=True)
 class Record:
     run: Run | None = None
+    pace: Pace | None = None  # the one part of a record that a repeat does not repeat
     streams: Mapping[Signal, Stream] = field(default_factory=dict)
     stop: Stop | None = None
     versions: dict[str, str] = field(default_factory=dict)

@@ -19,8 +19,8 @@ from rlparity.files import require_writable
 from rlparity.flags import names, optional_count
 from rlparity.report.artefacts import DEFAULT_FOLDER, comparison_slug, write_check
 from rlparity.report.terminal import footer, rung_text
+from rlparity.runs.cache import cache_folder
 from rlparity.runs.pool import Pool
-from rlparity.runs.store import cache_folder
 
 DEFAULT_BACKENDS = "tensorflow,torch"
 LIBRARY_PAIR, LIBRARY_CONFIG = ("garage-tf", "garage-torch"), "fetch-reach-plain"

@@ -46,6 +46,7 @@ class UsersCheck:
             out=request.out or folder,
             jobs=optional_count(options.rlparity_jobs, "--rlparity-jobs"),
             fresh=options.rlparity_fresh,
+            scheduler=options.rlparity_scheduler,
             timeout=optional_count(options.rlparity_timeout, "--rlparity-timeout"),
         )
         result, files = carry_out(request, progress=options.capture == "no", accept_stored=True)

@@ -1,6 +1,7 @@
 """Climbs the ladder for one pair of backends."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from rlparity.checks.comparison import Comparison, Side
 from rlparity.checks.env import golden_job
 from rlparity.checks.results import RungResult, overall_verdict
 from rlparity.errors import RlparityError
-from rlparity.records import Job, Record
+from rlparity.records import Job, JobKind, Record
 from rlparity.runs.pool import Pool
 from rlparity.stats.equivalence import Verdict
 
@@ -23,7 +24,7 @@ class CheckResult:
     comparison: Comparison
     rungs: dict[str, RungResult]  # every rung, selected or not
     error: str | None  # a crash; the rungs that had finished keep their results
-    reused: int
+    reused: Counter[JobKind]
     selected: Sequence[str]
     versions: Sequence[dict[str, str]]  # of each side's environment
 

@@ -34,6 +34,7 @@ class Request:
     jobs: int | None = None
     fresh: bool = False
     timeout: float | None = None
+    scheduler: str | None = None
 
     def comparison(self) -> Comparison:
         shared = resolve_config(self.config, self.set)

@@ -1,12 +1,14 @@
 """Trains one backend on a grid of seeds."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rlparity.api.check import require_runnable
 from rlparity.checks.comparison import Side, training_jobs
 from rlparity.checks.curves import finished_and_stopped
-from rlparity.records import Run, Stop
+from rlparity.checks.pace import describe_pace
+from rlparity.records import JobKind, Run, Stop
 from rlparity.runs.pool import Pool
 
 
@@ -15,7 +17,8 @@ class TrainResult:
     side: Side
     runs: Sequence[Run]
     stops: dict[int, Stop]  # by seed, for the runs that did not finish
-    reused: int
+    reused: Counter[JobKind]
+    pace: str | None
 
 
 def train(side: Side, seeds: range, pool: Pool) -> TrainResult:
@@ -23,4 +26,4 @@ def train(side: Side, seeds: range, pool: Pool) -> TrainResult:
     jobs, reused_before = training_jobs(side, seeds), pool.reused
     records = pool.run(jobs, label=f"train {side.backend}")
     runs, stops = finished_and_stopped(jobs, records)
-    return TrainResult(side, runs, stops, pool.reused - reused_before)
+    return TrainResult(side, runs, stops, pool.reused - reused_before, describe_pace(jobs, records))

@@ -8,6 +8,7 @@ from rlparity.checks.comparison import Comparison, Records, training_jobs
 from rlparity.checks.hovering import return_without_success
 from rlparity.checks.learning import divergence, outcome_notes, shape_notes
 from rlparity.checks.metric import as_curves, choose_metric
+from rlparity.checks.pace import describe_pace
 from rlparity.checks.results import CurvesEvidence, Finding, RungResult, SideRuns, Status
 from rlparity.records import Job, Run, Stop
 from rlparity.stats.equivalence import EACH_OF_SEVERAL_LOOKS, LOOKS, ONE_LOOK, compare_curves
@@ -79,13 +80,14 @@ def _judge_look(comparison: Comparison, records: Records, seeds: int) -> RungRes
     alarming = bool(findings) or above_band or any(map(count_collapsed, outcome.shapes))
 
     notes = list(outcome_notes(outcome))
-    for side, shapes in zip(sides, outcome.shapes, strict=True):
+    for side, shapes, jobs in zip(sides, outcome.shapes, _grid(comparison, seeds), strict=True):
         remarks = (
             *_shape_notes(side.runs, shapes, alarming),
             *_run_notes(side.runs),
             *band_notes(side, comparison),
+            describe_pace(jobs, records),
         )
-        notes += [f"{side.side}: {remark}" for remark in remarks]
+        notes += [f"{side.side}: {remark}" for remark in remarks if remark]
     status: Status = "failed" if findings else "passed" if outcome.verdict == "equivalent" else "inconclusive"
     return RungResult(status, findings, notes, CurvesEvidence(metric, sides, outcome, alarming))
 

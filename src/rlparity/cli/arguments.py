@@ -69,6 +69,7 @@ def build_parser() -> argparse.ArgumentParser:
             "--out", type=Path, metavar="DIR", help="the output folder (default: under rlparity-out/)"
         )
         command.add_argument("--fresh", action="store_true", help="bypass the cache of records")
+        command.add_argument("--scheduler", metavar="ADDRESS", help="run the jobs on this Dask cluster")
 
     doctor = commands.add_parser("doctor", help="check a learner against the contract, and say what to fix")
     doctor.add_argument("a", metavar="A", help=BACKENDS)
@@ -116,6 +117,9 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--loop", choices=LOOPS, default="shared", help="train in rlparity's loop, or in each side's own"
         )
+    cache = commands.add_parser("cache", help="show the stored records, or remove them")
+    cache.add_argument("--clear", action="store_true", help="remove every record")
+    _add_json_flag(cache)
     _add_log_commands(commands.add_parser)
     return parser
 
@@ -150,7 +154,7 @@ def _add_log_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> Non
             command.add_argument(
                 f"--step-scale{suffix}", type=positive, metavar="X", help=f"multiplies the steps{whose}"
             )
-        command.add_argument("--json", action="store_true", help="print one JSON document in place of text")
+        _add_json_flag(command)
 
 
 def _add_shared_flags(command: argparse.ArgumentParser) -> None:
@@ -173,4 +177,8 @@ def _add_running_flags(command: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help=f"for one call into a learner or a task (default: {DEFAULT_TIMEOUT})",
     )
+    _add_json_flag(command)
+
+
+def _add_json_flag(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print one JSON document in place of text")

@@ -19,6 +19,7 @@ from rlparity.errors import RlparityError
 from rlparity.files import require_writable, write_json
 from rlparity.public import carry_out
 from rlparity.report import artefacts, documents, terminal
+from rlparity.runs.cache import Cache
 from rlparity.runs.pool import Pool
 
 BLESSED_BY_DEFAULT = ("tensorflow", "torch", "numpy")
@@ -36,7 +37,13 @@ def run_check(arguments: Namespace) -> int:
 def run_train(arguments: Namespace) -> int:
     shared = resolve_config(arguments.config, arguments.set)
     out = require_writable(arguments.out or artefacts.DEFAULT_FOLDER, "--out")
-    with Pool(arguments.jobs, arguments.fresh, progress=True, timeout=arguments.timeout) as pool:
+    with Pool(
+        arguments.jobs,
+        arguments.fresh,
+        progress=True,
+        timeout=arguments.timeout,
+        scheduler=arguments.scheduler,
+    ) as pool:
         result = train(
             Side("a", arguments.a, shared.config, loop=arguments.loop), range(arguments.seeds), pool
         )
@@ -82,10 +89,21 @@ def run_baselines(arguments: Namespace) -> int:
     return 1 if result.refusals else 0
 
 
+def run_cache(arguments: Namespace) -> int:
+    cache = Cache()
+    entries = list(cache.entries())
+    for entry in entries if arguments.clear else ():
+        cache.remove(entry)
+    document = documents.cache_document(cache.folder, entries, arguments.clear)
+    show(arguments, document, terminal.cache_text(document))
+    return 0
+
+
 COMMANDS = {
     "check": run_check,
     "train": run_train,
     "doctor": run_doctor,
     "env": run_env,
     "baselines": run_baselines,
+    "cache": run_cache,
 }

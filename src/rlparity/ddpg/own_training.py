@@ -15,10 +15,10 @@ from rlparity.envs.task import Episode, GoalTask
 from rlparity.envs.watched import Watch
 from rlparity.errors import RlparityError
 from rlparity.experimental import Rows
-from rlparity.records import Job, Run, require_finite
+from rlparity.records import Job, Record, require_finite
 
 
-def train_in_own_loop(job: Job, trainer_class: type[Any]) -> Run:
+def train_in_own_loop(job: Job, trainer_class: type[Any]) -> Record:
     config = cast(DdpgConfig, job.config)
     watch = Watch(lambda: make_env(config.env_id), job.seed)
     report = _Report(config, job.seed, watch)
@@ -52,9 +52,12 @@ class _Report:
         if q_values is not None:
             require_finite(values := np.asarray(q_values).astype(np.float64), f"the Q values {when}")
             self.log.batches.note_q_values(values.ravel())
-        if not self._config.ends_interval(self.cycles):
-            return
+        self.log.stopwatch.end_cycle(self._watch.steps, self.updates)
+        if self._config.ends_interval(self.cycles):
+            with self.log.stopwatch.paused():
+                self._end_interval(policy, when)
 
+    def _end_interval(self, policy: Policy, when: str) -> None:
         def evaluate() -> Episode:
             calls.still_working()
             task, seed = self._task, evaluation_seed(self._evaluation_resets)

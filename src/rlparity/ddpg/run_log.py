@@ -5,13 +5,15 @@ from statistics import fmean
 
 from rlparity.ddpg.batch_log import BatchLog
 from rlparity.envs.task import Episode, GoalTask
-from rlparity.records import Interval, Run
+from rlparity.records import Interval, Record, Run
+from rlparity.stopwatch import Stopwatch
 
 
 class RunLog:
     def __init__(self, task: GoalTask, discount: float) -> None:
         self._task, self._discount = task, discount
         self.batches = BatchLog(task)
+        self.stopwatch = Stopwatch()
         self._intervals: list[Interval] = []
         self._steps: list[int] = []
         self._returns: list[float] = []
@@ -27,8 +29,8 @@ class RunLog:
             if all(episode.success is not None for episode in evaluation):
                 self._success_rates.append(fmean(episode.success or 0.0 for episode in evaluation))
 
-    def finish(self, seed: int, env_steps: int, updates: int) -> Run:
-        return Run(
+    def finish(self, seed: int, env_steps: int, updates: int) -> Record:
+        run = Run(
             seed=seed,
             steps=tuple(self._steps),
             success_rate=tuple(self._success_rates) if len(self._success_rates) == len(self._steps) else None,
@@ -38,6 +40,7 @@ class RunLog:
             intervals=tuple(self._intervals),
             notes=tuple(impossible_values(self._intervals, self._discount)),
         )
+        return Record(run=run, pace=self.stopwatch.pace)
 
 
 def impossible_values(intervals: Sequence[Interval], discount: float) -> Iterator[str]:

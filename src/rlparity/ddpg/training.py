@@ -12,14 +12,14 @@ from rlparity.ddpg.pipeline import trainer_of
 from rlparity.ddpg.run_log import RunLog
 from rlparity.envs.task import GoalTask
 from rlparity.errors import RlparityError
-from rlparity.records import Job, Record, Run, Stopped
+from rlparity.records import Job, Record, Stopped
 
 
 def record_training(job: Job, learner_class: type[Any]) -> Record:
     if job.loop == "own" and (trainer_class := trainer_of(learner_class)):
-        return Record(run=train_in_own_loop(job, trainer_class))
+        return train_in_own_loop(job, trainer_class)
     try:
-        return Record(run=_train(job, learner_class, check_every_update=False))
+        return _train(job, learner_class, check_every_update=False)
     except Stopped as stopped:
         if stopped.stop.reason != "non-finite":
             raise RlparityError(f"it {stopped.stop.message}, the dtype of training runs") from stopped
@@ -28,7 +28,7 @@ def record_training(job: Job, learner_class: type[Any]) -> Record:
         raise
 
 
-def _train(job: Job, learner_class: type[Any], check_every_update: bool) -> Run:
+def _train(job: Job, learner_class: type[Any], check_every_update: bool) -> Record:
     config = cast(DdpgConfig, job.config)
     task = GoalTask(config.env_id)
     learner = GuardedLearner(learner_class, make_specs(job, task)[0], check_every_update)
@@ -46,7 +46,9 @@ def _train(job: Job, learner_class: type[Any], check_every_update: bool) -> Run:
         # The contract has no Q method, so the oracle evaluates the critic, on the latest batch.
         if batch and find_action_layer(shapes_of(weights), learner.spec) is not None:
             log.batches.note_q_values(q_values(weights, batch.observations, batch.actions))
+        log.stopwatch.end_cycle(loop.env_steps, learner.updates)
         if config.ends_interval(cycle):
             episodes = config.eval_episodes if config.evaluations else 0
-            log.end_interval(loop.env_steps, [loop.evaluate() for _ in range(episodes)])
+            with log.stopwatch.paused():
+                log.end_interval(loop.env_steps, [loop.evaluate() for _ in range(episodes)])
     return log.finish(job.seed, loop.env_steps, learner.updates)

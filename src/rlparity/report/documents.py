@@ -1,7 +1,9 @@
 """Results as JSON. Programs read these: a key may be added, but never renamed or removed."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from rlparity.api.bless import BlessResult
@@ -9,6 +11,7 @@ from rlparity.api.check import CheckResult
 from rlparity.checks.comparison import Side
 from rlparity.checks.results import CurvesEvidence, RungResult
 from rlparity.records import Clause, Run, Stop
+from rlparity.runs.cache import Entry
 from rlparity.versions import installed_versions
 
 FORMAT_VERSION = 1
@@ -62,6 +65,20 @@ def histograms_document(evidence: CurvesEvidence) -> Document:
 
 def doctor_document(backend: str, clauses: Sequence[Clause]) -> Document:
     return {"backend": backend, "clauses": [asdict(clause) for clause in clauses]}
+
+
+def cache_document(folder: Path, entries: Sequence[Entry], cleared: bool) -> Document:
+    groups = Counter((entry.backend, entry.kind) for entry in entries)
+    return {
+        "folder": str(folder),
+        "records": len(entries),
+        "bytes": sum(entry.size for entry in entries),
+        "groups": [
+            {"backend": backend, "kind": kind, "records": groups[backend, kind]}
+            for backend, kind in sorted(groups, key=str)
+        ],
+        "cleared": cleared,
+    }
 
 
 def bless_document(result: BlessResult) -> Document:

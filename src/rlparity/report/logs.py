@@ -101,7 +101,7 @@ def logs_text(result: LogsResult, command: str, files: Sequence[Path]) -> str:
     rung = terminal.rung_text("curves", result.rung, command, _tables(result), allowable=False)
     verdict = f"verdict: {overall_verdict([result.rung])}"
     return "\n".join(
-        [" against ".join(map(str, result.sides)), "", rung, "", *terminal.footer(files, 0), verdict]
+        [" against ".join(map(str, result.sides)), "", rung, "", *terminal.footer(files, reused={}), verdict]
     )
 
 

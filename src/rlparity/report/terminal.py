@@ -3,8 +3,9 @@
 import itertools
 import shlex
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tabulate import tabulate
@@ -14,7 +15,7 @@ from rlparity.api.check import CheckResult
 from rlparity.api.train import TrainResult
 from rlparity.checks.accepted import NEVER_ACCEPTED
 from rlparity.checks.results import CurvesEvidence, Finding, RungResult
-from rlparity.records import Clause
+from rlparity.records import Clause, JobKind
 from rlparity.report.histograms import Pooled, common_edges, pool_intervals
 from rlparity.stats.equivalence import Outcome
 from rlparity.versions import describe_versions
@@ -105,10 +106,23 @@ def train_text(result: TrainResult, files: Sequence[Path]) -> str:
     ]
     lines = [_table(rows, ["seed", "steps", "updates", "last success rate", "last return"])] if rows else []
     lines += [f"note: seed {run.seed}: {note}" for run in result.runs for note in run.notes]
+    lines += [f"note: {result.side.backend} {result.pace}"] if result.pace else []
     lines += [
         f"FAILED seed {seed}: {result.side.backend}: {stop.message}" for seed, stop in result.stops.items()
     ]
     return "\n".join([*lines, *footer(files, result.reused)])
+
+
+def cache_text(document: Mapping[str, Any]) -> str:
+    size = f"{document['records']:,} records, {document['bytes'] / 1e6:,.1f} MB"
+    if document["cleared"]:
+        return f"removed {size}, from {document['folder']}"
+    rows = [
+        [group["backend"] or "(damaged or outdated)", group["kind"] or "", f"{group['records']:,}"]
+        for group in document["groups"]
+    ]
+    table = [_table(rows, ["backend", "job", "records"]), "`rlparity cache --clear` removes them."]
+    return "\n".join([f"{document['folder']}: {size}", *(table if rows else [])])
 
 
 def bless_text(result: BlessResult) -> str:
@@ -124,9 +138,12 @@ def bless_text(result: BlessResult) -> str:
     return "\n".join([*lines, *(f"note: {note}" for note in result.notes)])
 
 
-def footer(files: Sequence[Path], reused: int, fresh_flag: str = "--fresh") -> Iterator[str]:
+def footer(
+    files: Sequence[Path], reused: Mapping[JobKind, int], fresh_flag: str = "--fresh"
+) -> Iterator[str]:
     if reused:
-        yield f"records reused from the cache: {reused} ({fresh_flag} runs them again)"
+        counts = ", ".join(f"{count} {kind}" for kind, count in reused.items())
+        yield f"records reused from the cache: {counts} ({fresh_flag} runs them again)"
     yield from (f"wrote {path}" for path in files)
 
 

@@ -1,23 +1,27 @@
-"""Runs jobs on this machine's cores, each in a warm worker of its backend."""
+"""Runs jobs side by side, on this machine's cores or on a cluster, and none of them twice."""
 
+import importlib.util
 import os
 import tempfile
 import threading
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from tqdm import tqdm
 
 from rlparity.errors import RlparityError
 from rlparity.flags import DEFAULT_TIMEOUT
-from rlparity.records import Job, Record
-from rlparity.runs.process import Reply, WorkerProcess
-from rlparity.runs.store import Store, cache_folder
+from rlparity.records import Job, JobKind, Record
+from rlparity.runs.cache import Cache
+from rlparity.runs.process import Reply
+from rlparity.runs.store import Store
+from rlparity.runs.workers import Order, Workers
 
-# Importing a framework takes seconds, so a few workers wait while the other backend has the cores.
-SPARE_WORKERS = 2
+if TYPE_CHECKING:
+    from rlparity.runs.cluster import Cluster
 
 
 def available_cores() -> int:
@@ -34,33 +38,34 @@ class Pool:
         progress: bool = False,
         session: Path | None = None,
         timeout: float | None = None,
+        scheduler: str | None = None,
     ) -> None:
-        cache = None if fresh else cache_folder()
-        self._jobs = jobs or available_cores()
+        self._cache = None if fresh else Cache()
         self._progress, self._timeout = progress, timeout or DEFAULT_TIMEOUT
+        self._cluster = None if scheduler is None else _connect(scheduler, self._timeout)
+        self._jobs = jobs or (self._cluster.jobs_at_once if self._cluster else available_cores())
+        self._workers = self._cluster or Workers(self._jobs)
         self._scratch = tempfile.TemporaryDirectory(prefix="rlparity-")
-        self._store = Store(session or Path(self._scratch.name), cache)
-        self._lock = threading.Lock()
-        self._idle: dict[WorkerProcess, Hashable] = {}  # with what each serves, longest idle first
-        self._busy: set[WorkerProcess] = set()
+        self._store = Store(session or Path(self._scratch.name), self._cache, remote=scheduler is not None)
         self._aborted = threading.Event()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        while self._idle:
-            self._idle.popitem()[0].close()
+        self._workers.close()
         self._scratch.cleanup()
 
     @property
-    def reused(self) -> int:
+    def reused(self) -> Counter[JobKind]:
         """How many records came from the cache."""
-        return len(self._store.reused)
+        return Counter(self._store.reused.values())
 
     def run(self, jobs: Sequence[Job], label: str | None) -> dict[Job, Record]:
         """`label` names the progress bar. The first error, or Ctrl-C, ends the jobs still running."""
         self._aborted.clear()
+        if self._cache:
+            self._cache.look_again()
         by_backend = sorted(dict.fromkeys(jobs), key=lambda job: (job.backend, job.python or ""))
         with (
             tqdm(
@@ -88,51 +93,17 @@ class Pool:
         return records
 
     def abort(self) -> None:
-        with self._lock:
-            self._aborted.set()
-            for worker in self._busy:
-                worker.kill()
-
-    def worker_key(self, job: Job) -> Hashable:
-        """A worker serves one backend, so that no side can change the other's global state."""
-        # An audit chooses MuJoCo's renderer, which it can do only before any other job has imported MuJoCo.
-        return self._code_of(job), job.python, job.kind == "task"
+        self._aborted.set()
+        self._workers.interrupt()
 
     def _code_of(self, job: Job) -> str:
+        """A worker serves one backend, so that no side can change the other's global state."""
         return job.backend
 
-    def _compute(self, job: Job) -> Reply:
-        worker = self._take_worker(job)
-        try:
-            reply = worker.run(job, self._timeout)
-        except BaseException:
-            self._release(worker, job, healthy=False)
-            raise
-        self._release(worker, job, healthy=True)
-        return reply
-
-    def _take_worker(self, job: Job) -> WorkerProcess:
-        with self._lock:
-            if self._aborted.is_set():
-                raise RlparityError("cancelled")
-            worker = next((worker for worker, key in self._idle.items() if key == self.worker_key(job)), None)
-            if worker:
-                del self._idle[worker]
-            else:
-                if len(self._idle) + len(self._busy) >= self._jobs + SPARE_WORKERS:
-                    del self._idle[oldest := next(iter(self._idle))]
-                    oldest.close()
-                worker = WorkerProcess(job.python, Path(self._scratch.name))
-            self._busy.add(worker)
-            return worker
-
-    def _release(self, worker: WorkerProcess, job: Job, healthy: bool) -> None:
-        with self._lock:
-            self._busy.remove(worker)
-            if healthy and not self._aborted.is_set():
-                self._idle[worker] = self.worker_key(job)
-            else:
-                worker.close()
+    def _compute(self, job: Job, list_files: bool) -> Reply:
+        # An audit chooses MuJoCo's renderer, which it can do only before any other job has imported MuJoCo.
+        serves = self._code_of(job), job.python, job.kind == "task"
+        return self._workers.run(Order(job, serves, self._timeout, list_files), self._aborted.is_set)
 
 
 class CataloguePool(Pool):
@@ -140,3 +111,11 @@ class CataloguePool(Pool):
 
     def _code_of(self, job: Job) -> str:
         return job.backend.rpartition(":")[0] or job.backend
+
+
+def _connect(address: str, patience: float) -> "Cluster":
+    if importlib.util.find_spec("distributed") is None:
+        raise RlparityError('--scheduler needs Dask; run: pip install "rlparity[dask]"')
+    from rlparity.runs.cluster import Cluster
+
+    return Cluster(address, patience)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from typing import Any
 from rlparity import calls
 from rlparity.errors import RlparityError, show_frames
 from rlparity.records import Job
-from rlparity.runs.wire import encode_job
+from rlparity.runs.wire import LIST_FILES, encode_job
 
 WORKER_VARIABLE = "RLPARITY_WORKER"
 WORKER_ENVIRONMENT = {
@@ -41,11 +42,21 @@ IMPORT_PATIENCE = 3  # times the limit of a call: a framework's first import com
 @dataclass(frozen=True)
 class Reply:
     content: bytes
-    reusable: bool  # false if the worker ran code that the cache key does not cover
+    files: Sequence[str]  # what the worker has used, if it was asked
+    started: int  # when the worker did, in nanoseconds
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a worker finds a user's files."""
+
+    folder: Path
+    python_path: str
 
 
 class WorkerProcess:
-    def __init__(self, python: str | None, scratch: Path) -> None:
+    def __init__(self, python: str | None, scratch: Path, place: Place | None) -> None:
+        self._started = time.time_ns()
         self._folder = Path(tempfile.mkdtemp(dir=scratch))
         (self._folder / calls.BOARD).write_bytes(b" " * calls.BOARD_SIZE)
         with (self._folder / "log.txt").open("wb") as log:
@@ -61,7 +72,10 @@ class WorkerProcess:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
-                    env=os.environ | WORKER_ENVIRONMENT,
+                    cwd=place.folder if place else None,
+                    env=os.environ
+                    | WORKER_ENVIRONMENT
+                    | ({"PYTHONPATH": place.python_path} if place else {}),
                     text=True,
                     start_new_session=True,  # Ctrl-C reaches only the parent, which then ends its workers
                 )
@@ -69,16 +83,15 @@ class WorkerProcess:
                 raise RlparityError(f"cannot start {python or sys.executable}: {error.strerror}") from error
         self._has_replied = False
 
-    def run(self, job: Job, timeout: float) -> Reply:
+    def run(self, job: Job, timeout: float, list_files: bool) -> Reply:
         """`timeout` limits each call into the learner, not the job."""
-        assert self._process.stdin is not None
-        with contextlib.suppress(BrokenPipeError):  # a dead worker is reported below, with its log
-            print(encode_job(job), file=self._process.stdin, flush=True)
-        reply = self._await_reply(job, timeout)
+        reply = self._ask(encode_job(job), job, timeout)
+        if list_files and "error" not in reply:
+            reply = self._ask(LIST_FILES, job, timeout)
         if "error" not in reply:
-            return Reply((self._folder / "record.npz").read_bytes(), reply["reusable"])
+            return Reply((self._folder / "record.npz").read_bytes(), reply.get("files", ()), self._started)
         backend = f"{job.backend} in {job.python}" if job.python else job.backend
-        if job.kind not in ("golden", "task"):
+        if job.kind not in ("golden", "task", "trial"):
             raise RlparityError(f"{backend} ({job.kind}, seed {job.seed}): {reply['error']}")
         if job.kind == "task":
             backend = f"{job.config.env_id} in {job.python}" if job.python else job.config.env_id
@@ -98,8 +111,11 @@ class WorkerProcess:
         with contextlib.suppress(BrokenPipeError), self._process:  # closes the pipes and waits
             pass
 
-    def _await_reply(self, job: Job, timeout: float) -> dict[str, Any]:
+    def _ask(self, request: str, job: Job, timeout: float) -> dict[str, Any]:
+        assert self._process.stdin is not None
         assert self._process.stdout is not None
+        with contextlib.suppress(BrokenPipeError):  # a dead worker is reported below, with its log
+            print(request, file=self._process.stdin, flush=True)
         watched, since = ("", ""), time.monotonic()
         while not select.select([self._process.stdout], [], [], POLL_SECONDS)[0]:
             if (call := calls.call_in_progress(self._folder)) != watched:

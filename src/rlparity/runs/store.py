@@ -5,21 +5,19 @@ import json
 import os
 import platform
 import sys
-import zipfile
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
 import filelock
-import platformdirs
 
 from rlparity.backends import is_built_in
-from rlparity.files import require_writable, write_atomically
-from rlparity.records import Job, Record
+from rlparity.files import write_atomically
+from rlparity.records import Job, JobKind, Record
+from rlparity.runs.cache import Cache
 from rlparity.runs.process import Reply
-from rlparity.runs.wire import decode_record, encode_job
+from rlparity.runs.wire import decode_record, encode_job, read_record
 
-CACHE_VARIABLE = "RLPARITY_CACHE_DIR"
 # Nothing in these runs in a worker, so editing them cannot change a record.
 JUDGING_SIDE = {
     *("api", "baselines", "bundled", "checks", "cli", "logs", "report", "stats"),
@@ -32,12 +30,7 @@ NUMERICAL_VARIABLES = (
 LOCK_POLL_SECONDS = 0.2
 
 
-def cache_folder() -> Path:
-    folder = Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("rlparity"))
-    return require_writable(folder, f"the environment variable {CACHE_VARIABLE}")
-
-
-def _source_hashes() -> list[str]:
+def source_hashes() -> list[str]:
     package = Path(__file__).parents[1]
     sources = (
         path for path in package.rglob("*.py") if path.relative_to(package).parts[0] not in JUDGING_SIDE
@@ -63,36 +56,42 @@ def _surroundings() -> str:
 class Store:
     """`session` is shared by the processes of one command; `cache`, if given, outlives it."""
 
-    def __init__(self, session: Path, cache: Path | None) -> None:
+    def __init__(self, session: Path, cache: Cache | None, remote: bool) -> None:
         self._session, self._cache = session, cache
-        self._sources = _source_hashes()
-        self._surroundings = "".join([*self._sources, _surroundings()])
-        self.reused: set[str] = set()
+        self._sources = source_hashes()
+        # A cluster's processors may round otherwise, so its records are kept apart.
+        self._surroundings = "".join([*self._sources, _surroundings(), "remote" * remote])
+        self.reused: dict[str, JobKind] = {}
 
-    def fetch(self, job: Job, compute: Callable[[Job], Reply], give_up: Callable[[], bool]) -> Record:
-        name = hashlib.sha256((self._surroundings + encode_job(job)).encode()).hexdigest() + ".npz"
-        # The golden rollout and the audit ask how the task behaves now, so no stored answer will do.
-        # Nor does the key cover a user's code, or the packages of another environment.
-        cacheable = job.kind not in ("golden", "task") and is_built_in(job.backend) and job.python is None
-        cached = self._cache / name if self._cache and cacheable else None
+    def fetch(self, job: Job, compute: Callable[[Job, bool], Reply], give_up: Callable[[], bool]) -> Record:
+        """`compute` is also told whether to list the files that the job used."""
+        key = self._surroundings + encode_job(job) + _whereabouts(job.backend)
+        name = hashlib.sha256(os.fsencode(key)).hexdigest() + ".npz"
+        cache = self._cache if _cacheable(job) else None
         lock = filelock.FileLock(self._session / f"{name}.lock")
         with lock.acquire(poll_interval=LOCK_POLL_SECONDS, cancel_check=give_up):
-            if record := _read(self._session / name):
+            if record := read_record(self._session / name):
                 return record
-            if cached and (record := _read(cached)):
-                self.reused.add(name)
+            if cache and (record := cache.get(name)):
+                self.reused[name] = job.kind
                 return record
-            reply = compute(job)
+            reply = compute(job, cache is not None)
             record = decode_record(reply.content)
             write_atomically(self._session / name, reply.content)
             # After an edit in mid-command, the worker may have run other source than the key stands for.
-            if cached and reply.reusable and record.stop is None and self._sources == _source_hashes():
-                write_atomically(cached, reply.content)
+            if cache and record.stop is None and self._sources == source_hashes():
+                cache.put(name, job, reply)
             return record
 
 
-def _read(path: Path) -> Record | None:
-    try:
-        return decode_record(path.read_bytes())
-    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
-        return None  # absent or damaged: the job runs again
+def _cacheable(job: Job) -> bool:
+    return not (
+        job.kind in ("golden", "task")  # these ask how the task behaves now
+        or ":" in job.config.env_id  # MuJoCo reads a user's model files unseen
+        or job.python  # the key does not cover another environment's packages
+    )
+
+
+def _whereabouts(backend: str) -> str:
+    """One name means other code in another folder, or behind another link."""
+    return "" if is_built_in(backend) else f"{Path.cwd()} {Path(backend.rpartition(':')[0]).resolve()}"

@@ -2,7 +2,10 @@
 
 import io
 import json
+import zipfile
+import zlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,15 +13,30 @@ from pydantic import TypeAdapter
 
 from rlparity.catalogue import build_config
 from rlparity.errors import RlparityError
-from rlparity.records import Clause, Departure, Job, Record, Relabelling, Run, Shapes, Signal, Stop, Stream
+from rlparity.records import (
+    Clause,
+    Departure,
+    Job,
+    Pace,
+    Record,
+    Relabelling,
+    Run,
+    Shapes,
+    Signal,
+    Stop,
+    Stream,
+)
 
-FORMAT_VERSION = 2  # of the exchange with a worker, which may be another installation
+FORMAT_VERSION = 3  # of the exchange with a worker, which may be another installation
+LIST_FILES = "files"  # the one request that is not a job
+DAMAGED = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
 class _Header:
     format_version: int
     run: Run | None
+    pace: Pace | None
     stop: Stop | None
     versions: dict[str, str]
     shapes: Shapes
@@ -70,6 +88,13 @@ def decode_record(content: bytes) -> Record:
         }
         fields["tensors"] = {name: arrays[f"tensor {index}"] for index, name in enumerate(fields["tensors"])}
     return Record(**fields)
+
+
+def read_record(path: Path) -> Record | None:
+    try:
+        return decode_record(path.read_bytes())
+    except DAMAGED:
+        return None  # or absent: the job runs again
 
 
 def _require_format(version: int) -> None:

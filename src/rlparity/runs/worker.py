@@ -1,17 +1,15 @@
 """The worker program: reads a job per line, writes its record to a file, and replies in one line."""
 
+import contextlib
 import dataclasses
 import json
 import os
 import queue
-import site
 import sys
-import sysconfig
 import threading
 from pathlib import Path
 from typing import TextIO
 
-import rlparity
 from rlparity.backends import load_learner
 from rlparity.calls import IMPORT, post_calls_in, posted
 from rlparity.catalogue import ALGORITHMS
@@ -19,7 +17,8 @@ from rlparity.envs.audit import record_task
 from rlparity.envs.golden import record_golden_rollout
 from rlparity.errors import RlparityError, describe_exception
 from rlparity.records import Job, Record, Stopped
-from rlparity.runs.wire import decode_job, encode_record
+from rlparity.runs.used_files import files_used, watch_files
+from rlparity.runs.wire import LIST_FILES, decode_job, encode_record
 from rlparity.versions import installed_versions
 
 
@@ -32,24 +31,15 @@ def run_job(job: Job) -> Record:
             record = record_task(job)
         elif job.kind == "golden":
             record = record_golden_rollout(job)
+        elif job.kind == "trial":
+            record = Record()
+            with contextlib.suppress(RlparityError):  # it is only run for the files that it uses
+                ALGORITHMS[job.config.algorithm].jobs["doctor"](job, learner_class)
         else:
             record = ALGORITHMS[job.config.algorithm].jobs[job.kind](job, learner_class)
     except Stopped as stopped:
         record = Record(stop=stopped.stop)
     return dataclasses.replace(record, versions=installed_versions())
-
-
-def loaded_unversioned_code() -> bool:
-    """Whether any module came from where an edit changes no version and no hash of ours."""
-    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    covered = tuple(str(folder) + os.sep for folder in (*installed, Path(rlparity.__file__).parent))
-    # vars(), because a lazy module would import itself on an attribute look-up.
-    files = (
-        vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")
-    )
-    return any(
-        isinstance(file, str) and not file.startswith(covered) and Path(file).is_file() for file in files
-    )
 
 
 def _take_standard_streams() -> tuple[TextIO, TextIO]:
@@ -69,15 +59,18 @@ def _forward_until_closed(requests: TextIO, pending: queue.SimpleQueue[str]) -> 
 def main(record_path: Path) -> None:
     requests, replies = _take_standard_streams()
     post_calls_in(record_path.parent)
+    watch_files()
     # Last on the path: users' modules are found, and one named random.py shadows nothing.
     sys.path.append(str(Path.cwd()))
     pending: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_forward_until_closed, args=(requests, pending), daemon=True).start()
     while True:
-        reply: dict[str, object]
+        reply: dict[str, object] = {}
         try:
-            record_path.write_bytes(encode_record(run_job(decode_job(pending.get()))))
-            reply = {"reusable": not loaded_unversioned_code()}
+            if (request := pending.get().strip()) == LIST_FILES:
+                reply = {"files": files_used()}
+            else:
+                record_path.write_bytes(encode_record(run_job(decode_job(request))))
         except RlparityError as error:
             reply = {"error": str(error)}
         except Exception as error:
