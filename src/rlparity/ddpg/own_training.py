@@ -41,10 +41,11 @@ class _Report:
     def batch(self, rows: Rows) -> None:
         calls.still_working()
         self.updates += 1
-        sample, _ = read_rows(rows, self._watch)
-        for name, values in vars(sample).items():
-            require_finite(values, f"the {name} of batch {self.updates:,}")
-        self.log.batches.note_batch(sample.rewards, sample.relabelled)
+        with self.log.stopwatch.paused():  # this time is ours, not the Trainer's
+            sample, _ = read_rows(rows, self._watch)
+            for name, values in vars(sample).items():
+                require_finite(values, f"the {name} of batch {self.updates:,}")
+            self.log.batches.note_batch(sample.rewards, sample.relabelled)
 
     def cycle(self, policy: Policy, q_values: ArrayLike | None = None) -> None:
         self.cycles += 1

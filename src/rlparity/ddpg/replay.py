@@ -1,6 +1,6 @@
 """Hindsight experience replay (Andrychowicz et al., 2017), with the `future` strategy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,21 +67,20 @@ class Replay:
         if not len(self):
             raise RlparityError("replay slot 0 was sampled but never written: the buffer is empty")
         slots = rng.integers(len(self), size=size)
-        rows = self._read(slots)
+        rows = self._read(slots, self._columns)
         reached, steps_left = rows.pop("reached"), rows.pop("steps_left").astype(int)
         relabelled = rng.random(size) < self._relabel_probability
         # The oldest slots are overwritten first, so the rest of a stored step's episode is still there.
         futures = (slots + rng.integers(steps_left + 1)) % self.capacity
         if relabelled.any():
-            rows["goals"][relabelled] = self._read(futures[relabelled])["reached"]
+            rows["goals"][relabelled] = self._read(futures[relabelled], ["reached"])["reached"]
             rows["rewards"][relabelled] = self._compute_rewards(
                 reached[relabelled], rows["goals"][relabelled], self._infos[slots[relabelled]]
             )
         return Sample(**rows, relabelled=relabelled)
 
-    def _read(self, slots: Array) -> dict[str, Array]:
-        rows = {name: column[slots] for name, column in self._columns.items()}
-        unwritten = slots[np.isnan(rows["steps_left"])]
+    def _read(self, slots: Array, names: Iterable[str]) -> dict[str, Array]:
+        unwritten = slots[np.isnan(self._columns["steps_left"].take(slots))]
         if len(unwritten):
             raise RlparityError(f"replay slot {unwritten[0]} was sampled but never written")
-        return rows
+        return {name: self._columns[name].take(slots, axis=0) for name in names}
