@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -15,6 +15,12 @@ class Config(BaseModel):
 
     algorithm: str
     env_id: str
+    device: Literal["cpu", "cuda", "cuda-tf32"] = "cpu"
+
+    @property
+    def device_kind(self) -> str:
+        """What a learner is told. Its worker's environment switches TF32."""
+        return self.device.removesuffix("-tf32")
 
     @property
     def evaluations(self) -> int:

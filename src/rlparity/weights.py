@@ -22,7 +22,10 @@ def named_weights(networks: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
     Dense layers are numbered in the order in which the network holds them, as in `actor/0/kernel`.
     Normalisation layers give `actor/norm0/scale` and `actor/norm0/bias`.
     """
-    return {name: np.array(tensor.numpy(), order="C") for name, tensor in _tensors(networks)}
+    return {
+        name: np.array((tensor if hasattr(tensor, "assign") else tensor.cpu()).numpy(), order="C")
+        for name, tensor in _tensors(networks)
+    }
 
 
 def load_named_weights(networks: Mapping[str, Any], weights: Mapping[str, NDArray[Any]]) -> None:

@@ -1,5 +1,8 @@
 """DDPG in TensorFlow and Keras."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -49,6 +52,13 @@ def q_values(critic: keras.Model, observations: tf.Tensor, actions: tf.Tensor) -
 
 class TensorFlowLearner:
     trainer_class = None  # the shared loop is its own
+    devices = ("cpu", "cuda")  # TensorFlow takes the GPU whenever its worker may see one
+
+    @staticmethod
+    def cannot_honour(settings: Mapping[str, Any]) -> dict[str, str]:
+        if settings["device"] == "cpu" or tf.config.list_physical_devices("GPU"):
+            return {}
+        return {"device": 'TensorFlow finds no GPU; it needs one, and: pip install "tensorflow[and-cuda]"'}
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec

@@ -1,7 +1,10 @@
 """DDPG in PyTorch."""
 
 import copy
+import functools
 import itertools
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +22,7 @@ def mlp(
         linear = nn.Linear(inputs, outputs, dtype=dtype)
         nn.init.xavier_uniform_(linear.weight, generator=generator)
         nn.init.zeros_(linear.bias)
-        layers += [linear, nn.ReLU()]
+        layers += [linear, nn.ReLU(inplace=True)]
     return nn.Sequential(*layers[:-1], output)
 
 
@@ -30,16 +33,30 @@ def q_values(critic: nn.Module, observations: Tensor, actions: Tensor) -> Tensor
 
 class TorchLearner:
     trainer_class = None  # the shared loop is its own
+    devices = ("cpu", "cuda")
+
+    @staticmethod
+    def cannot_honour(settings: Mapping[str, Any]) -> dict[str, str]:
+        if settings["device"] == "cpu" or torch.cuda.is_available():
+            return {}
+        return {"device": f"torch {torch.__version__} finds no GPU; it needs one, and a build with CUDA"}
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         dtype, generator = getattr(torch, spec.dtype), torch.Generator().manual_seed(spec.seed)
-        self.actor = mlp(layer_sizes(spec, "actor"), nn.Tanh(), dtype, generator)
-        self.critic = mlp(layer_sizes(spec, "critic"), nn.Identity(), dtype, generator)
+        self.actor = mlp(layer_sizes(spec, "actor"), nn.Tanh(), dtype, generator).to(spec.device)
+        self.critic = mlp(layer_sizes(spec, "critic"), nn.Identity(), dtype, generator).to(spec.device)
         self.target_actor = copy.deepcopy(self.actor)
         self.target_critic = copy.deepcopy(self.critic)
         self.actor_optimizer = torch.optim.Adam(self.actor.parameters(), lr=spec.actor_lr, fused=True)
         self.critic_optimizer = torch.optim.Adam(self.critic.parameters(), lr=spec.critic_lr, fused=True)
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, list[Tensor]]:
+        return {name: list(getattr(self, name).parameters()) for name in NETWORKS}
+
+    def tensor(self, values: Array) -> Tensor:
+        return torch.from_numpy(values).to(self.spec.device)
 
     def get_weights(self) -> Weights:
         return named_weights({name: getattr(self, name) for name in NETWORKS})
@@ -49,15 +66,13 @@ class TorchLearner:
 
     @torch.no_grad()
     def act(self, observations: Array) -> Array:
-        actions: Tensor = self.actor(torch.tensor(observations))
-        return actions.numpy()
+        actions: Tensor = self.actor(self.tensor(observations))
+        return actions.cpu().numpy()
 
     def update(self, batch: Batch) -> None:
-        observations, actions = torch.tensor(batch.observations), torch.tensor(batch.actions)
+        observations, actions = self.tensor(batch.observations), self.tensor(batch.actions)
         targets = self.td_targets(
-            torch.tensor(batch.rewards),
-            torch.tensor(batch.next_observations),
-            torch.tensor(batch.terminals),
+            *map(self.tensor, (batch.rewards, batch.next_observations, batch.terminals))
         )
         self.update_critic(observations, actions, targets)
         self.update_actor(observations)
@@ -79,13 +94,13 @@ class TorchLearner:
         actions = self.actor(observations)
         loss = self.actor_loss(q_values(self.critic, observations, actions), actions)
         self.actor_optimizer.zero_grad()
-        torch.autograd.backward(loss, inputs=list(self.actor.parameters()))
+        torch.autograd.backward(loss, inputs=self.parameters["actor"])
         self.actor_optimizer.step()
 
     @torch.no_grad()
     def update_targets(self) -> None:
-        for target_network, network in ((self.target_actor, self.actor), (self.target_critic, self.critic)):
-            for target, online in zip(target_network.parameters(), network.parameters(), strict=True):
+        for name in ("actor", "critic"):
+            for target, online in zip(self.parameters[f"target_{name}"], self.parameters[name], strict=True):
                 target.lerp_(online, self.spec.tau)
 
     def critic_loss(self, values: Tensor, targets: Tensor) -> Tensor:

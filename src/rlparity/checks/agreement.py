@@ -38,7 +38,8 @@ def judge_agreement(
     if parting.sudden and _can_tell(parting.gap, records, precision):
         context = "both learners follow the reference, so their settings or tasks differ"
         return _parted(sides, parting, context)
-    if parting.sudden and (settings := sides[0].config.differences(sides[1].config)):
+    a, b = (side.config.model_copy(update={"device": "cpu"}) for side in sides)  # which is only rounding
+    if parting.sudden and (settings := a.differences(b)):
         note = f"the sides part at {parting.gap}; float32 cannot tell rounding from {'; '.join(settings)}"
         return RungResult("inconclusive", notes=[note])
     if parting.gap:

@@ -26,6 +26,7 @@ class Spec:
     target_clip: tuple[float, float] | None
     dtype: str
     seed: int
+    device: str = "cpu"
 
     def pace(self, network: str) -> float:
         """A network's learning rate, or a target's tau."""

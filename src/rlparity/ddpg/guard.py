@@ -29,6 +29,7 @@ def make_specs(job: Job, task: GoalTask) -> tuple[Spec, Spec]:
             target_clip=config.target_clip,
             dtype=job.dtype,
             seed=job.seed,
+            device=config.device_kind,
         )
         for config in cast(tuple[DdpgConfig, ...], (job.config, job.reference))
     )

@@ -33,7 +33,7 @@ def _part(backend_class: type[Any], attribute: str, method: str) -> type[Any] | 
 
 
 def trainer_spec(config: DdpgConfig, seed: int, watch: Watch) -> TrainerSpec:
-    return TrainerSpec(**dict(config), seed=seed, make_env=watch.make_env)
+    return TrainerSpec(**dict(config, device=config.device_kind), seed=seed, make_env=watch.make_env)
 
 
 def run_trainer(trainer_class: type[Any], spec: TrainerSpec, report: object) -> None:

@@ -11,10 +11,10 @@ from rlparity.records import Job, Record
 ALL_KEYS = DdpgConfig.model_fields
 TRAINERS_KEYS = ("steps_per_cycle", "warmup_rows", "noise", "garage_worker")  # the shared loop lacks these
 KEYS_BY_RUNG: dict[str, Container[str]] = {
-    "structure": {"hidden_sizes"},
+    "structure": {"hidden_sizes", "device"},
     "replay": {"her_k", "noise", "noise_sigma", "random_action_prob", "steps_per_cycle", "garage_worker"},
     "update": ALL_KEYS,
-    "rollout": {"hidden_sizes"},
+    "rollout": {"hidden_sizes", "device"},
     "twin": ALL_KEYS,
     "curves": ALL_KEYS,
 }
@@ -51,7 +51,11 @@ def _refusals(rung: str, config: DdpgConfig, own: bool, backend_class: type[Any]
 
 def _declared(part: type[Any], config: DdpgConfig, rung: str) -> Iterator[str]:
     declare: Any = getattr(part, "cannot_honour", lambda _settings: {})
-    for key, reason in guarded("cannot_honour", lambda: dict(declare(dict(config)))).items():
+    reasons = guarded("cannot_honour", lambda: dict(declare(dict(config))))
+    # Asked for, since a learner that ignores spec.device would pass on the CPU as if on the GPU.
+    if config.device != "cpu" and config.device_kind not in getattr(part, "devices", ()):
+        reasons["device"] = 'it runs on the CPU only, as it does not declare devices = ("cpu", "cuda")'
+    for key, reason in reasons.items():
         if key in KEYS_BY_RUNG[rung] or key not in ALL_KEYS:
             yield _refusal(config, key, reason)
 

@@ -102,7 +102,7 @@ class Pool:
 
     def _compute(self, job: Job, list_files: bool) -> Reply:
         # An audit chooses MuJoCo's renderer, which it can do only before any other job has imported MuJoCo.
-        serves = self._code_of(job), job.python, job.kind == "task"
+        serves = self._code_of(job), job.python, job.config.device, job.kind == "task"
         return self._workers.run(Order(job, serves, self._timeout, list_files), self._aborted.is_set)
 
 

@@ -29,10 +29,21 @@ WORKER_ENVIRONMENT = {
     "VECLIB_MAXIMUM_THREADS": "1",
     "TF_NUM_INTRAOP_THREADS": "1",
     "TF_NUM_INTEROP_THREADS": "1",
-    "CUDA_VISIBLE_DEVICES": "-1",
     "KERAS_BACKEND": "tensorflow",
     "PYTHONHASHSEED": "0",
     "TF_CPP_MIN_LOG_LEVEL": "2",
+}
+_ON_A_GPU = {
+    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # with which cuBLAS repeats its results
+    # Otherwise the first worker takes all the GPU's memory.
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
+_TF32_SWITCHES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
+DEVICE_ENVIRONMENTS = {
+    "cpu": {"CUDA_VISIBLE_DEVICES": "-1"},
+    "cuda": _ON_A_GPU | dict.fromkeys(_TF32_SWITCHES, "0") | {"JAX_DEFAULT_MATMUL_PRECISION": "highest"},
+    "cuda-tf32": _ON_A_GPU | dict.fromkeys(_TF32_SWITCHES, "1"),
 }
 LOG_LINES_SHOWN = 5
 POLL_SECONDS = 0.25
@@ -55,7 +66,7 @@ class Place:
 
 
 class WorkerProcess:
-    def __init__(self, python: str | None, scratch: Path, place: Place | None) -> None:
+    def __init__(self, python: str | None, device: str, scratch: Path, place: Place | None) -> None:
         self._started = time.time_ns()
         self._folder = Path(tempfile.mkdtemp(dir=scratch))
         (self._folder / calls.BOARD).write_bytes(b" " * calls.BOARD_SIZE)
@@ -75,6 +86,7 @@ class WorkerProcess:
                     cwd=place.folder if place else None,
                     env=os.environ
                     | WORKER_ENVIRONMENT
+                    | DEVICE_ENVIRONMENTS[device]
                     | ({"PYTHONPATH": place.python_path} if place else {}),
                     text=True,
                     start_new_session=True,  # Ctrl-C reaches only the parent, which then ends its workers

@@ -89,6 +89,7 @@ def _cacheable(job: Job) -> bool:
         job.kind in ("golden", "task")  # these ask how the task behaves now
         or ":" in job.config.env_id  # MuJoCo reads a user's model files unseen
         or job.python  # the key does not cover another environment's packages
+        or job.config.device != "cpu"  # nor a GPU and its driver
     )
 
 

@@ -74,6 +74,8 @@ class Workers:
                 if self._idle and len(self._idle) + len(self._busy) >= self._most:
                     del self._idle[oldest := next(iter(self._idle))]
                     oldest.close()
-                worker = WorkerProcess(order.job.python, Path(self._scratch.name), order.place)
+                worker = WorkerProcess(
+                    order.job.python, order.job.config.device, Path(self._scratch.name), order.place
+                )
             self._busy[worker] = order
             return worker
