@@ -37,6 +37,7 @@ renderer:
 	@ldconfig -p 2> /dev/null | grep -q libOSMesa || { $(APT_INSTALL) libosmesa6; } || echo "no OSMesa installed"
 
 bench: $(READY)
+	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/detection.py
 	$(BIN)/python benchmarks/calibration.py
 	$(BIN)/python benchmarks/log_size.py
@@ -44,6 +45,9 @@ bench: $(READY)
 baselines: $(READY)
 	$(BIN)/rlparity baselines --only env --config fixtures/configs/point-maze.toml
 	$(BIN)/rlparity baselines $(ARGS)
+ifndef ARGS
+	$(BIN)/rlparity baselines garage-tf garage-torch --config fixtures/configs/garage-nightly.toml --only curves
+endif
 
 nightly: $(TOX) renderer
 	$(TOX) $(ARGS)
