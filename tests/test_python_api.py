@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import shutil
 import subprocess
 import sys
 
@@ -31,7 +32,7 @@ def project(pytester):
     return pytester
 
 
-def test_the_function_and_the_fixture_give_the_commands_text(project, capsys):
+def test_the_function_and_the_fixture_give_the_commands_text(project, cache):
     project.makepyfile(
         "from learners import Original, Port\n"
         "def test_port(rlparity_check):\n"
@@ -41,11 +42,13 @@ def test_the_function_and_the_fixture_give_the_commands_text(project, capsys):
     text = subprocess.run([sys.executable, "-m", "rlparity", *command], capture_output=True, text=True).stdout
     assert "tau is 0.05, not 0.0125" in text
 
+    shutil.rmtree(cache)  # or the text would say what was reused
     learners = importlib.import_module("learners")
     result = api.check(learners.Original, learners.Port, only=["update"], out="out")
     assert (result.verdict, result.text + "\n", result.report.is_file()) == ("diverged", text, True)
     assert [(found.rung, found.side, found.cause) for found in result.findings] == [("update", "b", "tau")]
 
+    shutil.rmtree(cache)
     outcome = project.runpytest_subprocess()
     outcome.assert_outcomes(failed=1)
     assert text in outcome.stdout.str()
