@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from arms import MAIN_ARMS, OTHER_ARMS, Arm, gather
+from arms import MAIN_ARMS, OTHER_ARMS, START_ARMS, Arm, gather
 from matplotlib.figure import Figure
+from scipy.stats import mannwhitneyu
 from tabulate import tabulate
 
 from rlparity.checks.comparison import Side
@@ -42,6 +43,16 @@ def summary(arm: Arm, runs: Sequence[Run], port: Sequence[Run]) -> dict[str, obj
     }
 
 
+def start(arm: Arm, runs: Sequence[Run], port: Sequence[Run]) -> dict[str, object]:
+    own, ports = ([run.intervals[0].action_saturation for run in side] for side in (runs, port))
+    return {
+        "arm": arm.name,
+        "saturated actions, median": f"{np.median(own):.0%}",
+        "seeds over half": f"{np.greater(own, 0.5).sum()} of {len(runs)}",
+        "against garage-torch": "" if runs is port else f"p = {mannwhitneyu(own, ports).pvalue:.2g}",
+    }
+
+
 def draw_arms(runs: dict[Arm, list[Run]], path: Path) -> None:
     figure = Figure(figsize=(12, 5), layout="constrained")
     for axes, (arm, own) in zip(
@@ -68,14 +79,18 @@ def draw_batches(runs: dict[Arm, list[Run]], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=8, help="for garage's two backends (default: 8)")
-    parser.add_argument("--other-seeds", type=int, default=6, help="for each other arm (default: 6)")
+    parser.add_argument("--seeds", type=int, default=8, help="for the main and the short arms (default: 8)")
+    parser.add_argument("--other-seeds", type=int, default=0, help="for each other arm (default: none)")
     parser.add_argument("--out", type=Path, default=Path("rlparity-out/garage-study"))
     arguments = parser.parse_args()
-    seeds = dict.fromkeys(MAIN_ARMS, arguments.seeds) | dict.fromkeys(OTHER_ARMS, arguments.other_seeds)
-    runs = gather(seeds, arguments.out)
-    print(tabulate([summary(arm, own, runs[MAIN_ARMS[1]]) for arm, own in runs.items()], "keys", "github"))
-    draw_arms(runs, arguments.out / "garage-arms.png")
+    others = OTHER_ARMS if arguments.other_seeds else ()
+    seeds = dict.fromkeys(MAIN_ARMS + START_ARMS, arguments.seeds)
+    runs = gather(seeds | dict.fromkeys(others, arguments.other_seeds), arguments.out)
+    for row, arms in ((start, MAIN_ARMS + START_ARMS), (summary, MAIN_ARMS + others)):
+        rows = [row(arm, runs[arm], runs[MAIN_ARMS[1]]) for arm in arms]
+        print(tabulate(rows, "keys", "github", disable_numparse=True), "\n")
+    if others:
+        draw_arms({arm: runs[arm] for arm in MAIN_ARMS + others}, arguments.out / "garage-arms.png")
     draw_batches(runs, arguments.out / "garage-batches.png")
 
 

@@ -1,6 +1,7 @@
 """The study's arms, and their runs. Each finished run is a file, so an interrupted study resumes."""
 
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from rlparity.records import Run
 from rlparity.report.documents import runs_document
 from rlparity.runs.pool import CataloguePool, Pool, available_cores
 
-ABLATIONS = Path(__file__).with_name("ablations.py")
+ABLATIONS = os.path.relpath(Path(__file__).with_name("ablations.py"))
 # At the example's own sizes, a run takes three times as long.
 SCALED = (
     "hidden_sizes=[128, 128, 128]",
@@ -39,10 +40,15 @@ class Arm:
 
 
 MAIN_ARMS = (Arm("garage-tf", "garage-tf"), Arm("garage-torch"))
-OTHER_ARMS = (
+REMOVALS = (
     Arm("torch, late actions", f"{ABLATIONS}:LateActions"),
     Arm("torch, uniform weights", f"{ABLATIONS}:UniformWeights"),
     Arm("torch, early epsilon", f"{ABLATIONS}:EarlyEpsilon"),
+)
+# Each ends with its first 800 updates, so it can afford as many seeds as the main arms.
+START_ARMS = tuple(Arm(f"{arm.name}, start", arm.backend, ("cycles=40",)) for arm in REMOVALS)
+OTHER_ARMS = (
+    *REMOVALS,
     Arm("torch, rates 3e-4", settings=("actor_lr=3e-4", "critic_lr=3e-4")),
     Arm("torch, sigma 0.6", settings=("noise_sigma=0.6",)),
     Arm("torch, Gaussian noise", settings=("noise=gaussian",)),
@@ -52,7 +58,7 @@ OTHER_ARMS = (
 def gather(seeds: dict[Arm, int], folder: Path) -> dict[Arm, list[Run]]:
     """Seed by seed across the arms, so that a study which is cut short is still a balanced one."""
     wanted = [(arm, seed) for arm, count in seeds.items() for seed in range(count)]
-    wanted.sort(key=lambda item: (item[0] not in MAIN_ARMS, item[1]))
+    wanted.sort(key=lambda item: (item[0] in OTHER_ARMS, item[1]))
     runs: dict[Arm, list[Run]] = {arm: [] for arm in seeds}
     threads = ThreadPoolExecutor(available_cores())
     with CataloguePool(fresh=True) as pool:
