@@ -66,5 +66,5 @@ def shape_notes(
             yield f"{name} rose by {shape.rise:.2g} and collapsed at step {shape.collapse_step:,.0f}{more}"
         elif falls := shape.fall_steps:
             steps = " and ".join(f"{step:,.0f}" for step in falls[:FALLS_SHOWN])
-            more = f", and {len(falls) - FALLS_SHOWN:,} times more" if len(falls) > FALLS_SHOWN else ""
+            more = f", {len(falls):,} times in all" if len(falls) > FALLS_SHOWN else ""
             yield f"{name} fell by over half its rise of {shape.rise:.2g} at step {steps}{more}"

@@ -168,7 +168,7 @@ def _decide(
         return Outcome("inconclusive", reason, more_seeds_help=True)
     needed = _seeds_needed(scores(shapes[0]), scores(shapes[1]), margin, levels)
     advice = (
-        f"about {needed:,} seeds a side are needed"
+        f"if these runs are typical, about {needed:,} seeds a side are needed"
         if needed
         else "the difference lies on the margin, so no number of seeds will decide"
     )
