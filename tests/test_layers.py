@@ -5,6 +5,7 @@ import sys
 import pytest
 from support import ROOT
 
+from rlparity.catalogue import ALGORITHMS
 from rlparity.runs.store import JUDGING_SIDE
 
 PACKAGE = ROOT / "src" / "rlparity"
@@ -19,7 +20,8 @@ LAYERS = [
     {"checks"},
     {"baselines", "runs", "logs"},
     {"backends", "catalogue"},
-    {"ddpg"},
+    {"ddpg", "ppo"},
+    {"harness"},
     {"algorithm", "budget", "envs", "stats", "weights"},
     {"calls", "stopwatch"},
     {"records", "experimental"},
@@ -51,8 +53,12 @@ def test_imports_go_only_downward():
     assert [(owner, used) for owner, used in imports() if owner != used and ROW[used] <= ROW[owner]] == []
 
 
-def test_only_the_catalogue_and_the_backends_know_an_algorithm():
-    assert {owner for owner, used in imports() if used == "ddpg"} == {"ddpg", "catalogue", "backends"}
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_only_the_catalogue_and_the_backends_know_an_algorithm(algorithm):
+    knowing = {algorithm, "catalogue", "backends"}
+    assert {owner for owner, used in imports() if used == algorithm} == knowing
+    for folder in ("checks", "runs", "stats", "report", "harness"):
+        assert not [path for path in (PACKAGE / folder).glob("*.py") if algorithm in path.read_text().lower()]
 
 
 def test_a_worker_runs_no_source_that_the_cache_key_leaves_out():

@@ -6,10 +6,10 @@ from support import TOY
 
 from rlparity.backends.numpy_ddpg import NumpyLearner
 from rlparity.catalogue import resolve_config
-from rlparity.ddpg.inputs import Normalizer
 from rlparity.ddpg.training import record_training
 from rlparity.envs.task import GoalTask
 from rlparity.errors import RlparityError
+from rlparity.harness.normalizer import Normalizer
 from rlparity.records import Job
 
 

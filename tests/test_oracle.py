@@ -5,7 +5,8 @@ import pytest
 from support import small_spec
 
 from rlparity.ddpg import oracle
-from rlparity.ddpg.contract import Batch, select, weight_shapes
+from rlparity.ddpg.contract import Batch, weight_shapes
+from rlparity.harness.networks import select
 
 SPEC = small_spec()
 

@@ -67,7 +67,7 @@ def test_a_divergence_shows_its_histograms(suites, pytester):
         [
             "FAILED curves: the curves of a (numpy) and b (numpy, actor_lr=0) diverge*",
             "FAILED curves: b (numpy, actor_lr=0) is below its stored band*",
-            "*side*step*histogram*mean*median*min*max*negative*relabelled*Q mean*saturated",
+            "*side*step*histogram*mean*median*min*max*negative*relabelled*critic mean*saturated",
             "* b * 576 *",
             "*reproduce  rlparity check numpy numpy * --set-b actor_lr=0 * --only curves",
             "wrote *curves.png",

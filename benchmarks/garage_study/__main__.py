@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from scipy.stats import mannwhitneyu
 from tabulate import tabulate
 
+from rlparity.checks.collapse import negative_shares
 from rlparity.checks.comparison import Side
 from rlparity.checks.metric import as_curves
 from rlparity.checks.results import SideRuns
@@ -36,7 +37,7 @@ def summary(arm: Arm, runs: Sequence[Run], port: Sequence[Run]) -> dict[str, obj
         "mean height": f"{height.b:.2f}",
         "final value": f"{final.b:.2f}",
         "highest Q": f"{np.median([max(at.q_max or 0 for at in run.intervals) for run in runs]):+.1f}",
-        "fewest negatives": f"{min(at.negative_share for run in runs for at in run.intervals):.0%}",
+        "fewest negatives": f"{min(min(negative_shares(run).values()) for run in runs):.0%}",
         "against garage-torch": ""
         if runs is port
         else f"{outcome.verdict}, p = {min(found.p_value for found in outcome.differences):.2g}",
@@ -44,7 +45,7 @@ def summary(arm: Arm, runs: Sequence[Run], port: Sequence[Run]) -> dict[str, obj
 
 
 def start(arm: Arm, runs: Sequence[Run], port: Sequence[Run]) -> dict[str, object]:
-    own, ports = ([run.intervals[0].action_saturation for run in side] for side in (runs, port))
+    own, ports = ([run.intervals[0].action_saturation or 0.0 for run in side] for side in (runs, port))
     return {
         "arm": arm.name,
         "saturated actions, median": f"{np.median(own):.0%}",

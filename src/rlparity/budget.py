@@ -11,6 +11,8 @@ ULPS = 4  # a step rounds a few times on its way into a weight
 RATE_SHARE = 1e-4
 # In float32 one ReLU may flip, which moves a few entries of a correct update by a whole step.
 FLOAT32_PERCENTILE = 90
+# Of an output's largest entry, or of 1. Correct float32 code stays under a tenth of this.
+DIRECT_SHARE = 2e-5
 SMALLEST_BUDGET = 1e-30
 
 
@@ -32,6 +34,16 @@ def step_budget(before: Array, after: Array, rate: float | Array, dtype: str) ->
 def average_budget(before: Array, after: Array, online: Array, tau: float, dtype: str) -> Array:
     """For a step towards `online`. A learner may hold tau in float32, whatever its dtype."""
     return rounding(before, after, dtype) + abs(tau) * rounding(before, online, "float32")
+
+
+def direct_budget(values: Array) -> Array:
+    """For what a learner computes outright, such as a loss. It may hold constants in float32."""
+    return np.full(np.shape(values), DIRECT_SHARE * max(np.abs(values).max(), 1))
+
+
+def direct_score(returned: Array, predicted: Array) -> float:
+    """By the worst entry, in any dtype: no flipped ReLU or sign can make these leap."""
+    return score(returned - predicted, direct_budget(predicted), "float64")
 
 
 def score(error: Array, budget: Array, dtype: str) -> float:

@@ -10,8 +10,9 @@ from rlparity.config import Config, parse_assignments, read_settings
 from rlparity.ddpg import DDPG
 from rlparity.errors import RlparityError, unknown_name
 from rlparity.files import slug
+from rlparity.ppo import PPO
 
-ALGORITHMS = {"ddpg": DDPG}
+ALGORITHMS = {"ddpg": DDPG, "ppo": PPO}
 PRESETS = {name: preset for algorithm in ALGORITHMS.values() for name, preset in algorithm.presets.items()}
 DEFAULT_PRESET = "fetch-reach"
 
@@ -31,7 +32,10 @@ def build_config(settings: Mapping[str, Any]) -> Config:
 
 
 def override(config: Config, assignments: Sequence[str]) -> Config:
-    return build_config(config.settings() | parse_assignments(assignments))
+    changes = parse_assignments(assignments)
+    # Another algorithm has other keys and defaults, so it takes over only what had been chosen.
+    switches = changes.get("algorithm", config.algorithm) != config.algorithm
+    return build_config(config.model_dump(mode="json", exclude_defaults=switches) | changes)
 
 
 def resolve_config(source: str | None = None, assignments: Sequence[str] = ()) -> NamedConfig:

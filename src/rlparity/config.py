@@ -3,11 +3,14 @@
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from rlparity.errors import RlparityError, unknown_name
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Sizes = Annotated[tuple[PositiveInt, ...], Field(strict=False)]
 
 
 class Config(BaseModel):
@@ -16,16 +19,24 @@ class Config(BaseModel):
     algorithm: str
     env_id: str
     device: Literal["cpu", "cuda", "cuda-tf32"] = "cpu"
+    if TYPE_CHECKING:  # each algorithm places these among its own keys
+        cycles: int
+        eval_every: int
+        eval_episodes: int
 
     @property
     def device_kind(self) -> str:
         """What a learner is told. Its worker's environment switches TF32."""
         return self.device.removesuffix("-tf32")
 
+    def ends_interval(self, cycle: int) -> bool:
+        """Cycles count from 1. The last always ends an interval, so that no batch goes unlogged."""
+        return cycle == self.cycles or (self.eval_every > 0 and cycle % self.eval_every == 0)
+
     @property
     def evaluations(self) -> int:
         """How many points a learning curve gets."""
-        raise NotImplementedError
+        return -(-self.cycles // self.eval_every) if self.eval_every and self.eval_episodes else 0
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
@@ -37,9 +48,10 @@ class Config(BaseModel):
         except ValidationError as error:
             problem = error.errors()[0]
             key = str(problem["loc"][0])
+            value = settings.get(key, cls.model_fields[key].default)
             advice = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
             advice = advice.replace("a valid tuple", "a list, such as [64, 64]")
-            raise RlparityError(f"{key} = {settings[key]!r} is not valid: {advice}") from error
+            raise RlparityError(f"{key} = {value!r} is not valid: {advice}") from error
 
     def settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

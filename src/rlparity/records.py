@@ -16,6 +16,7 @@ Shapes = dict[str, tuple[int, ...]]
 JobKind = Literal[
     "task",
     "golden",
+    "playable",
     "refusals",
     "structure",
     "replay",
@@ -55,11 +56,11 @@ class Interval:
     min: float
     max: float
     relabelled_share: float
-    negative_share: float  # rewards below that of a reached goal
+    negative_share: float | None  # rewards below that of a reached goal; None without goals
     q_mean: float | None  # None where the oracle cannot evaluate the learner's critic
     q_min: float | None
     q_max: float | None
-    action_saturation: float
+    action_saturation: float | None  # None for discrete actions
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Signal(StrEnum):
     ORACLE_OUTPUT = "oracle output"
     RESIDUAL = "residual"
     SCORE = "score"  # a residual in rounding budgets
-    AVERAGE_SCORE = "average score"  # the same for target networks, by their worst entry
+    DIRECT_SCORE = "direct score"  # the same, by the worst entry, for what no optimiser has a part in
     STEP_RATIO = "step ratio"  # a network's actual step over the oracle's: the median entry
     STEP_SPREAD = "step spread"  # and the interquartile range
 

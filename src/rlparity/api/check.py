@@ -11,7 +11,6 @@ from rlparity.baselines.formats import AcceptedDifference
 from rlparity.checks import RUNGS
 from rlparity.checks.accepted import accept, with_accepted_causes
 from rlparity.checks.comparison import Comparison, Side
-from rlparity.checks.env import golden_job
 from rlparity.checks.results import RungResult, overall_verdict
 from rlparity.errors import RlparityError
 from rlparity.records import Job, JobKind, Record
@@ -40,7 +39,7 @@ def require_runnable(pool: Pool, rungs: Sequence[str], *sides: Side) -> list[dic
     """
     for side in sides:
         require_backend(side.backend, side.python)
-    jobs = [golden_job(side.backend, side.config, side.python) for side in sides]
+    jobs = [Job("playable", side.backend, side.config, side.config, 0, python=side.python) for side in sides]
     if set(rungs) != {"env"}:  # which takes any task
         pool.run(jobs, label=None)
     asked = [

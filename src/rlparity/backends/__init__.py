@@ -15,6 +15,10 @@ LEARNERS = {
     ("ddpg", "garage-tf"): "rlparity.backends.garage_ddpg.in_tensorflow:GarageTensorFlowLearner",
     ("ddpg", "garage-torch"): "rlparity.backends.garage_ddpg.in_torch:GarageTorchLearner",
     ("ddpg", "sb3"): "rlparity.backends.sb3_ddpg:Sb3Learner",
+    ("ppo", "numpy"): "rlparity.backends.numpy_ppo:NumpyLearner",
+    ("ppo", "torch"): "rlparity.backends.torch_ppo:TorchLearner",
+    ("ppo", "tensorflow"): "rlparity.backends.tensorflow_ppo:TensorFlowLearner",
+    ("ppo", "sb3"): "rlparity.backends.sb3_ppo:Sb3Learner",
 }
 # garage's own pins are years old, and pip 26.3 rejects its metadata.
 GARAGE = ("garage", 'pip install "rlparity[garage]" "pip<26.3" && pip install --no-deps garage==2021.3.0')
@@ -52,6 +56,11 @@ def require_backend(backend: str, python: str | None = None) -> None:
 
 
 def load_learner(algorithm: str, backend: str) -> type[Any]:
+    if is_built_in(backend) and (algorithm, backend) not in LEARNERS:
+        others = ", ".join(name for own, name in LEARNERS if own == algorithm)
+        raise RlparityError(
+            f"the backend {backend} has no {algorithm}; choose from {others}, or another config"
+        )
     location, _, class_name = LEARNERS.get((algorithm, backend), backend).rpartition(":")
     try:
         module = import_location(location)

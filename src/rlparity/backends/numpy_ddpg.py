@@ -1,25 +1,17 @@
-"""The oracle as a learner."""
+"""The DDPG oracle as a learner."""
 
-import numpy as np
-
-from rlparity.ddpg.contract import Batch, Spec, Weights
-from rlparity.ddpg.oracle import Oracle, initial_weights, policy
+from rlparity.backends.numpy_parts import HoldsWeights
+from rlparity.ddpg.contract import Batch, Spec, weight_shapes
+from rlparity.ddpg.oracle import Oracle, policy
 from rlparity.records import Array
 
 
-class NumpyLearner:
+class NumpyLearner(HoldsWeights):
     trainer_class = None  # the shared loop is its own
 
     def __init__(self, spec: Spec) -> None:
-        self.spec = spec
-        self.oracle = Oracle(spec)
-        self.weights = initial_weights(spec, np.random.default_rng(spec.seed))
-
-    def get_weights(self) -> Weights:
-        return {name: tensor.copy() for name, tensor in self.weights.items()}
-
-    def set_weights(self, weights: Weights) -> None:
-        self.weights = {name: np.array(weights[name], dtype=self.spec.dtype) for name in self.weights}
+        super().__init__(weight_shapes(spec), spec.seed, spec.dtype)
+        self.spec, self.oracle = spec, Oracle(spec)
 
     def act(self, observations: Array) -> Array:
         return policy(self.weights, observations)

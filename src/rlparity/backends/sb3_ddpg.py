@@ -14,8 +14,9 @@ from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckA
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from rlparity.ddpg.contract import Batch, Spec, Weights
+from rlparity.ddpg.contract import Batch, Spec
 from rlparity.experimental import Report, Rows, State, TrainerSpec
+from rlparity.harness.networks import Weights
 from rlparity.records import Array
 from rlparity.weights import load_named_weights, named_weights
 

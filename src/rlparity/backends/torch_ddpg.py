@@ -2,28 +2,15 @@
 
 import copy
 import functools
-import itertools
-from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rlparity.ddpg.contract import NETWORKS, Batch, Spec, Weights, layer_sizes
+from rlparity.backends.torch_parts import OnDevice, mlp
+from rlparity.ddpg.contract import NETWORKS, Batch, Spec, layer_sizes
+from rlparity.harness.networks import Weights
 from rlparity.records import Array
 from rlparity.weights import load_named_weights, named_weights
-
-
-def mlp(
-    sizes: tuple[int, ...], output: nn.Module, dtype: torch.dtype, generator: torch.Generator
-) -> nn.Module:
-    layers: list[nn.Module] = []
-    for inputs, outputs in itertools.pairwise(sizes):
-        linear = nn.Linear(inputs, outputs, dtype=dtype)
-        nn.init.xavier_uniform_(linear.weight, generator=generator)
-        nn.init.zeros_(linear.bias)
-        layers += [linear, nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers[:-1], output)
 
 
 def q_values(critic: nn.Module, observations: Tensor, actions: Tensor) -> Tensor:
@@ -31,15 +18,8 @@ def q_values(critic: nn.Module, observations: Tensor, actions: Tensor) -> Tensor
     return values.squeeze(1)
 
 
-class TorchLearner:
+class TorchLearner(OnDevice):
     trainer_class = None  # the shared loop is its own
-    devices = ("cpu", "cuda")
-
-    @staticmethod
-    def cannot_honour(settings: Mapping[str, Any]) -> dict[str, str]:
-        if settings["device"] == "cpu" or torch.cuda.is_available():
-            return {}
-        return {"device": f"torch {torch.__version__} finds no GPU; it needs one, and a build with CUDA"}
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec

@@ -10,24 +10,29 @@ from rlparity.stats.shape import Shape
 FEW_NEGATIVES = 0.05
 
 
-def negative_examples(run: Run, collapse_step: float) -> str:
+def negative_shares(run: Run) -> dict[int, float]:
+    """By step. Empty where the task has no goal to miss."""
+    return {at.step: at.negative_share for at in run.intervals if at.negative_share is not None}
+
+
+def negative_examples(run: Run, collapse_step: float) -> str | None:
     """An interval's batches come before the evaluation at its step."""
-    if not run.intervals:
-        return "it sampled no batch"
-    dry = next((interval for interval in run.intervals if interval.negative_share < FEW_NEGATIVES), None)
+    if not (shares := negative_shares(run)):
+        return None if run.intervals else "it sampled no batch"
+    dry = next((step for step, share in shares.items() if share < FEW_NEGATIVES), None)
     if dry is None:
-        fewest = min(interval.negative_share for interval in run.intervals)
+        fewest = min(shares.values())
         return f"its batches never ran out of negative examples (at least {fewest:.0%})"
-    if dry.step == collapse_step:
+    if dry == collapse_step:
         when = "in the interval of the collapse, so the order is unknown"
     else:
-        when = "before the collapse" if dry.step < collapse_step else "only after the collapse"
-    return f"its batches ran out of negative examples {when} ({dry.negative_share:.1%} by step {dry.step:,})"
+        when = "before the collapse" if dry < collapse_step else "only after the collapse"
+    return f"its batches ran out of negative examples {when} ({shares[dry]:.1%} by step {dry:,})"
 
 
 def side_negative_examples(runs: Sequence[Run]) -> str:
     """For a side on which no seed collapsed."""
-    fewest = [min((interval.negative_share for interval in run.intervals), default=1.0) for run in runs]
+    fewest = [min(negative_shares(run).values(), default=1.0) for run in runs]
     if dry := sum(share < FEW_NEGATIVES for share in fewest):
         return f"no seed collapsed, though the batches of {dry} of {len(runs)} ran out of negative examples"
     return (

@@ -9,6 +9,7 @@ from rlparity.baselines.folder import BaselinesFolder
 from rlparity.baselines.formats import Band, Golden
 from rlparity.catalogue import NamedConfig, override
 from rlparity.config import Config
+from rlparity.errors import RlparityError
 from rlparity.records import Job, JobKind, LoopName, Record
 
 Records = Mapping[Job, Record]
@@ -75,10 +76,13 @@ def make_sides(
     loop: LoopName = "shared",
 ) -> tuple[Side, Side]:
     a, b = backends
-    return (
+    sides = (
         Side("a", a, override(shared.config, set_a), tuple(set_a), loop=loop),
         Side("b", b, override(shared.config, set_b), tuple(set_b), loop=loop),
     )
+    if any(side.config.algorithm != shared.config.algorithm for side in sides):
+        raise RlparityError("both sides run one algorithm; choose it with --config or --set")
+    return sides
 
 
 def training_jobs(side: Side, seeds: range) -> list[Job]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from rlparity.checks.bands import band_findings, band_notes, with_band
-from rlparity.checks.collapse import negative_examples, side_negative_examples
+from rlparity.checks.collapse import negative_examples, negative_shares, side_negative_examples
 from rlparity.checks.comparison import Comparison, Records, training_jobs
 from rlparity.checks.hovering import return_without_success
 from rlparity.checks.learning import divergence, outcome_notes, shape_notes
@@ -113,5 +113,5 @@ def _run_notes(runs: Sequence[Run]) -> Iterator[str]:
 def _shape_notes(runs: Sequence[Run], shapes: Sequence[Shape], alarming: bool) -> Iterator[str]:
     names = [f"seed {run.seed}" for run in runs]
     yield from shape_notes(names, shapes, lambda index, step: negative_examples(runs[index], step))
-    if shapes and alarming and not count_collapsed(shapes):
+    if shapes and alarming and not count_collapsed(shapes) and any(map(negative_shares, runs)):
         yield side_negative_examples(runs)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from rlparity.checks.parting import Gap, Precision, earliest, first_gap
+from rlparity.checks.parting import EMPTY, Gap, Precision, earliest, first_gap
 from rlparity.records import Array, Record, Signal
 
 # Correct float64 code stays below 1e-14, and constants rounded to float32 below this.
@@ -38,12 +38,14 @@ def first_departure(record: Record, precision: Precision, allowed: Collection[st
 def update_gap(record: Record, precision: Precision, allowed: Collection[str] = ()) -> Gap | None:
     if Signal.RESIDUAL not in record.streams:
         return None
+    direct = record.streams.get(Signal.DIRECT_SCORE, EMPTY)
+    direct_gap = first_gap(Signal.WEIGHTS, direct.values, direct, 1, "{:.2g} times the rounding budget")
     if precision.dtype == "float64":
         residuals = record.streams[Signal.RESIDUAL]
-        return first_gap(Signal.WEIGHTS, residuals.values, residuals, RESIDUAL_TOLERANCE)
-    averages, scores, ratios = (
-        record.streams[signal] for signal in (Signal.AVERAGE_SCORE, Signal.SCORE, Signal.STEP_RATIO)
-    )
+        return earliest(
+            direct_gap, first_gap(Signal.WEIGHTS, residuals.values, residuals, RESIDUAL_TOLERANCE)
+        )
+    scores, ratios = record.streams[Signal.SCORE], record.streams[Signal.STEP_RATIO]
     # Each update's smallest score among it and those that follow; a run's last few prove nothing.
     padded = np.pad(scores.values, ((0, LASTING_UPDATES - 1), (0, 0)))
     lasting = np.lib.stride_tricks.sliding_window_view(padded, LASTING_UPDATES, axis=0).min(axis=2)
@@ -51,7 +53,7 @@ def update_gap(record: Record, precision: Precision, allowed: Collection[str] = 
     if "lr-schedule" in allowed:
         off_ratio[1:] = 0
     return earliest(
-        first_gap(Signal.WEIGHTS, averages.values, averages, 1, "{:.2g} times the rounding budget"),
+        direct_gap,
         first_gap(Signal.WEIGHTS, lasting, scores, 1, f"over budget {LASTING_UPDATES} times in a row"),
         first_gap(Signal.WEIGHTS, off_ratio, ratios, RATIO_TOLERANCE, "the step's size is off by {:.2%}"),
     )

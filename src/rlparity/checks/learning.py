@@ -50,7 +50,9 @@ def outcome_notes(outcome: Outcome) -> Iterator[str]:
 
 
 def shape_notes(
-    names: Sequence[str], shapes: Sequence[Shape], on_collapse: Callable[[int, float], str] | None = None
+    names: Sequence[str],
+    shapes: Sequence[Shape],
+    on_collapse: Callable[[int, float], str | None] | None = None,
 ) -> Iterator[str]:
     """`on_collapse` may say more of a run, given its index and the step."""
     if not shapes:
@@ -62,7 +64,8 @@ def shape_notes(
     yield f"{summary}; a collapse rate of up to {collapse_rate_not_excluded(shapes):.0%} is not excluded"
     for index, (name, shape) in enumerate(zip(names, shapes, strict=True)):
         if shape.collapse_step is not None:
-            more = f"; {on_collapse(index, shape.collapse_step)}" if on_collapse else ""
+            remark = on_collapse and on_collapse(index, shape.collapse_step)
+            more = f"; {remark}" if remark else ""
             yield f"{name} rose by {shape.rise:.2g} and collapsed at step {shape.collapse_step:,.0f}{more}"
         elif falls := shape.fall_steps:
             steps = " and ".join(f"{step:,.0f}" for step in falls[:FALLS_SHOWN])

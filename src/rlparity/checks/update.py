@@ -39,6 +39,7 @@ def judge(comparison: Comparison, records: Records) -> RungResult:
             shape = f", with networks of its own shape ({record.misfit})" if record.misfit else ""
             used = f"{stream.values[-1].max():.2g} of the rounding budget"
             notes.append(f"in {job.dtype}, {side.label} follows the reference within {used}{shape}")
+        notes += [f"{side.label}: {note}" for note in record.notes]
     lines: dict[str, Array] = {label: stream.values[-1] for label, stream in scores.items() if stream}
     ticks = next((stream.columns for stream in scores.values() if stream), ())
     chart = Chart("Error per update, against the reference", "rounding budgets", lines, 1.0, ticks=ticks)

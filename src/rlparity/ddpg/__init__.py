@@ -6,7 +6,7 @@ from rlparity.ddpg.closed_loop import record_rollout, record_twin
 from rlparity.ddpg.config import PRESETS, DdpgConfig
 from rlparity.ddpg.doctor import record_doctor
 from rlparity.ddpg.probing import record_probes, record_update
-from rlparity.ddpg.refusals import record_refusals
+from rlparity.ddpg.refusals import record_playable, record_refusals
 from rlparity.ddpg.structure import record_structure
 from rlparity.ddpg.training import record_training
 
@@ -26,6 +26,7 @@ DDPG = Algorithm(
     config_type=DdpgConfig,
     presets=PRESETS,
     jobs={
+        "playable": record_playable,
         "refusals": record_refusals,
         "structure": record_structure,
         "replay": record_replay,

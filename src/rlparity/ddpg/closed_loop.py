@@ -1,21 +1,27 @@
 """The `rollout` and `twin` jobs: a learner plays and trains from given weights, and all of it is recorded."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
 
 from rlparity.ddpg.config import DdpgConfig
 from rlparity.ddpg.contract import Batch, Update
+from rlparity.ddpg.conventions import Conventions
 from rlparity.ddpg.diagnosis import Examination
-from rlparity.ddpg.guard import GuardedLearner, make_specs, offered_dtypes
+from rlparity.ddpg.guard import GuardedLearner, make_specs
 from rlparity.ddpg.inputs import Inputs
-from rlparity.ddpg.layout import find_action_layer, first_misfit, shared_weights
+from rlparity.ddpg.layout import find_action_layer, first_misfit
 from rlparity.ddpg.loop import Loop
 from rlparity.ddpg.probes import Prober
-from rlparity.ddpg.shadow import Adopted, Shadow, fingerprint
+from rlparity.ddpg.shadow import Adopted, Shadow
 from rlparity.ddpg.structure import find_output
 from rlparity.envs.task import GoalTask
+from rlparity.harness.guard import offered_dtypes
+from rlparity.harness.layout import shared_weights
+from rlparity.harness.search import Explanation
+from rlparity.harness.step_log import trace_update
 from rlparity.records import Array, Job, Record, Signal, Tracer
 
 ROLLOUT_EPISODES = 2
@@ -48,16 +54,14 @@ class RecordedLearner(GuardedLearner):
     def update(self, batch: Batch) -> None:
         super().update(batch)
         after = self.get_weights()
-        self.tracer.add_named(Signal.BATCH, {name: fingerprint(rows) for name, rows in vars(batch).items()})
-        self.tracer.add_named(Signal.WEIGHTS, {name: fingerprint(tensor) for name, tensor in after.items()})
+        trace_update(self.tracer, batch, after)
         if self._shadow:
             seen = Batch(*(self._copy(rows).astype(np.float64) for rows in vars(batch).values()))
             self._shadow.update(Update(self._weights, seen, after))
         self._weights = after
 
     def record(self) -> Record:
-        schedule = ("lr-schedule",) if self._shadow and self._shadow.followed_schedule else ()
-        adopted = self._adopted.causes + schedule
+        adopted = self._adopted.causes + (self._shadow.steps.adopted if self._shadow else ())
         return dataclasses.replace(
             self.tracer.record(), shapes=self._shapes, misfit=self._misfit, adopted=adopted
         )
@@ -66,7 +70,7 @@ class RecordedLearner(GuardedLearner):
         unrecorded = GuardedLearner(learner_class, self.spec) if "output-activation" in job.allowed else None
         output = find_output(unrecorded) if unrecorded else "tanh"
         causes = {"critic-action-layer": late_actions, "output-activation": output != "tanh"}
-        explanations = {}
+        explanations: Mapping[str, Explanation[Conventions]] = {}
         if job.kind == "twin" and job.allowed:
             # In the finest dtype, as in the `update` rung, so that both find the same values.
             dtype = offered_dtypes(learner_class)[-1]

@@ -1,18 +1,16 @@
 """The settings of HER+DDPG. The defaults are the preset `fetch-reach`."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
-from rlparity.config import Config
-
-Share = Annotated[float, Field(ge=0, le=1)]
+from rlparity.config import Config, Share, Sizes
 
 
 class DdpgConfig(Config):
     algorithm: str = "ddpg"
     env_id: str = "FetchReach-v4"
-    hidden_sizes: Annotated[tuple[PositiveInt, ...], Field(strict=False)] = (64, 64)
+    hidden_sizes: Sizes = (64, 64)
     actor_lr: NonNegativeFloat = 1e-3
     critic_lr: NonNegativeFloat = 1e-3
     discount: Share = 0.98
@@ -51,14 +49,6 @@ class DdpgConfig(Config):
         if bounds and bounds[0] >= bounds[1]:
             raise ValueError("the lower bound should come first")
         return bounds
-
-    def ends_interval(self, cycle: int) -> bool:
-        """Cycles count from 1. The last always ends an interval, so that no batch goes unlogged."""
-        return cycle == self.cycles or (self.eval_every > 0 and cycle % self.eval_every == 0)
-
-    @property
-    def evaluations(self) -> int:
-        return -(-self.cycles // self.eval_every) if self.eval_every and self.eval_episodes else 0
 
 
 _PLAIN: dict[str, Any] = {"action_l2": 0.0, "target_clip": None}

@@ -2,15 +2,12 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
+from rlparity.harness.networks import Weights
 from rlparity.records import Array, Shapes
-
-Weights = dict[str, Array]  # "actor/0/kernel": (in, out), "actor/0/bias": (out,), ...
 
 NETWORKS = ("critic", "actor", "target_critic", "target_actor")  # in the order of an update
 METHODS = ("get_weights", "set_weights", "act", "update")
-DEFAULT_DTYPES = ("float32", "float64")
 
 
 @dataclass(frozen=True)
@@ -53,16 +50,6 @@ class Update:
     passes: dict[Hashable, tuple[list[Array], list[Array]]] = field(default_factory=dict)
 
 
-class Learner(Protocol):
-    def get_weights(self) -> Weights: ...
-
-    def set_weights(self, weights: Weights) -> None: ...
-
-    def act(self, observations: Array) -> Array: ...
-
-    def update(self, batch: Batch) -> object: ...
-
-
 def layer_sizes(spec: Spec, network: str) -> tuple[int, ...]:
     """The widths of a network, from its input to its output."""
     if network.endswith("actor"):
@@ -84,11 +71,3 @@ def weight_shapes(
             shapes[f"{network}/{layer}/kernel"] = (sizes[layer] + actions, sizes[layer + 1])
             shapes[f"{network}/{layer}/bias"] = (sizes[layer + 1],)
     return shapes
-
-
-def network_of(name: str) -> str:
-    return name.partition("/")[0]
-
-
-def select(weights: Weights, network: str) -> Weights:
-    return {name: tensor for name, tensor in weights.items() if name.startswith(f"{network}/")}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from rlparity.ddpg.contract import Spec
-from rlparity.ddpg.oracle import BETA_1, BETA_2, EPSILON
+from rlparity.harness.optimiser import Stepping
 
 Output = Literal["tanh", "linear", "clipped"]
 Source = Literal["target", "online", "moved"]  # moved: the target after this update's Polyak step
@@ -41,19 +41,9 @@ class Loss:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conventions(Loss):
+class Conventions(Loss, Stepping):
     """One network's. The defaults, with a spec's numbers, are the reference."""
 
-    pace: float  # the learning rate, or a target's tau
-    beta_1: float = BETA_1
-    beta_2: float = BETA_2
-    epsilon: float = EPSILON
-    epsilon_before_correction: bool = False
-    clipping: Literal["value", "tensor", "global"] | None = None
-    threshold: float = math.inf
-    decay_kind: Literal["l2", "decoupled"] | None = None
-    decay: float = 0.0
-    decays_biases: bool = True
     follows_old_weights: bool = False
 
     @classmethod

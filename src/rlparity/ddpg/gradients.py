@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rlparity.ddpg.contract import Update, Weights, select
+from rlparity.ddpg.contract import Update
 from rlparity.ddpg.conventions import Loss, Output, Source
-from rlparity.ddpg.oracle import backward, forward
+from rlparity.harness.networks import Weights, backward, forward, select
 from rlparity.records import Array
 
 

@@ -9,7 +9,7 @@ from rlparity.ddpg.config import DdpgConfig
 from rlparity.ddpg.contract import Batch
 from rlparity.ddpg.inputs import Inputs
 from rlparity.ddpg.replay import Replay
-from rlparity.envs.task import Episode, GoalTask
+from rlparity.envs.task import Episode, GoalTask, evaluation_seed, training_seed
 from rlparity.records import Array
 
 
@@ -29,11 +29,6 @@ class Trainee(Protocol):
     def act(self, observations: Array) -> Array: ...
 
     def update(self, batch: Batch) -> None: ...
-
-
-def evaluation_seed(rng: np.random.Generator) -> int:
-    """Odd, and so never one of training's."""
-    return 2 * int(rng.integers(2**30)) + 1
 
 
 class Loop:
@@ -60,7 +55,7 @@ class Loop:
             uniform = self._noise.uniform(-1, 1, self._task.action_dim)
             return uniform if self._noise.random() < self._config.random_action_prob else noisy.clip(-1, 1)
 
-        episode = self._task.play(explore, seed=2 * int(self._resets.integers(2**30)))
+        episode = self._task.play(explore, training_seed(self._resets))
         self._replay.add(episode)
         self._inputs.observe(episode)
         self.env_steps += len(episode.actions)

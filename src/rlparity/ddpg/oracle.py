@@ -6,49 +6,10 @@ the weights to start from and returns the ones it changed, so it can follow anot
 
 import numpy as np
 
-from rlparity.ddpg.contract import Batch, Spec, Update, Weights, select, weight_shapes
+from rlparity.ddpg.contract import Batch, Spec, Update
+from rlparity.harness.networks import Weights, backward, forward, select
+from rlparity.harness.optimiser import BETA_1, BETA_2, EPSILON
 from rlparity.records import Array
-
-BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
-
-
-def initial_weights(spec: Spec, rng: np.random.Generator) -> Weights:
-    """Glorot-uniform kernels, zero biases, targets as copies."""
-    weights: Weights = {}
-    for name, shape in weight_shapes(spec).items():
-        if name.startswith("target_"):
-            weights[name] = weights[name.removeprefix("target_")].copy()
-        else:
-            limit = np.sqrt(6 / sum(shape)) if name.endswith("kernel") else 0.0
-            weights[name] = rng.uniform(-limit, limit, shape).astype(spec.dtype)
-    return weights
-
-
-def forward(weights: Weights, network: str, inputs: Array, actions: Array | None = None) -> list[Array]:
-    """Each layer's input, then the linear output. `actions` join at the layer that has rows for them."""
-    depth = len(select(weights, network)) // 2
-    activations = [inputs]
-    for layer in range(depth):
-        kernel, bias = weights[f"{network}/{layer}/kernel"], weights[f"{network}/{layer}/bias"]
-        if actions is not None and activations[-1].shape[1] < len(kernel):
-            activations[-1] = np.hstack([activations[-1], actions])
-        output = activations[-1] @ kernel + bias
-        activations.append(output if layer == depth - 1 else np.maximum(output, 0))
-    return activations
-
-
-def backward(weights: Weights, network: str, activations: list[Array], slope: Array) -> tuple[Weights, Array]:
-    """From the loss's slope at the output to its gradients for the weights, and for inputs and actions."""
-    gradients, late_actions = {}, []
-    for layer in reversed(range(len(activations) - 1)):
-        gradients[f"{network}/{layer}/kernel"] = activations[layer].T @ slope
-        gradients[f"{network}/{layer}/bias"] = slope.sum(axis=0)
-        slope = slope @ weights[f"{network}/{layer}/kernel"].T
-        if layer > 0:
-            units = len(weights[f"{network}/{layer - 1}/bias"])
-            late_actions.append(slope[:, units:])
-            slope = slope[:, :units] * (activations[layer][:, :units] > 0)
-    return gradients, np.hstack([slope, *late_actions])
 
 
 def policy(weights: Weights, observations: Array, network: str = "actor") -> Array:

@@ -7,11 +7,10 @@ from numpy.typing import ArrayLike
 
 from rlparity import calls
 from rlparity.ddpg.config import DdpgConfig
-from rlparity.ddpg.loop import evaluation_seed
 from rlparity.ddpg.pipeline import Policy, act, read_rows, run_trainer, trainer_spec
-from rlparity.ddpg.run_log import RunLog
+from rlparity.ddpg.run_log import GoalRunLog
 from rlparity.envs.building import make_env
-from rlparity.envs.task import Episode, GoalTask
+from rlparity.envs.task import Episode, GoalTask, evaluation_seed
 from rlparity.envs.watched import Watch
 from rlparity.errors import RlparityError
 from rlparity.experimental import Rows
@@ -35,7 +34,7 @@ class _Report:
     def __init__(self, config: DdpgConfig, seed: int, watch: Watch) -> None:
         self._config, self._watch, self._task = config, watch, GoalTask(config.env_id)
         self._evaluation_resets = np.random.default_rng([seed, 1])
-        self.log = RunLog(self._task, config.discount)
+        self.log = GoalRunLog(self._task, config.discount)
         self.cycles = self.updates = 0
 
     def batch(self, rows: Rows) -> None:
@@ -65,7 +64,7 @@ class _Report:
             episode = task.play(
                 lambda _observation, _goal: act(policy, task.state, task.action_dim, when), seed
             )
-            self.log.batches.note_episode(episode, episode.actions)
+            self.log.note_episode(episode, episode.actions)
             return episode
 
         # Even without evaluations, one episode shows how saturated the policy is, and any NaN in it.

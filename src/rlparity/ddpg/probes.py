@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from rlparity import budget
-from rlparity.ddpg.contract import NETWORKS, Batch, Spec, Update, Weights, network_of
+from rlparity.ddpg.contract import NETWORKS, Batch, Spec, Update
 from rlparity.ddpg.guard import GuardedLearner
-from rlparity.ddpg.layout import output_layer, shared_weights
-from rlparity.records import Array, Shapes
+from rlparity.harness.diagnosis import PROBE_SEEDS
+from rlparity.harness.probes import by_optimiser, probe_weights
+from rlparity.records import Array
 
-PROBE_SEEDS = 3  # in float32 a single seed fails now and then on correct code
 BATCH_SIZE = 32
-JITTER = 0.05  # random biases, and targets unlike the online networks
 USUAL_BOUNDS = (-50.0, 0.0)  # where a learner would clip targets though the config does not
 
 
@@ -89,20 +88,13 @@ class Prober:
     reference: Spec
     batch_size: int = BATCH_SIZE
 
-    @property
-    def seeds(self) -> range:
-        return range(PROBE_SEEDS * self.spec.seed, PROBE_SEEDS * (self.spec.seed + 1))
-
     def chained(self, seed: int) -> Iterator[Trace]:
         """Probes share a learner where they can, since building and compiling one may take seconds."""
         for unclipped, group in itertools.groupby(probes_for(self.reference), self._unclipped):
             learner, reference = self._start(unclipped)
             probes = list(group)
             by_probe = [self._run(learner, probe, seed) for probe in probes]
-            # If the first probe gives the same again, set_weights starts the optimisers afresh.
-            first, again = by_probe[0][0].after, self._run(learner, probes[0], seed)[0].after
-            restarts = all(np.array_equal(first[name], again[name]) for name in first)
-            for updates in by_probe if restarts else [list(itertools.chain(*by_probe))]:
+            for updates in by_optimiser(by_probe, again=self._run(learner, probes[0], seed)):
                 yield Trace(reference, unclipped, updates)
 
     def separate(self, seed: int) -> Iterator[ProbeUpdate]:
@@ -124,7 +116,7 @@ class Prober:
 
     def _run(self, learner: GuardedLearner, probe: Probe, seed: int) -> list[ProbeUpdate]:
         rng = np.random.default_rng([seed, *probe.name.encode()])
-        before = _weights(learner.shapes(), probe, int(rng.integers(2**31)), self.spec.dtype)
+        before = probe_weights(learner.shapes(), probe.outputs, probe.value, rng, self.spec.dtype)
         learner.load_weights(before)
         # Sizes differ between seeds: at any one size, a summed loss takes the steps of a smaller epsilon.
         size = self.batch_size + 4 * (seed % PROBE_SEEDS)
@@ -149,13 +141,3 @@ def random_batch(spec: Spec, size: int, rewards: float, rng: np.random.Generator
         np.arange(size) % 4 == 0,
     )
     return Batch(*(column.astype(spec.dtype).astype(np.float64) for column in columns))
-
-
-def _weights(shapes: Shapes, probe: Probe, seed: int, dtype: str) -> Weights:
-    weights = shared_weights(shapes, seed, JITTER, dtype)
-    for name, tensor in weights.items():
-        network = network_of(name)
-        if network in probe.outputs and name.startswith(output_layer(shapes, network)):
-            shift = probe.value if network.endswith("critic") and name.endswith("bias") else 0.0
-            weights[name] = (probe.outputs[network] * tensor + shift).astype(dtype).astype(np.float64)
-    return weights

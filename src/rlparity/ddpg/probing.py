@@ -1,47 +1,37 @@
 """The jobs of the `update` rung: probes against the oracle, and probes for comparing two learners."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from rlparity import budget
-from rlparity.ddpg.contract import network_of
 from rlparity.ddpg.diagnosis import Examination
 from rlparity.ddpg.guard import make_specs
 from rlparity.ddpg.layout import first_misfit
 from rlparity.ddpg.probes import NULL, Prober
 from rlparity.envs.task import GoalTask
-from rlparity.records import Array, Job, Record, Signal, Tracer
-
-COMPARED_ENTRIES = 512  # of each tensor
+from rlparity.harness.diagnosis import probe_seeds
+from rlparity.harness.networks import network_of
+from rlparity.harness.probes import comparable
+from rlparity.records import Array, Job, Record
 
 
 def record_update(job: Job, learner_class: type[Any]) -> Record:
     prober = Prober(learner_class, *make_specs(job, GoalTask(job.config.env_id)))
-    examination, tracer = Examination(prober), Tracer()
-    for scores in examination.scores:
-        tracer.add_named(Signal.SCORE, {place: max(tensors.values()) for place, tensors in scores.items()})
-    return Record(
-        streams=tracer.record().streams,
-        shapes=examination.shapes,
-        misfit=first_misfit(examination.shapes, prober.reference),
-        departures=tuple(examination.departures()),
-    )
+    examination = Examination(prober)
+    return examination.record(first_misfit(examination.shapes, prober.reference))
 
 
 def record_probes(job: Job, learner_class: type[Any]) -> Record:
-    """For each update and tensor: a sample of the new weights, and their budgets, as (2, seeds, entries)."""
-    prober = Prober(learner_class, *make_specs(job, GoalTask(job.config.env_id)))
-    samples: dict[str, list[Array]] = defaultdict(list)
-    for update in (update for seed in prober.seeds for update in prober.separate(seed)):
+    return comparable(_new_weights(Prober(learner_class, *make_specs(job, GoalTask(job.config.env_id)))))
+
+
+def _new_weights(prober: Prober) -> Iterator[tuple[str, Array, Array]]:
+    for update in (update for seed in probe_seeds(prober.spec.seed) for update in prober.separate(seed)):
         for name, after in update.after.items():
             before = update.before[name]
             # A target's too, since it inherits the rounding of its online network's steps.
             rate = prober.reference.pace(network_of(name).removeprefix("target_"))
-            allowed = budget.step_budget(
-                before, after, np.abs(after - before) if update.probe is NULL else rate, job.dtype
-            )
-            entries = np.random.default_rng(0).permutation(after.size)[:COMPARED_ENTRIES]
-            samples[f"{update}, {name}"].append(np.reshape([after, allowed], (2, -1))[:, entries])
-    return Record(tensors={place: np.stack(pairs, axis=1) for place, pairs in samples.items()})
+            scale = np.abs(after - before) if update.probe is NULL else rate
+            yield f"{update}, {name}", after, budget.step_budget(before, after, scale, update.dtype)

@@ -1,11 +1,14 @@
-"""The `refusals` job: what a backend cannot do as configured, found before any rung runs."""
+"""The jobs before any rung: can DDPG play the task, and what can a backend not do as configured?"""
 
 from collections.abc import Container, Iterator
 from typing import Any, cast
 
-from rlparity.calls import guarded
+import numpy as np
+
 from rlparity.ddpg.config import DdpgConfig
 from rlparity.ddpg.pipeline import buffer_of, trainer_of
+from rlparity.envs.task import GoalTask
+from rlparity.harness.refusals import declared_refusals, refusal
 from rlparity.records import Job, Record
 
 ALL_KEYS = DdpgConfig.model_fields
@@ -18,6 +21,12 @@ KEYS_BY_RUNG: dict[str, Container[str]] = {
     "twin": ALL_KEYS,
     "curves": ALL_KEYS,
 }
+
+
+def record_playable(job: Job, _backend_class: type[Any]) -> Record:
+    task = GoalTask(job.config.env_id)
+    task.play(lambda _observation, _goal: np.zeros(task.action_dim), job.seed)
+    return Record()
 
 
 def record_refusals(job: Job, backend_class: type[Any]) -> Record:
@@ -33,9 +42,9 @@ def _refusals(rung: str, config: DdpgConfig, own: bool, backend_class: type[Any]
     if own and rung == "twin":
         return  # it is skipped
     if wants_trainer and trainer:
-        yield from _declared(trainer, config, rung)
+        yield from declared_refusals(trainer, config, KEYS_BY_RUNG[rung])
     elif rung == "replay" and buffer and not own:
-        yield from _declared(buffer, config, rung)
+        yield from declared_refusals(buffer, config, KEYS_BY_RUNG[rung])
     elif backend_class is trainer:
         yield "it is a Trainer and no Learner: use --loop own --only replay,curves"
     elif backend_class is buffer:
@@ -43,22 +52,7 @@ def _refusals(rung: str, config: DdpgConfig, own: bool, backend_class: type[Any]
     elif wants_trainer and not hasattr(backend_class, "trainer_class"):
         yield "it has no trainer_class: give it one, or leave out --loop own"
     else:
-        yield from _declared(backend_class, config, rung) if rung != "replay" else ()
+        yield from declared_refusals(backend_class, config, KEYS_BY_RUNG[rung]) if rung != "replay" else ()
         for key in TRAINERS_KEYS if rung in ("replay", "twin", "curves") else ():
             if key in KEYS_BY_RUNG[rung] and getattr(config, key) != ALL_KEYS[key].default:
-                yield _refusal(config, key, "only a Trainer has it, under --loop own")
-
-
-def _declared(part: type[Any], config: DdpgConfig, rung: str) -> Iterator[str]:
-    declare: Any = getattr(part, "cannot_honour", lambda _settings: {})
-    reasons = guarded("cannot_honour", lambda: dict(declare(dict(config))))
-    # Asked for, since a learner that ignores spec.device would pass on the CPU as if on the GPU.
-    if config.device != "cpu" and config.device_kind not in getattr(part, "devices", ()):
-        reasons["device"] = 'it runs on the CPU only, as it does not declare devices = ("cpu", "cuda")'
-    for key, reason in reasons.items():
-        if key in KEYS_BY_RUNG[rung] or key not in ALL_KEYS:
-            yield _refusal(config, key, reason)
-
-
-def _refusal(config: DdpgConfig, key: str, reason: str) -> str:
-    return f"it cannot honour {key} = {config.settings().get(key)}: {reason}"
+                yield refusal(config, key, "only a Trainer has it, under --loop own")

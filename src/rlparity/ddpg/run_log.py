@@ -1,46 +1,26 @@
-"""Gathers one training run, in whichever loop: its evaluations and its intervals of batches."""
+"""The log of a run on a goal-conditioned task."""
 
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 
-from rlparity.ddpg.batch_log import BatchLog
+import numpy as np
+
 from rlparity.envs.task import Episode, GoalTask
-from rlparity.records import Interval, Record, Run
-from rlparity.stopwatch import Stopwatch
+from rlparity.harness.run_log import RunLog
+from rlparity.records import Array, Interval
 
 
-class RunLog:
+class GoalRunLog(RunLog):
     def __init__(self, task: GoalTask, discount: float) -> None:
+        super().__init__()
         self._task, self._discount = task, discount
-        self.batches = BatchLog(task)
-        self.stopwatch = Stopwatch()
-        self._intervals: list[Interval] = []
-        self._steps: list[int] = []
-        self._returns: list[float] = []
-        self._success_rates: list[float] = []
 
-    def end_interval(self, step: int, evaluation: Sequence[Episode]) -> None:
-        if interval := self.batches.summarise(step):
-            self._intervals.append(interval)
-        self.batches = BatchLog(self._task)
-        if evaluation:
-            self._steps.append(step)
-            self._returns.append(fmean(episode.rewards.sum() for episode in evaluation))
-            if all(episode.success is not None for episode in evaluation):
-                self._success_rates.append(fmean(episode.success or 0.0 for episode in evaluation))
+    def note_episode(self, episode: Episode, policy_outputs: Array) -> None:
+        self.batches.note_actions(policy_outputs)
+        goal = episode.achieved_goals[-1:]
+        self.batches.reached_reward = self._task.rewards(goal, goal, np.array(episode.infos[-1:]))[0]
 
-    def finish(self, seed: int, env_steps: int, updates: int) -> Record:
-        run = Run(
-            seed=seed,
-            steps=tuple(self._steps),
-            success_rate=tuple(self._success_rates) if len(self._success_rates) == len(self._steps) else None,
-            mean_return=tuple(self._returns),
-            env_steps=env_steps,
-            updates=updates,
-            intervals=tuple(self._intervals),
-            notes=tuple(impossible_values(self._intervals, self._discount)),
-        )
-        return Record(run=run, pace=self.stopwatch.pace)
+    def _notes(self, intervals: Sequence[Interval]) -> Iterator[str]:
+        return impossible_values(intervals, self._discount)
 
 
 def impossible_values(intervals: Sequence[Interval], discount: float) -> Iterator[str]:

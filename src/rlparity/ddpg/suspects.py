@@ -1,57 +1,26 @@
-"""The catalogue: each known way in which an update has differed, as a change of conventions."""
+"""The catalogue: each known way in which a DDPG update has differed, as a change of conventions."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Iterator
 
 import numpy as np
 
 from rlparity.ddpg.conventions import Conventions
 from rlparity.ddpg.probes import USUAL_BOUNDS
-
-
-@dataclass(frozen=True)
-class Number:
-    """A convention whose value must be fitted, starting from the best of `guesses`."""
-
-    name: str
-    guesses: Sequence[float]
-    scale: Literal["linear", "positive", "below-one"] = "positive"
-
-    def starts(self, present: float) -> set[float]:
-        """With the present value, since a fault may be a very small one."""
-        usable = math.isfinite(present) and (present > 0 or self.scale == "linear")
-        return {*self.guesses, present} if usable else set(self.guesses)
-
-
-@dataclass(frozen=True, eq=False)
-class Suspect:
-    cause: str
-    text: str  # {name} is a fitted number, and {was.name} the reference's
-    switches: Mapping[str, Any] = field(default_factory=dict)
-    numbers: Sequence[Number] = ()
-
-    @property
-    def touches(self) -> set[str]:
-        return {*self.switches, *(number.name for number in self.numbers)}
+from rlparity.harness.suspects import Number, Suspect, decades, optimiser_suspects
 
 
 def suspects_for(network: str, was: Conventions) -> list[Suspect]:
     if network.startswith("target_"):
         return list(_polyak(was))
     own = [*_td_target(was), *_critic_loss()] if network == "critic" else list(_actor_loss(was))
-    return [*own, *_either_loss(), *_optimiser(was)]
-
-
-def _decades(first: int, last: int, each: int = 1) -> list[float]:
-    return list(np.logspace(first, last, (last - first) * each + 1))
+    return [*own, *_either_loss(), *optimiser_suspects()]
 
 
 def _polyak(was: Conventions) -> Iterator[Suspect]:
     yield Suspect("target-frozen", "the weights do not move in ten updates", {"pace": 0.0})
     yield Suspect("tau", "tau is reversed: {pace:g}, not {was.pace:g}", {"pace": 1 - was.pace})
-    yield Suspect("tau", "tau is {pace:.9g}, not {was.pace:g}", {}, [Number("pace", _decades(-3, 0))])
+    yield Suspect("tau", "tau is {pace:.9g}, not {was.pace:g}", {}, [Number("pace", decades(-3, 0))])
     yield Suspect(
         "update-order", "the Polyak step comes before the online network's", {"follows_old_weights": True}
     )
@@ -98,7 +67,7 @@ def _critic_loss() -> Iterator[Suspect]:
         "each value is held to every reward of the batch: (n,) plus (n, 1)",
         {"broadcast": "rewards"},
     )
-    delta = [Number("delta", _decades(-1, 1, each=2))]
+    delta = [Number("delta", decades(-1, 1, each=2))]
     yield Suspect("critic-loss", "the loss is the absolute error (L1)", {"error": "l1"})
     yield Suspect("critic-loss", "the loss is Huber's, with delta {delta:.9g}", {"error": "huber"}, delta)
     yield Suspect(
@@ -118,7 +87,7 @@ def _critic_loss() -> Iterator[Suspect]:
 
 def _actor_loss(was: Conventions) -> Iterator[Suspect]:
     yield Suspect("action-l2", "the action penalty is missing", {"action_l2": 0.0})
-    weight = Number("action_l2", _decades(-2, 1))
+    weight = Number("action_l2", decades(-2, 1))
     yield Suspect("action-l2", "the action penalty is {action_l2:.9g}, not {was.action_l2:g}", {}, [weight])
     yield Suspect("update-order", "the loss uses the critic from before its step", {"sees_old_critic": True})
     for power, text in ((1, "a sum, not a mean"), (-1, "divided by the batch size twice")):
@@ -133,43 +102,3 @@ def _either_loss() -> Iterator[Suspect]:
     yield Suspect("stale-gradients", "gradients are never zeroed", {"keeps_gradient": True})
     yield Suspect("output-activation", "the loss uses actions that are not squashed", {"output": "linear"})
     yield Suspect("output-activation", "the loss uses clipped actions, not tanh", {"output": "clipped"})
-
-
-def _optimiser(was: Conventions) -> Iterator[Suspect]:
-    yield Suspect("learning-rate", "the weights do not move, as with a learning rate of 0", {"pace": 0.0})
-    rate = Number("pace", _decades(-5, -1, each=2))
-    yield Suspect("learning-rate", "the learning rate is {pace:.9g}, not {was.pace:g}", {}, [rate])
-    yield Suspect(
-        "adam-epsilon-placement",
-        "epsilon is added before bias correction (Keras's convention)",
-        {"epsilon_before_correction": True},
-    )
-    yield Suspect(
-        "adam-epsilon",
-        "epsilon is {epsilon:.9g}, not {was.epsilon:g} (or the loss has the inverse factor)",
-        {},
-        [Number("epsilon", _decades(-10, -3))],
-    )
-    betas = [
-        Number("beta_1", [0.1, 0.7], "below-one"),
-        Number("beta_2", [0.9], "below-one"),
-    ]
-    yield Suspect(
-        "adam-betas",
-        "the betas are {beta_1:.9g} and {beta_2:.9g}, not {was.beta_1} and {was.beta_2}",
-        {},
-        betas,
-    )
-    threshold = [Number("threshold", _decades(-2, 2, each=2))]
-    for kind, text in (("global", "a global norm"), ("tensor", "a norm per tensor"), ("value", "a value")):
-        yield Suspect(
-            "gradient-clipping",
-            f"gradients are clipped to {text} of {{threshold:.9g}}",
-            {"clipping": kind},
-            threshold,
-        )
-    decay = [Number("decay", _decades(-6, -1))]
-    for kind, text in (("decoupled", "decoupled weight decay"), ("l2", "L2 weight decay")):
-        for biases, whom in ((True, "all weights have"), (False, "the kernels have")):
-            switches = {"decay_kind": kind, "decays_biases": biases}
-            yield Suspect("weight-decay", f"{whom} {text} of {{decay:.9g}}", switches, decay)

@@ -1,42 +1,37 @@
 """The `train` job: one seed of a learner, from its own initial weights, with evaluations."""
 
+import functools
 from typing import Any, cast
 
 from rlparity.ddpg.config import DdpgConfig
 from rlparity.ddpg.guard import GuardedLearner, make_specs
-from rlparity.ddpg.layout import find_action_layer, shapes_of
+from rlparity.ddpg.layout import find_action_layer
 from rlparity.ddpg.loop import Loop
 from rlparity.ddpg.oracle import q_values
 from rlparity.ddpg.own_training import train_in_own_loop
 from rlparity.ddpg.pipeline import trainer_of
-from rlparity.ddpg.run_log import RunLog
+from rlparity.ddpg.run_log import GoalRunLog
 from rlparity.envs.task import GoalTask
-from rlparity.errors import RlparityError
-from rlparity.records import Job, Record, Stopped
+from rlparity.harness.layout import shapes_of
+from rlparity.harness.run_log import train_and_locate
+from rlparity.records import Job, Record
 
 
 def record_training(job: Job, learner_class: type[Any]) -> Record:
     if job.loop == "own" and (trainer_class := trainer_of(learner_class)):
         return train_in_own_loop(job, trainer_class)
-    try:
-        return _train(job, learner_class, check_every_update=False)
-    except Stopped as stopped:
-        if stopped.stop.reason != "non-finite":
-            raise RlparityError(f"it {stopped.stop.message}, the dtype of training runs") from stopped
-        # Weights are read once a cycle, for speed. A repeat finds the very update and tensor.
-        _train(job, learner_class, check_every_update=True)
-        raise
+    return train_and_locate(functools.partial(_train, job, learner_class))
 
 
 def _train(job: Job, learner_class: type[Any], check_every_update: bool) -> Record:
     config = cast(DdpgConfig, job.config)
     task = GoalTask(config.env_id)
     learner = GuardedLearner(learner_class, make_specs(job, task)[0], check_every_update)
-    loop, log = Loop(learner, task, config, job.seed), RunLog(task, config.discount)
+    loop, log = Loop(learner, task, config, job.seed), GoalRunLog(task, config.discount)
     for cycle in range(1, config.cycles + 1):
         for _ in range(config.episodes_per_cycle):
             collected = loop.collect()
-            log.batches.note_episode(collected.episode, collected.policy_outputs)
+            log.note_episode(collected.episode, collected.policy_outputs)
         batch = None
         for _ in range(config.updates_per_cycle):
             sampled = loop.update()

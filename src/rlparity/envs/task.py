@@ -48,6 +48,25 @@ class Episode:
             tracer.add(Signal.SUCCESS, self.success)
 
 
+def training_seed(rng: np.random.Generator) -> int:
+    return 2 * int(rng.integers(2**30))
+
+
+def evaluation_seed(rng: np.random.Generator) -> int:
+    """Odd, and so never one of training's."""
+    return 2 * int(rng.integers(2**30)) + 1
+
+
+def longest_episode(env: gymnasium.Env[Any, Any]) -> int:
+    return (env.spec and env.spec.max_episode_steps) or LONGEST_EPISODE
+
+
+def endless(env_id: str, steps: int) -> RlparityError:
+    return RlparityError(
+        f"an episode of {env_id} did not end within {steps:,} steps; register the task with max_episode_steps"
+    )
+
+
 def rescale(action: Array, space: Any) -> Array:
     """From within ±1 to the task's own bounds."""
     low, high = space.low, space.high
@@ -79,7 +98,7 @@ class GoalTask:
         self.observation_dim = spaces.flatdim(observation_space["observation"])
         self.goal_dim = spaces.flatdim(observation_space["desired_goal"])
         self.action_dim = spaces.flatdim(action_space)
-        self.longest_episode = (self._env.spec and self._env.spec.max_episode_steps) or LONGEST_EPISODE
+        self.longest_episode = longest_episode(self._env)
 
     def play(self, policy: Policy, seed: int) -> Episode:
         states = [self._observe(self._env.reset(seed=seed)[0])]
@@ -105,10 +124,7 @@ class GoalTask:
                     infos,
                     bool(terminated),
                 )
-        raise RlparityError(
-            f"an episode of {self._env_id} did not end within {self.longest_episode:,} steps; "
-            "register the task with max_episode_steps"
-        )
+        raise endless(self._env_id, self.longest_episode)
 
     def rewards(self, achieved: Array, desired: Array, infos: Array) -> Array:
         """The task's `compute_reward` for rows of goals."""

@@ -57,7 +57,7 @@ def curves_png(panels: Sequence[Panel], metric: str, title: str, steps: str = "e
                 _draw_curves(column[0], panel, panels)
             if pooled := pool_intervals(panel.runs):
                 _draw_batches(column[1:], pooled, common_edges(runs, BINS), COLOURS[panel.label])
-        labels = (textwrap.fill(metric, 40), "sampled rewards", "share", "Q on sampled batches")
+        labels = (textwrap.fill(metric, 40), "sampled rewards", "share", "critic on sampled batches")
         for axes, label in zip(grid[:, 0], labels, strict=False):
             axes.set_ylabel(label)
         if meshes := [mesh for axes in grid[1:2].flat for mesh in axes.collections]:
@@ -110,11 +110,13 @@ def _draw_batches(column: Sequence[Axes], pooled: Sequence[Pooled], edges: Array
     rewards.plot(steps, means("mean"), color=colour, marker=".", label="mean")
     rewards.legend(loc="center right")
 
-    shares.plot(steps, means("negative_share"), color=colour, label="negative examples")
-    shares.plot(steps, means("relabelled_share"), "--", color="0.2", label="relabelled")
-    shares.plot(
-        steps, means("action_saturation"), ":", color="#009e73", linewidth=2, label="saturated actions"
-    )
+    for field, label, style in (
+        ("negative_share", "negative examples", {"color": colour}),
+        ("relabelled_share", "relabelled", {"color": "0.2", "ls": "--"}),
+        ("action_saturation", "saturated actions", {"color": "#009e73", "ls": ":", "lw": 2}),
+    ):
+        if not np.isnan(means(field)).all():
+            shares.plot(steps, means(field), label=label)[0].set(**style)
     shares.set_ylim(-0.05, 1.25)
     shares.legend(loc="upper center", ncols=3)
 

@@ -198,8 +198,8 @@ def _batches_table(evidence: CurvesEvidence) -> str:
         "max",
         "negative",
         "relabelled",
-        "Q mean",
-        "Q max",
+        "critic mean",
+        "critic max",
         "saturated",
     ]
     return f"{title}\n{_table(rows, headers)}"
@@ -217,8 +217,12 @@ def _batches_row(pooled: Pooled, edges: np.ndarray) -> list[str]:
         f"{pooled.mean('step'):,.0f}",
         " ".join(f"{100 * share:3.0f}" for share in pooled.shares(edges)),
         *(f"{reward:.2f}" for reward in rewards),
-        f"{pooled.mean('negative_share'):.0%}",
+        _shown(pooled.mean("negative_share"), ".0%"),
         f"{pooled.mean('relabelled_share'):.0%}",
-        *("-" if np.isnan(value) else f"{value:.2f}" for value in q_values),
-        f"{pooled.mean('action_saturation'):.0%}",
+        *(_shown(value, ".2f") for value in q_values),
+        _shown(pooled.mean("action_saturation"), ".0%"),
     ]
+
+
+def _shown(value: float, form: str) -> str:
+    return "-" if np.isnan(value) else format(value, form)

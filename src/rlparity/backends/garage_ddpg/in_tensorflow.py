@@ -12,8 +12,9 @@ from garage.tf.policies import ContinuousMLPPolicy
 from garage.tf.q_functions import ContinuousMLPQFunction
 
 from rlparity.backends.garage_ddpg import shared
-from rlparity.ddpg.contract import Batch, Spec, Weights
+from rlparity.ddpg.contract import Batch, Spec
 from rlparity.experimental import Report
+from rlparity.harness.networks import Weights
 from rlparity.records import Array
 
 

@@ -10,7 +10,8 @@ from garage.torch.policies import DeterministicMLPPolicy
 from garage.torch.q_functions import ContinuousMLPQFunction
 
 from rlparity.backends.garage_ddpg import shared
-from rlparity.ddpg.contract import Batch, Spec, Weights
+from rlparity.ddpg.contract import Batch, Spec
+from rlparity.harness.networks import Weights
 from rlparity.records import Array
 from rlparity.weights import load_named_weights, named_weights
 

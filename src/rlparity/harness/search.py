@@ -1,14 +1,12 @@
-"""Finds the fewest suspects that reproduce one network's updates."""
+"""Finds the fewest suspects that reproduce one part of a learner's updates."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import median
+from typing import Generic
 
-from rlparity.ddpg.conventions import Conventions
-from rlparity.ddpg.fitting import Fitter, whole_score
-from rlparity.ddpg.probes import Trace
-from rlparity.ddpg.suspects import Number, Suspect, suspects_for
+from rlparity.harness.fitting import C, Case, Fitter
+from rlparity.harness.suspects import Number, Suspect
 
 MOST_SUSPECTS = 3  # Keras's default Adam is two already: epsilon's value and its place
 BEAM = 3  # the best partial explanations, which get a further suspect
@@ -18,9 +16,9 @@ EXACT = 1e-6  # nor do misfits below this
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(Generic[C]):
     suspects: tuple[Suspect, ...]
-    conventions: Conventions
+    conventions: C
     misfit: float
 
     @property
@@ -32,16 +30,16 @@ class Explanation:
         return frozenset(suspect.cause for suspect in self.suspects)
 
 
-class Search:
+class Search(Generic[C]):
     """Fits on the first seed's probes, and believes only what also holds on fresh ones."""
 
-    def __init__(self, network: str, was: Conventions, by_seed: Sequence[Sequence[Trace]]) -> None:
-        self._network, self._was, self._by_seed = network, was, by_seed
-        self._fitter = Fitter(network, by_seed[0])
-        self._suspects = suspects_for(network, was)
+    def __init__(self, case: Case[C]) -> None:
+        self._case, self._was, self._suspects, self._fitter = case, case.was, case.suspects, Fitter(case)
 
-    def run(self) -> Explanation | None:
+    def run(self) -> Explanation[C] | None:
         beam = [self._explanation((), self._was)]
+        if self._holds(self._was):  # the causes of an earlier part account for this one
+            return beam[0]
         for _ in range(MOST_SUSPECTS):
             rough = {frozenset(found.suspects): found for found in _ranked(self._extend(beam))[::-1]}
             ranked = _ranked(iter(rough.values()))
@@ -54,32 +52,27 @@ class Search:
             beam = _ranked(iter(by_causes.values()))[:BEAM]
         return None
 
-    def score(self, conventions: Conventions) -> float:
-        """The median seed's, so that it rests on probes that no fit has seen."""
-        return median(whole_score(self._network, conventions, traces) for traces in self._by_seed)
-
-    def describe(self, found: Explanation) -> Iterator[tuple[str, str]]:
+    def describe(self, found: Explanation[C]) -> Iterator[tuple[str, str]]:
         """Each suspect's cause, and what it means here."""
         for suspect in found.suspects:
             text = suspect.text.format(**vars(found.conventions), was=self._was)
             sure = all(self._pins_down(found.conventions, number) for number in suspect.numbers)
             yield suspect.cause, text if sure else f"{text} (other values fit too)"
 
-    def _pins_down(self, conventions: Conventions, number: Number) -> bool:
+    def _pins_down(self, conventions: C, number: Number) -> bool:
         """A threshold that always binds, say, cancels in Adam: then any value nearby fits too."""
         value = getattr(conventions, number.name)
         nearby = (dataclasses.replace(conventions, **{number.name: value * factor}) for factor in (0.8, 1.25))
         return number.scale != "positive" or not any(map(self._holds, nearby))
 
-    def _proves(self, conventions: Conventions) -> bool:
-        """A loss whose bend no error reaches is only a scaled one."""
-        unbent = conventions.without_bend()
-        return self._holds(conventions) and not (unbent and self._holds(unbent))
+    def _proves(self, conventions: C) -> bool:
+        simpler = self._case.look_alike(conventions)
+        return self._holds(conventions) and not (simpler and self._holds(simpler))
 
-    def _holds(self, conventions: Conventions) -> bool:
-        return self._fitter.score(conventions) <= 1 and self.score(conventions) <= 1
+    def _holds(self, conventions: C) -> bool:
+        return self._fitter.score(conventions) <= 1 and self._case.score(conventions) <= 1
 
-    def _extend(self, beam: Sequence[Explanation]) -> Iterator[Explanation]:
+    def _extend(self, beam: Sequence[Explanation[C]]) -> Iterator[Explanation[C]]:
         for base in beam:
             for suspect in self._suspects:
                 if any(suspect.touches & other.touches for other in base.suspects):
@@ -94,15 +87,15 @@ class Search:
                 if found.misfit < base.misfit:
                     yield found
 
-    def _refined(self, found: Explanation) -> Explanation:
+    def _refined(self, found: Explanation[C]) -> Explanation[C]:
         start = self._fitter.nudged(found.conventions, found.numbers)
         refined = self._fitter.refine(start, found.numbers, rounds=5, steps=20)
         return self._explanation(found.suspects, refined)
 
-    def _rounded(self, found: Explanation) -> Explanation:
+    def _rounded(self, found: Explanation[C]) -> Explanation[C]:
         return dataclasses.replace(found, conventions=self._fitter.rounded(found.conventions, found.numbers))
 
-    def _pruned(self, found: Explanation) -> Explanation:
+    def _pruned(self, found: Explanation[C]) -> Explanation[C]:
         """Without any suspect that the others have made needless."""
         for suspect in found.suspects if len(found.suspects) > 1 else ():
             undone = {name: getattr(self._was, name) for name in suspect.touches}
@@ -111,10 +104,10 @@ class Search:
                 return self._pruned(Explanation(rest, conventions, found.misfit))
         return found
 
-    def _simplest(self, proven: Sequence[Explanation]) -> Explanation | None:
+    def _simplest(self, proven: Sequence[Explanation[C]]) -> Explanation[C] | None:
         """None if equally simple explanations blame different causes: a wrong cause is worse than none."""
 
-        def complexity(found: Explanation) -> tuple[int, int]:
+        def complexity(found: Explanation[C]) -> tuple[int, int]:
             return len(found.suspects), len(found.numbers)
 
         simplest = [found for found in proven if complexity(found) == min(map(complexity, proven))]
@@ -122,9 +115,9 @@ class Search:
             return None
         return min(simplest, key=lambda found: sorted(map(self._suspects.index, found.suspects)))
 
-    def _explanation(self, suspects: tuple[Suspect, ...], conventions: Conventions) -> Explanation:
+    def _explanation(self, suspects: tuple[Suspect, ...], conventions: C) -> Explanation[C]:
         return Explanation(suspects, conventions, self._fitter.misfit(conventions))
 
 
-def _ranked(explanations: Iterator[Explanation]) -> list[Explanation]:
+def _ranked(explanations: Iterator[Explanation[C]]) -> list[Explanation[C]]:
     return sorted(explanations, key=lambda found: found.misfit)

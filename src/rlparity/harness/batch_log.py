@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from rlparity.envs.task import Episode, GoalTask
 from rlparity.records import Array, Interval
 
 HISTOGRAM_BINS = 10
@@ -10,18 +9,15 @@ SATURATED = 0.99  # tanh passes on 2% of the gradient here
 
 
 class BatchLog:
-    def __init__(self, task: GoalTask) -> None:
-        self._task = task
-        self._reached_reward = 0.0
+    def __init__(self) -> None:
+        self.reached_reward: float | None = None  # what a goal-conditioned task pays at its goal
         self._rewards: list[Array] = []
         self._relabelled_shares: list[float] = []
         self._q_values: list[Array] = []
         self._saturated: list[Array] = []
 
-    def note_episode(self, episode: Episode, policy_outputs: Array) -> None:
+    def note_actions(self, policy_outputs: Array) -> None:
         self._saturated.append(np.abs(policy_outputs) > SATURATED)
-        goal = episode.achieved_goals[-1:]
-        self._reached_reward = self._task.rewards(goal, goal, np.array(episode.infos[-1:]))[0]
 
     def note_batch(self, rewards: Array, relabelled: Array) -> None:
         self._rewards.append(rewards)
@@ -47,9 +43,11 @@ class BatchLog:
             min=float(rewards.min()) + 0.0,
             max=float(rewards.max()) + 0.0,
             relabelled_share=float(np.mean(self._relabelled_shares)),
-            negative_share=float(np.mean(rewards < self._reached_reward)),
+            negative_share=None
+            if self.reached_reward is None
+            else float(np.mean(rewards < self.reached_reward)),
             q_mean=None if q is None else float(q.mean()),
             q_min=None if q is None else float(q.min()),
             q_max=None if q is None else float(q.max()),
-            action_saturation=float(np.concatenate(self._saturated).mean()),
+            action_saturation=float(np.concatenate(self._saturated).mean()) if self._saturated else None,
         )

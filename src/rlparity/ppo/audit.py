@@ -1,0 +1,132 @@
+"""The `replay` job: the loop plays a task whose values encode their step, and its rollouts are decoded."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from rlparity.calls import guarded
+from rlparity.envs import coded
+from rlparity.envs.flat import FlatTask, Step
+from rlparity.errors import RlparityError
+from rlparity.harness.guard import offered_dtypes
+from rlparity.ppo.config import PpoConfig
+from rlparity.ppo.guard import GuardedLearner, make_specs
+from rlparity.ppo.loop import Loop
+from rlparity.ppo.storage import COLUMNS, Storage
+from rlparity.records import Array, Departure, Job, Record
+
+FEWEST_ROLLOUTS = 3
+FEWEST_STEPS = 4 * coded.TIME_LIMIT  # in which episodes end in both ways
+
+Columns = Mapping[str, Array]
+
+
+class _Witness(FlatTask):
+    """Keeps what really happened."""
+
+    def __init__(self, ledger: coded.Ledger) -> None:
+        super().__init__("the coded task", ledger.build())
+        self.steps: list[tuple[Any, ...]] = []
+
+    def reset(self, seed: int) -> Array:
+        self.observation = super().reset(seed)
+        return self.observation
+
+    def step(self, action: Array) -> Step:
+        step = super().step(action)
+        self.steps.append(
+            (self.observation, action.copy(), step.reward, step.observation, step.terminated, step.truncated)
+        )
+        self.observation = step.observation
+        return step
+
+
+class _GuardedStorage(Storage):
+    def __init__(self, storage_class: type[Any], size: int) -> None:
+        self._storage = guarded("the storage's __init__", lambda: storage_class(size))
+        self._arrays: dict[str, Array] = {}
+
+    def add(self, step: dict[str, Array]) -> None:
+        """The observations come in one array, as from many vectorised tasks."""
+        reused = self._arrays.setdefault("observations", step["observations"].copy())
+        reused[:] = step["observations"]
+        guarded("add", lambda: self._storage.add(step | {"observations": reused}))
+
+    def take(self) -> dict[str, Array]:
+        taken = guarded("take", self._storage.take)
+        if not (isinstance(taken, Mapping) and set(COLUMNS) <= set(taken)):
+            raise RlparityError(f"take should return a dict of {', '.join(COLUMNS)}")
+        return guarded("take", lambda: {name: np.asarray(taken[name]).astype(np.float64) for name in COLUMNS})
+
+
+def record_replay(job: Job, learner_class: type[Any]) -> Record:
+    envs, steps = cast(PpoConfig, job.config).envs, cast(PpoConfig, job.config).rollout_steps
+    config = cast(PpoConfig, job.config).model_copy(update={"normalize": False, "task_values": ()})
+    ledger = coded.Ledger(equal_lengths=False)
+    tasks = [_Witness(ledger) for _ in range(envs)]
+    job = dataclasses.replace(job, config=config, dtype=offered_dtypes(learner_class)[0])
+    own = getattr(learner_class, "storage_class", None)
+    learner = GuardedLearner(learner_class, make_specs(job, tasks[0])[0])
+    loop = Loop(learner, tasks, config, _GuardedStorage(own or Storage, steps))
+    found: dict[str | None, Departure] = {}
+    rollouts = max(FEWEST_ROLLOUTS, -(-FEWEST_STEPS // steps))
+    for number in range(1, rollouts + 1):
+        stored = vars(loop.collect())
+        by_env = [zip(*task.steps[-steps:], strict=True) for task in tasks]
+        truth = {
+            name: np.stack(column, axis=1, dtype=float)
+            for name, *column in zip(COLUMNS, *by_env, strict=True)
+        }
+        for departure in _departures(stored, truth, f"rollout {number}"):
+            found.setdefault(departure.cause, departure)
+    whose = "its own storage" if own else "rlparity's storage, as it declares no storage_class"
+    note = f"{loop.env_steps:,} steps of {len(ledger.episodes)} episodes went through {whose}"
+    return Record(departures=tuple(found.values()), notes=(note,))
+
+
+def _departures(stored: Columns, truth: Columns, place: str) -> Iterator[Departure]:
+    observations = stored["observations"]
+    if observations.shape[1:] == truth["observations"].shape[1:]:
+        blank = ~np.nan_to_num(observations).any(axis=2)
+        if blank.any():
+            explanation = f"{blank.sum()} of its {blank.size} rows were never written: they are zeros or NaN"
+            yield Departure("unwritten-slot", explanation, place)
+            return
+    for name in COLUMNS:
+        if stored[name].shape != truth[name].shape:
+            yield Departure(
+                None, f"its {name} have shape {stored[name].shape}, not {truth[name].shape}", place
+            )
+            return
+    wrong = {name: _differs(stored[name], truth[name]) for name in COLUMNS}
+    for name in (name for name in COLUMNS if wrong[name].any()):
+        step, env = np.argwhere(wrong[name])[0]
+        cause, explanation = _explain(name, wrong[name], stored, truth)
+        yield Departure(cause, explanation, f"{place}, step {step + 1} of environment {env}, {name}")
+
+
+def _explain(name: str, wrong: Array, stored: Columns, truth: Columns) -> tuple[str | None, str]:
+    ended = np.maximum(truth["terminated"], truth["truncated"])
+    if (
+        name in ("terminated", "truncated")
+        and truth["truncated"][wrong].all()
+        and stored["terminated"][wrong].all()
+    ):
+        return "timeout-as-terminal", "a time limit is stored as terminal"
+    if name == "observations" and not _differs(stored[name], truth[name][-1:]).any():
+        return "aliased-observation", "every step holds the last step's observation: they share one array"
+    if (
+        name == "next_observations"
+        and ended[wrong].all()
+        and not coded.decode(stored[name][wrong][:, :2])[:, 1].any()
+    ):
+        return "reset-observation", "an episode's last step leads to the observation after the reset"
+    return None, f"{wrong.sum()} of its {wrong.size} {name.replace('_', ' ')} are not what happened"
+
+
+def _differs(stored: Array, truth: Array) -> Array:
+    """By step and environment. Storage in float32 is as good as exact."""
+    close = np.isclose(stored, truth, rtol=float(np.finfo(np.float32).eps), atol=0)
+    return np.asarray(~close.reshape(*stored.shape[:2], -1).all(axis=2))
