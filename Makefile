@@ -46,6 +46,8 @@ baselines: $(READY)
 	$(BIN)/rlparity baselines --only env --config fixtures/configs/point-maze.toml
 	$(BIN)/rlparity baselines $(ARGS)
 ifndef ARGS
+	$(BIN)/rlparity baselines --config ppo-cartpole
+	$(BIN)/rlparity baselines --only env --config ppo-reach
 	$(BIN)/rlparity baselines garage-tf garage-torch --config fixtures/configs/garage-nightly.toml --only curves
 endif
 

@@ -28,7 +28,7 @@ def pytest_generate_tests(metafunc):
         return  # pytest also applies this file to a copy that is installed in a .venv below it
     selection = metafunc.config.stash[SELECTION]
     if "pair" in metafunc.fixturenames:
-        metafunc.parametrize("pair", selection.comparisons + selection.libraries, ids=comparison_slug)
+        metafunc.parametrize("pair", selection.comparisons + selection.extras, ids=comparison_slug)
     if "grid" in metafunc.fixturenames:
         grids = [
             dataclasses.replace(pair, seeds=n) for pair in selection.comparisons for n in selection.seed_grids

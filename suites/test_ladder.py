@@ -7,7 +7,8 @@ import pytest
 pytestmark = pytest.mark.crossframework
 
 # Agreement alone would also hold between two backends that are equally broken.
-FINAL_SUCCESS = {"fetch-reach": 0.95}
+# CartPole's threshold is the one that Gymnasium registers.
+SOLVED = {"fetch-reach": ("success_rate", 0.95), "ppo-cartpole": ("mean_return", 475)}
 
 
 def test_env_agrees_with_itself_and_its_golden_rollout(suite, pair):
@@ -37,7 +38,8 @@ def test_twin_training_runs_are_the_same(suite, pair):
 def test_curves_are_equivalent_and_within_their_bands(suite, grid):
     curves = suite.check(grid, "curves")
     curves.assert_passed()
-    if wanted := FINAL_SUCCESS.get(grid.shared.name):
+    if grid.shared.name in SOLVED:
+        metric, wanted = SOLVED[grid.shared.name]
         for side in curves.rung.evidence.sides:
-            final_success = fmean(run.success_rate[-1] for run in side.runs)
-            assert final_success >= wanted, f"{side.side} does not solve the task"
+            final = fmean(getattr(run, metric)[-1] for run in side.runs)
+            assert final >= wanted, f"{side.side} does not solve the task"

@@ -53,10 +53,14 @@ def test_ids_name_the_pair_the_config_and_the_seeds(suites):
     )
 
 
-def test_garages_pair_is_in_the_default_selection_but_not_its_grid(pytester):
-    collected = pytester.runpytest_subprocess(ROOT / "suites", "--collect-only", "-q", "-k", "garage")
+def test_garage_and_ppo_are_in_the_default_selection_but_not_their_grids(pytester):
+    collected = pytester.runpytest_subprocess(ROOT / "suites", "--collect-only", "-q", "-k", "garage or ppo")
     collected.stdout.fnmatch_lines(
-        ["*twin*[[]garage-tf-garage-torch-fetch-reach-plain[]]", "6/13 tests collected*"]
+        [
+            "*twin*[[]tensorflow-torch-ppo-cartpoles[]]",
+            "*twin*[[]garage-tf-garage-torch-fetch-reach-plain[]]",
+            "24/31 tests collected*",
+        ]
     )
 
 

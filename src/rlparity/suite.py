@@ -23,8 +23,14 @@ from rlparity.runs.cache import cache_folder
 from rlparity.runs.pool import Pool
 
 DEFAULT_BACKENDS = "tensorflow,torch"
-LIBRARY_PAIR, LIBRARY_CONFIG = ("garage-tf", "garage-torch"), "fetch-reach-plain"
-# Whoever gives one of these has chosen what to compare, and does not get the library pair on top.
+# Compared as well by default, but their seed grids are left to the nightly matrix.
+EXTRAS = {
+    "ppo-reach": DEFAULT_BACKENDS,
+    "ppo-cartpole": DEFAULT_BACKENDS,
+    "ppo-cartpoles": DEFAULT_BACKENDS,
+    "fetch-reach-plain": "garage-tf,garage-torch",
+}
+# Whoever gives one of these has chosen what to compare, and does not get the extras on top.
 CHOOSING_OPTIONS = ("backends", "config", "set", "set_a", "set_b", "loop", "baselines")
 
 
@@ -33,7 +39,7 @@ class Selection:
     """What the options ask for."""
 
     comparisons: list[Comparison]  # one for each pair of backends and config
-    libraries: list[Comparison]  # their seed grids are left to the nightly matrix
+    extras: list[Comparison]
     seed_grids: list[int | None]
     baselines: BaselinesFolder
     out: Path
@@ -66,12 +72,14 @@ class Selection:
             for shared in configs
             for pair in itertools.combinations(backends, 2)
         ]
-        plain = resolve_config(LIBRARY_CONFIG)
-        libraries = Comparison(plain, make_sides(plain, LIBRARY_PAIR), baselines=baselines)
+        extras = [
+            Comparison(shared, make_sides(shared, names(pair)), baselines=baselines)
+            for shared, pair in zip(map(resolve_config, EXTRAS), EXTRAS.values(), strict=True)
+        ]
         chosen = any(getattr(options, f"rlparity_{option}") for option in CHOOSING_OPTIONS)
         return cls(
             comparisons,
-            [] if chosen else [libraries],
+            [] if chosen else extras,
             [optional_count(seeds, "--rlparity-seeds") for seeds in options.rlparity_seeds or [None]],
             baselines,
             options.rlparity_out or DEFAULT_FOLDER,

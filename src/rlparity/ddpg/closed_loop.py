@@ -54,7 +54,7 @@ class RecordedLearner(GuardedLearner):
     def update(self, batch: Batch) -> None:
         super().update(batch)
         after = self.get_weights()
-        trace_update(self.tracer, batch, after)
+        trace_update(self.tracer, vars(batch), after)
         if self._shadow:
             seen = Batch(*(self._copy(rows).astype(np.float64) for rows in vars(batch).values()))
             self._shadow.update(Update(self._weights, seen, after))

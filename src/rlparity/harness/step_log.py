@@ -66,9 +66,9 @@ class StepLog:
         return middle, high - low
 
 
-def trace_update(tracer: Tracer, batch: object, after: Weights) -> None:
-    """For comparing two sides."""
-    tracer.add_named(Signal.BATCH, _fingerprints(vars(batch)))
+def trace_update(tracer: Tracer, batch: Mapping[str, Array], after: Weights) -> None:
+    """For comparing two sides. `batch` has the columns that the loop made, not the learner."""
+    tracer.add_named(Signal.BATCH, _fingerprints(batch))
     tracer.add_named(Signal.WEIGHTS, _fingerprints(after))
 
 

@@ -69,7 +69,9 @@ class RecordedLearner(GuardedLearner):
     def update(self, batch: Batch) -> Sequence[Array]:
         losses, before = super().update(batch), self._weights
         self._weights = self.get_weights()
-        trace_update(self.tracer, batch, self._weights)
+        trace_update(
+            self.tracer, {"observations": batch.observations, "actions": batch.actions}, self._weights
+        )
         if not self._misfit:
             objective = Objective(before, self._copy_fields(batch), self._rules)
             self._score(LOSSES, losses, objective.losses)

@@ -20,22 +20,22 @@ class PpoConfig(Config):
     algorithm: str = "ppo"
     env_id: str = "FetchReachDense-v4"
     hidden_sizes: Sizes = (64, 64)
-    learning_rate: NonNegativeFloat = 1e-3
+    learning_rate: NonNegativeFloat = 2e-3
     lr_schedule: Schedule = "constant"
-    discount: Share = 0.95
-    gae_lambda: Share = 0.9
+    discount: Share = 0.8
+    gae_lambda: Share = 0.5
     clip_range: PositiveFloat = 0.2
     value_weight: NonNegativeFloat = 0.5
-    entropy_weight: NonNegativeFloat = 0.01
+    entropy_weight: NonNegativeFloat = 1e-3
     max_grad_norm: PositiveFloat = 0.5
     normalize: bool = True
     task_values: Annotated[tuple[float, ...], Field(strict=False)] = ()
     task_parameter: Annotated[str, Field(validate_default=True)] = ""
-    envs_per_task: PositiveInt = 2
+    envs_per_task: PositiveInt = 4
     rollout_steps: Annotated[int, Field(ge=2)] = 128
     storage_size: PositiveInt | None = None
     epochs: PositiveInt = 8
-    batch_size: Annotated[int, Field(validate_default=True, ge=2)] = 64
+    batch_size: Annotated[int, Field(validate_default=True, ge=2)] = 128
     cycles: PositiveInt = 30
     eval_every: NonNegativeInt = 3
     eval_episodes: NonNegativeInt = 10
@@ -92,16 +92,16 @@ class PpoConfig(Config):
 _CARTPOLE = PpoConfig(
     env_id="CartPole-v1",
     lr_schedule="linear",
-    discount=0.98,
-    gae_lambda=0.8,
-    envs_per_task=8,
-    rollout_steps=32,
-    batch_size=128,
-    cycles=60,
-    eval_every=5,
+    discount=0.99,
+    gae_lambda=0.98,  # with much less, some seeds balance the pole but never learn to stay on the track
+    entropy_weight=0.01,
+    rollout_steps=256,
+    epochs=4,
+    cycles=24,
+    eval_every=2,
     eval_episodes=8,
 )
-_THREE_GRAVITIES = {"task_parameter": "gravity", "task_values": (9.8, 4.9, 19.6), "envs_per_task": 4}
+_THREE_GRAVITIES = {"task_parameter": "gravity", "task_values": (9.8, 4.9, 19.6), "envs_per_task": 2}
 PRESETS = {
     "ppo-reach": PpoConfig(),
     "ppo-cartpole": _CARTPOLE,
