@@ -8,6 +8,7 @@ import tempfile
 import time
 import tomllib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tabulate import tabulate
 
@@ -20,12 +21,14 @@ from rlparity.records import Job, Record
 from rlparity.runs.pool import CataloguePool, Pool
 
 FIXTURES = data_root() / "fixtures"
-QUICK_RUNGS = ("structure", "update", "rollout", "twin")
-SHORT_TWIN = ["cycles=5"]  # 200 updates, past the start of every late fault
+QUICK_RUNGS = ("structure", "replay", "update", "rollout", "twin")
+SHORT_TWIN = ["cycles=5"]  # past the start of every late fault
 SIZES = ("[8]", "[64, 64]", "[32, 16, 32]", "[256, 256, 256]")
-CORRECT_PAIRS = {
-    "float64": ("torch", "tensorflow"),
-    "float32": ("torch_faults:Float32", "tensorflow_faults:Float32"),
+FAULT_TABLES = {"ddpg": "faults.toml", "ppo": "ppo-faults.toml"}
+PRESETS = {"ddpg": ("fetch-reach",), "ppo": ("ppo-reach", "ppo-cartpole", "ppo-cartpoles")}
+FLOAT32_PAIRS = {
+    "ddpg": ("torch_faults:Float32", "tensorflow_faults:Float32"),
+    "ppo": ("ppo_torch_faults:Float32", "ppo_tensorflow_faults:Float32"),
 }
 TIMED_FROM_COLD = ("torch_faults:Discount", "tensorflow_faults:KerasAdam", "tensorflow_faults:DefaultAdam")
 
@@ -39,17 +42,21 @@ def judge_all(pool: Pool, rung: str, comparisons: Sequence[Comparison]) -> list[
     return [RUNGS[rung].judge(pair, records) for pair in comparisons]
 
 
-def compare(backends: Sequence[str], settings: Sequence[str], seed: int = 0) -> Comparison:
-    shared = resolve_config(None, settings)
+def compare(backends: Sequence[str], preset: str, settings: Sequence[str], seed: int = 0) -> Comparison:
+    shared = resolve_config(preset, settings)
     return Comparison(shared, make_sides(shared, backends), first_seed=seed)
 
 
-def detection(pool: Pool) -> Iterator[list[str]]:
+def faults_of(algorithm: str) -> list[list[Any]]:
+    """A row without a preset is planted on the algorithm's first."""
+    rows = tomllib.loads((FIXTURES / FAULT_TABLES[algorithm]).read_text("utf-8"))["faults"]
+    return [[*row, PRESETS[algorithm][0]][:5] for row in rows]
+
+
+def detection(pool: Pool, algorithm: str) -> Iterator[list[str]]:
     """Climbs the ladder to the first rung that fails, and on to the listed one if that gives no name."""
-    for learner, listed, wanted, words in tomllib.loads((FIXTURES / "faults.toml").read_text("utf-8"))[
-        "faults"
-    ]:
-        pair, first = compare(("numpy", learner), SHORT_TWIN), None
+    for learner, listed, wanted, words, preset in faults_of(algorithm):
+        pair, first = compare(("numpy", learner), preset, SHORT_TWIN), None
         for rung in QUICK_RUNGS[: QUICK_RUNGS.index(listed) + 1]:
             start = time.perf_counter()
             (result,) = judge_all(pool, rung, [pair])
@@ -57,7 +64,7 @@ def detection(pool: Pool) -> Iterator[list[str]]:
             first = first or (rung if result.findings else None)
         found = sorted(finding.cause for finding in result.findings if finding.cause)
         right = (
-            found == wanted
+            found == list(filter(None, wanted))
             and {finding.side for finding in result.findings} == {"b"}
             and any(words in finding.text for finding in result.findings)
         )
@@ -65,11 +72,17 @@ def detection(pool: Pool) -> Iterator[list[str]]:
         yield [learner, first or "MISSED", named, "yes" if right else "NO", f"{seconds:.1f}"]
 
 
-def false_alarms(pool: Pool, seeds: int) -> Iterator[list[object]]:
-    for dtype, backends in CORRECT_PAIRS.items():
+def false_alarms(pool: Pool, algorithm: str, seeds: int) -> Iterator[list[object]]:
+    presets = PRESETS[algorithm]
+    for dtype, backends in (("float64", ("torch", "tensorflow")), ("float32", FLOAT32_PAIRS[algorithm])):
         for rung, count in (("structure", seeds), ("update", seeds), ("twin", seeds // 10)):
             pairs = [
-                compare(backends, [*SHORT_TWIN, f"hidden_sizes={SIZES[seed % len(SIZES)]}"], seed)
+                compare(
+                    backends,
+                    presets[seed % len(presets)],
+                    [*SHORT_TWIN, f"hidden_sizes={SIZES[seed % len(SIZES)]}"],
+                    seed,
+                )
                 for seed in range(count)
             ]
             alarms = sum(result.status != "passed" for result in judge_all(pool, rung, pairs))
@@ -84,21 +97,27 @@ def seconds_from_cold(learner: str) -> float:
     return time.perf_counter() - start if status == 1 else float("nan")
 
 
+def measure(algorithm: str, seeds: int) -> bool:
+    with CataloguePool(fresh=True) as pool:
+        faults = list(detection(pool, algorithm))
+        headers = [f"fault in {algorithm}", "first caught by", "named (by)", "right", "seconds"]
+        print(f"\n{tabulate(faults, headers, disable_numparse=True)}", flush=True)
+        alarms = list(false_alarms(pool, algorithm, seeds))
+    print(f"\nTorch against TensorFlow, with hidden sizes {', '.join(SIZES)} in turn")
+    print(tabulate(alarms, ["rung", "dtype", "seeds", "false alarms"]), flush=True)
+    return all(row[3] == "yes" for row in faults) and not any(row[3] for row in alarms)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=200, help="for the false alarms (default: 200)")
-    seeds = parser.parse_args().seeds
+    parser.add_argument("--algorithm", choices=PRESETS, help="only this one")
+    arguments = parser.parse_args()
     os.environ["PYTHONPATH"] = str(FIXTURES)
     cold = [[learner, seconds_from_cold(learner)] for learner in TIMED_FROM_COLD]
     print(tabulate(cold, ["rlparity check torch ... --only update", "seconds"], floatfmt=".0f"), flush=True)
-    with CataloguePool(fresh=True) as pool:
-        faults = list(detection(pool))
-        headers = ["fault", "first caught by", "named (by)", "right", "seconds"]
-        print(f"\n{tabulate(faults, headers, disable_numparse=True)}", flush=True)
-        alarms = list(false_alarms(pool, seeds))
-    print(f"\nTorch against TensorFlow, with hidden sizes {', '.join(SIZES)} in turn")
-    print(tabulate(alarms, ["rung", "dtype", "seeds", "false alarms"]))
-    return int(any(row[3] != "yes" for row in faults) or any(row[3] for row in alarms))
+    chosen = [arguments.algorithm] if arguments.algorithm else PRESETS
+    return sum(not measure(algorithm, arguments.seeds) for algorithm in chosen)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
-"""The Trainer and Buffer contracts (docs/pipelines.md), as types. They may still change between releases."""
+"""The contracts of docs/pipelines.md and docs/ppo.md, as types. They may still change between releases."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, Protocol
 
 import gymnasium
 from numpy.typing import ArrayLike, NDArray
 
-__all__ = ["Buffer", "Report", "Rows", "State", "Trainer", "TrainerSpec"]
+__all__ = ["Buffer", "PpoLearner", "Report", "RolloutStorage", "Rows", "State", "Trainer", "TrainerSpec"]
 
 State = dict[str, NDArray[Any]]  # "observation", "achieved_goal" and "desired_goal"
 Rows = Mapping[str, Any]  # "observations", "actions", "rewards", "next_observations" and "terminals"
@@ -49,3 +49,33 @@ class Buffer(Protocol):
     ) -> None: ...
 
     def sample(self, size: int, /) -> Rows: ...
+
+
+class PpoLearner(Protocol):
+    """`spec`, `rollout` and `batch` have the attributes that docs/ppo.md lists."""
+
+    def __init__(self, spec: Any) -> None: ...
+
+    def get_weights(self) -> Mapping[str, ArrayLike]: ...
+
+    def set_weights(self, weights: dict[str, NDArray[Any]], /) -> None: ...
+
+    def act(self, observations: NDArray[Any], /) -> ArrayLike:
+        """Means or logits."""
+
+    def evaluate(self, observations: NDArray[Any], actions: NDArray[Any], /) -> Sequence[ArrayLike]:
+        """Values, log-probabilities and entropy."""
+
+    def advantages(self, rollout: Any, /) -> Sequence[ArrayLike]:
+        """Advantages and returns."""
+
+    def update(self, batch: Any, /) -> Sequence[ArrayLike]:
+        """Each task's policy loss, value loss and mean entropy."""
+
+
+class RolloutStorage(Protocol):
+    def __init__(self, size: int) -> None: ...
+
+    def add(self, step: dict[str, NDArray[Any]], /) -> None: ...
+
+    def take(self) -> Mapping[str, ArrayLike]: ...

@@ -49,4 +49,8 @@ def comparable(results: Iterable[tuple[str, Array, Array]]) -> Record:
     for place, values, budgets in results:
         entries = np.random.default_rng(0).permutation(values.size)[:COMPARED_ENTRIES]
         samples[place].append(np.reshape([values, budgets], (2, -1))[:, entries])
-    return Record(tensors={place: np.stack(pairs, axis=1) for place, pairs in samples.items()})
+    tensors = {}
+    for place, pairs in samples.items():
+        fewest = min(pair.shape[1] for pair in pairs)  # the seeds' batches differ in size
+        tensors[place] = np.stack([pair[:, :fewest] for pair in pairs], axis=1)
+    return Record(tensors=tensors)

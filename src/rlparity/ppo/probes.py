@@ -91,7 +91,7 @@ class Prober:
 
 def _run(learner: GuardedLearner, probe: Probe, seed: int) -> Iterator[ProbeUpdate]:
     rng, spec = np.random.default_rng([seed, *probe.name.encode()]), learner.spec
-    before = probe_weights(learner.shapes(), dict.fromkeys(NETWORKS, probe.outputs), 0.0, rng, spec.dtype)
+    before = _weights(learner, probe, rng)
     learner.load_weights(before)
     # Sizes differ between seeds: at any one size, a summed loss takes the steps of a smaller epsilon.
     steps = ROLLOUT_STEPS + seed % PROBE_SEEDS
@@ -109,6 +109,16 @@ def _run(learner: GuardedLearner, probe: Probe, seed: int) -> Iterator[ProbeUpda
             probe, number, spec.dtype, before, rollout, batch, named, after := learner.get_weights()
         )
         before = after
+
+
+def _weights(learner: GuardedLearner, probe: Probe, rng: np.random.Generator) -> Weights:
+    shapes, spec = learner.shapes(), learner.spec
+    weights = probe_weights(shapes, dict.fromkeys(NETWORKS, probe.outputs), 0.0, rng, spec.dtype)
+    bias = f"{output_layer(shapes, 'actor')}bias"
+    if spec.policy == "categorical" and bias in weights:
+        # Near equal chances the entropy's gradient is all rounding, which Adam would blow up.
+        weights[bias] = _rounded(weights[bias] + np.linspace(-0.5, 0.5, weights[bias].size), spec)
+    return weights
 
 
 def random_rollout(spec: Spec, steps: int, rewards: float, rng: np.random.Generator) -> Rollout:
