@@ -24,6 +24,7 @@ test: $(READY) browser renderer
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python -m compileall -q src  # hundreds of workers start, also where Python may keep no bytecode
 	$(BIN)/pytest tests --numprocesses=2 --dist=loadgroup $(ARGS)
 
 # The tests open the HTML report in Chromium: the system's, or else Playwright's own.

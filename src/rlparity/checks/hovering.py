@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from rlparity.checks.results import Finding
 from rlparity.records import Array
@@ -24,7 +24,7 @@ def _rises(first: Array, final: Array) -> bool:
     gains = (final - first).round(12)
     if not np.ptp(gains):
         return bool(gains[0] > 0)
-    return bool(stats.ttest_1samp(gains, 0, alternative="greater").pvalue <= LEVEL)
+    return bool(scipy.stats.ttest_1samp(gains, 0, alternative="greater").pvalue <= LEVEL)
 
 
 def _stays_low(first: Array, final: Array) -> bool:

@@ -7,7 +7,6 @@ import dataclasses
 import math
 
 import numpy as np
-from scipy.special import log_softmax
 
 from rlparity.harness.networks import Weights, backward, forward, network_of
 from rlparity.harness.optimiser import Entries, Optimiser, Pull, all_entries, shaped_like
@@ -61,7 +60,7 @@ class Evaluation:
         return log_probs, np.full(len(z), entropy_share * (0.5 + HALF_LOG_TAU + log_std).sum())
 
     def _categorical(self, logits: Array, actions: Array) -> tuple[Array, Array]:
-        logs = log_softmax(logits, axis=1)
+        logs = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
         chances, chosen = np.exp(logs), np.arange(logs.shape[1]) == actions[:, None]
         entropy = -(chances * logs).sum(axis=1)
         self._slopes["actor"] = chosen - chances, -chances * (logs + entropy[:, None])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from rlparity.records import Array
 from rlparity.stats.align import Curve, common_steps, resample
@@ -38,7 +38,7 @@ def fit_band(baseline: Sequence[Curve], runs: Sequence[Curve]) -> BandFit:
     floor = SMALLEST_SPREAD * (curve_scale([resample(baseline, all_steps)]) or 0.0)
     steps = common_steps(runs, baseline[0].steps)
     values = resample(baseline, steps)
-    quantile = stats.t.ppf(1 - FALSE_ALARM_RATE / max(len(steps), 1), len(baseline) - 1)
+    quantile = scipy.stats.t.ppf(1 - FALSE_ALARM_RATE / max(len(steps), 1), len(baseline) - 1)
     width = (
         quantile * np.maximum(values.std(axis=0, ddof=1), floor) * np.sqrt(1 / len(runs) + 1 / len(baseline))
     )

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from rlparity.records import Array
 
@@ -25,7 +25,7 @@ def permutation_p_values(a: Array, b: Array) -> Array:
         return t
 
     rows = (np.arange(len(a)), len(a) + np.arange(len(b)))
-    null = stats.permutation_test(
+    null = scipy.stats.permutation_test(
         rows,
         lambda rows_a, rows_b, axis: absolute_t(rows_a, rows_b).max(axis=-1),
         vectorized=True,
@@ -46,12 +46,12 @@ def welch_half_width(a: Array, b: Array, alpha: float) -> float:
     if share_a + share_b == 0:
         return 0.0  # every good FetchReach run ends at exactly 1.0
     freedom = (share_a + share_b) ** 2 / (share_a**2 / (len(a) - 1) + share_b**2 / (len(b) - 1))
-    return float(stats.t.ppf(1 - alpha, freedom) * np.sqrt(share_a + share_b))
+    return float(scipy.stats.t.ppf(1 - alpha, freedom) * np.sqrt(share_a + share_b))
 
 
 def seeds_to_resolve(a: Array, b: Array, distance: float, alpha: float) -> float:
     """Seeds a side for a one-sided test at `alpha` to see `distance`, at the spread seen so far."""
     if distance <= ROUNDING:
         return math.inf
-    z = stats.norm.ppf(1 - alpha) + stats.norm.ppf(POWER)
+    z = scipy.stats.norm.ppf(1 - alpha) + scipy.stats.norm.ppf(POWER)
     return float((a.var(ddof=1) + b.var(ddof=1)) * (z / distance) ** 2)

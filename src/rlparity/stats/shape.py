@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from rlparity.records import Array
 
@@ -25,7 +25,9 @@ def curve_range(groups: Sequence[Array]) -> float | None:
     squares = sum(((group - group.mean(axis=0)) ** 2).sum() for group in groups)
     standard_error = np.sqrt(squares / (freedom * points) / runs)
     span = float(np.ptp(pooled.mean(axis=0)))
-    return span if span > 2 * stats.t.ppf(1 - 0.01 / points, freedom * points) * standard_error else None
+    return (
+        span if span > 2 * scipy.stats.t.ppf(1 - 0.01 / points, freedom * points) * standard_error else None
+    )
 
 
 @dataclass(frozen=True)
@@ -84,5 +86,5 @@ def count_collapsed(shapes: Sequence[Shape]) -> int:
 def collapse_rate_not_excluded(shapes: Sequence[Shape]) -> float:
     """The one-sided 95% Clopper-Pearson limit."""
     return float(
-        stats.binomtest(count_collapsed(shapes), len(shapes), alternative="less").proportion_ci().high
+        scipy.stats.binomtest(count_collapsed(shapes), len(shapes), alternative="less").proportion_ci().high
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from rlparity.records import Array
 
@@ -24,11 +24,11 @@ class Middle:
 
 def interquartile_mean(finals: Array) -> Middle:
     def middle(values: Array, axis: int = 0) -> Array:
-        return np.asarray(stats.trim_mean(values, 0.25, axis=axis))
+        return np.asarray(scipy.stats.trim_mean(values, 0.25, axis=axis))
 
     if len(finals) < 3:
         return Middle(float(middle(finals)))
-    found = stats.bootstrap(
+    found = scipy.stats.bootstrap(
         (finals,), middle, n_resamples=RESAMPLES, method="percentile", rng=np.random.default_rng(0)
     )
     return Middle(float(middle(finals)), *map(float, found.confidence_interval))
@@ -36,4 +36,4 @@ def interquartile_mean(finals: Array) -> Middle:
 
 def probability_of_improvement(a: Array, b: Array) -> float:
     """That a run of b ends above a run of a; a tie counts half."""
-    return float(stats.mannwhitneyu(b, a, method="asymptotic").statistic / (len(a) * len(b)))
+    return float(scipy.stats.mannwhitneyu(b, a, method="asymptotic").statistic / (len(a) * len(b)))
