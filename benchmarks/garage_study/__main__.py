@@ -81,7 +81,7 @@ def draw_batches(runs: dict[Arm, list[Run]], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=8, help="for the main and the short arms (default: 8)")
-    parser.add_argument("--other-seeds", type=int, default=0, help="for each other arm (default: none)")
+    parser.add_argument("--other-seeds", type=int, default=5, help="for each other arm (default: 5)")
     parser.add_argument("--out", type=Path, default=Path("rlparity-out/garage-study"))
     arguments = parser.parse_args()
     others = OTHER_ARMS if arguments.other_seeds else ()
