@@ -78,7 +78,7 @@ def test_curves_of_a_side_that_does_not_learn_diverge_with_their_histograms(rlpa
     finished = rlparity("check", *sides, *short, "--only", "curves", "--json")
     assert finished.status == 1
     histograms = finished.json["rungs"]["curves"]["reward_histograms"]
-    assert {(sum(entry["counts"]), entry["mean"]) for entry in histograms} == {(2 * 4 * 256 * 4, 1)}
+    assert {(sum(entry["counts"]), entry["mean"]) for entry in histograms} == {(2 * 8 * 256 * 10, 1)}
 
 
 @pytest.mark.parametrize(("learner", "status"), [("torch", 0), ("ppo_torch_faults:ColumnOfValues", 2)])
@@ -93,7 +93,7 @@ def test_the_doctor_holds_a_learner_to_ppos_contract(rlparity, learner, status):
     [
         ("numpy --set storage_size=300", "300 steps with rollout_steps = 256 would train on slots"),
         ("numpy --set-b storage_size=200", "200 steps with rollout_steps = 256 would lose"),
-        ("numpy --set batch_size=100", "should divide the 1024 rows"),
+        ("numpy --set batch_size=100", "should divide the 2048 rows"),
         ("numpy --set task_parameter=gravity", "go together"),
         ("numpy --set task_parameter=gravty --set task_values=[1,2]", "no attribute 'gravty'"),
         ("numpy --set tau=0.1", "unknown config key 'tau'"),

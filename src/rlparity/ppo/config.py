@@ -91,15 +91,18 @@ class PpoConfig(Config):
 
 _CARTPOLE = PpoConfig(
     env_id="CartPole-v1",
+    learning_rate=3e-3,
     lr_schedule="linear",
     discount=0.99,
-    gae_lambda=0.98,  # with much less, some seeds balance the pole but never learn to stay on the track
-    entropy_weight=0.01,
+    gae_lambda=0.95,
+    normalize=False,
+    envs_per_task=8,
     rollout_steps=256,
-    epochs=4,
+    epochs=10,
+    batch_size=256,
     cycles=24,
-    eval_every=2,
-    eval_episodes=8,
+    eval_every=1,
+    eval_episodes=4,
 )
 _THREE_GRAVITIES = {"task_parameter": "gravity", "task_values": (9.8, 4.9, 19.6), "envs_per_task": 2}
 PRESETS = {
