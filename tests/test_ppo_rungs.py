@@ -73,12 +73,12 @@ def test_other_networks_are_compared_with_each_other(climb):
 
 
 def test_curves_of_a_side_that_does_not_learn_diverge_with_their_histograms(rlparity):
-    short = ("--set", "cycles=16", "--set", "eval_every=2", "--set", "eval_episodes=2", "--seeds", 6)
+    short = ("--set", "cycles=8", "--seeds", 6)
     sides = ("numpy", "numpy", "--config", "ppo-cartpole", "--set-b", "learning_rate=0")
     finished = rlparity("check", *sides, *short, "--only", "curves", "--json")
     assert finished.status == 1
     histograms = finished.json["rungs"]["curves"]["reward_histograms"]
-    assert {(sum(entry["counts"]), entry["mean"]) for entry in histograms} == {(2 * 8 * 256 * 10, 1)}
+    assert {(sum(entry["counts"]), entry["mean"]) for entry in histograms} == {(8 * 256 * 10, 1)}
 
 
 @pytest.mark.parametrize(("learner", "status"), [("torch", 0), ("ppo_torch_faults:ColumnOfValues", 2)])

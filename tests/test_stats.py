@@ -106,6 +106,16 @@ def test_two_sides_that_do_not_learn_are_not_equivalent(rng):
         assert "neither side learns" in outcome.reason
 
 
+def test_a_side_far_below_the_other_diverges_although_the_pooled_rise_is_within_noise(rng):
+    def returns(level):
+        return [Curve(STEPS, level + rng.normal(0, 90, 12)) for _ in range(8)]
+
+    quick_learner = np.linspace(400, 480, 12)
+    assert compare_curves(returns(quick_learner), returns(70), ONE_LOOK).verdict == "diverged"
+    alike = [compare_curves(returns(quick_learner), returns(quick_learner), ONE_LOOK) for _ in range(50)]
+    assert {outcome.verdict for outcome in alike} == {"inconclusive"}
+
+
 def test_the_margin_of_returns_is_a_tenth_of_their_range(rng):
     a, b = ([Curve(STEPS, 48 * run.values - 50) for run in learning_curves(rng, 16)] for _ in range(2))
     outcome = compare_curves(a, b, ONE_LOOK)

@@ -18,16 +18,18 @@ def curve_scale(groups: Sequence[Array]) -> float | None:
 
 
 def curve_range(groups: Sequence[Array]) -> float | None:
-    """Of the pooled mean curve; None if noise alone explains it."""
+    """Of the pooled mean curve, or else of the groups' mean curves; None if noise alone explains both."""
     pooled = np.vstack(groups)
     runs, points = pooled.shape
-    freedom = max(runs - len(groups), 1)
-    squares = sum(((group - group.mean(axis=0)) ** 2).sum() for group in groups)
-    standard_error = np.sqrt(squares / (freedom * points) / runs)
-    span = float(np.ptp(pooled.mean(axis=0)))
-    return (
-        span if span > 2 * scipy.stats.t.ppf(1 - 0.01 / points, freedom * points) * standard_error else None
-    )
+    means = np.array([group.mean(axis=0) for group in groups])
+    freedom = max(runs - len(groups), 1) * points
+    squares = sum(((group - mean) ** 2).sum() for group, mean in zip(groups, means, strict=True))
+    noise_of_one_run = 2 * scipy.stats.t.ppf(1 - 0.01 / points, freedom) * np.sqrt(squares / freedom)
+    # A side that stays flat halves the pooled rise, which can sink it in noise while the sides lie far apart.
+    for curves, averaged in ((pooled.mean(axis=0), runs), (means, min(map(len, groups)))):
+        if (span := float(np.ptp(curves))) > noise_of_one_run / np.sqrt(averaged):
+            return span
+    return None
 
 
 @dataclass(frozen=True)
