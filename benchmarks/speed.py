@@ -7,7 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from tabulate import tabulate
@@ -15,7 +17,8 @@ from tabulate import tabulate
 from rlparity.envs.building import make_env
 
 BACKENDS = ("sb3", "torch", "tensorflow", "numpy", "garage-torch", "garage-tf")
-CYCLES = {(64, 64): 30, (256, 256, 256): 12}
+CYCLES = {(64, 64): 20, (256, 256, 256): 8}
+ROUNDS = 3  # a shared core's speed drifts by a third, so the runs take turns and the quickest counts
 STEPS, UPDATES, BATCH, INPUTS, ACTIONS = 100, 40, 256, 13, 4  # of a cycle of the preset below
 WORK = ("--config", "sb3-reach", "--loop", "own", "--set", "eval_every=0", "--jobs", "1", "--fresh")
 
@@ -43,6 +46,12 @@ def train(backend: str, sizes: tuple[int, ...], cycles: int, seeds: int = 1) -> 
     )
 
 
+def quickest(runs: Mapping[str, tuple[Any, ...]]) -> dict[str, Cost]:
+    """`runs` holds the arguments of `train`."""
+    rounds = [{name: train(*arguments) for name, arguments in runs.items()} for _ in range(ROUNDS)]
+    return {name: min((costs[name] for costs in rounds), key=lambda cost: cost.whole) for name in runs}
+
+
 def stepping() -> float:
     env, began = make_env("FetchReach-v4"), 0.0
     for episode in range(11):
@@ -68,10 +77,11 @@ def products(sizes: tuple[int, ...]) -> float:
 
 
 def compare(sizes: tuple[int, ...]) -> None:
-    costs = {backend: train(backend, sizes, CYCLES[sizes]) for backend in BACKENDS}
+    costs = quickest({backend: (backend, sizes, CYCLES[sizes]) for backend in BACKENDS})
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # which only a new process heeds
     with multiprocessing.get_context("spawn").Pool(1) as process:
-        floor, sb3 = process.apply(stepping) + process.apply(products, (sizes,)), costs["sb3"]
+        floor = min(process.apply(stepping) + process.apply(products, (sizes,)) for _ in range(ROUNDS))
+    sb3 = costs["sb3"]
     rows = [
         [backend, sb3.cycle / cost.cycle, cost.cycle / floor, cost.megabytes / sb3.megabytes]
         for backend, cost in costs.items()
@@ -83,12 +93,11 @@ def compare(sizes: tuple[int, ...]) -> None:
 
 
 def growth() -> None:
-    start, base = train("torch", (64, 64), cycles=2), train("torch", (64, 64), cycles=20)
+    work = {"start": (2, 1), "base": (20, 1), "seeds": (20, 10), "cycles": (200, 1)}
+    costs = quickest({name: ("torch", (64, 64), *size) for name, size in work.items()})
+    start, base = costs.pop("start"), costs.pop("base")
     start_up = start.whole - 2 * base.cycle
-    for what, cost in (
-        ("seeds", train("torch", (64, 64), cycles=20, seeds=10)),
-        ("cycles", train("torch", (64, 64), cycles=200)),
-    ):
+    for what, cost in costs.items():
         print(
             f"10 times the {what}: {(cost.whole - start_up) / (base.whole - start_up):.1f} times the time "
             f"past the start, and {cost.megabytes / base.megabytes:.2f} times the memory"

@@ -80,6 +80,15 @@ def test_a_divergence_shows_its_histograms(suites, pytester):
     assert len(list(pytester.path.glob("rlparity-out/*/curves/curves.png"))) == 1
 
 
+def test_two_sides_that_agree_but_fall_short_of_solving_the_task_fail(suites, pytester):
+    pytester.makepyfile(
+        out_of_reach="def pytest_itemcollected(item): item.module.SOLVED['point-reach'] = 'mean_return', 0"
+    )
+    result = suites("-p", "out_of_reach", "-k", "curves", "--rlparity-seeds=16")
+    result.assert_outcomes(failed=1, deselected=6)
+    result.stdout.fnmatch_lines(["*a (numpy) does not solve the task"])
+
+
 def test_inconclusive_fails_with_the_seeds_needed(suites):
     result = suites("-k", "curves", "--rlparity-seeds=3")
     result.assert_outcomes(failed=1, deselected=6)
