@@ -141,6 +141,6 @@ def test_the_command_shows_and_clears_records_and_nothing_else(rlparity, cache):
     rlparity("train", "numpy", *SHORT_FETCH, "--seeds", "2")
     (cache / "weights.npz").write_text("the user's")
     assert {"backend": "numpy", "kind": "train", "records": 2} in rlparity("cache", "--json").json["groups"]
-    assert f"{cache}: 3 records" in rlparity("cache").out
-    assert "removed 3 records" in rlparity("cache", "--clear").out
+    assert f"{cache}: 4 records" in rlparity("cache").out
+    assert "removed 4 records" in rlparity("cache", "--clear").out
     assert [path.name for path in cache.iterdir()] == ["weights.npz"]

@@ -63,6 +63,7 @@ def test_a_file_changes_the_defaults_however_it_was_saved(tmp_path, content):
         (b"cycles = 2\ntau = = 1", "not valid TOML.*line 2"),
         ("tau = 0.5".encode("utf-16"), "save it as UTF-8"),
         (b"", "sets nothing"),
+        (b"gae_lambda = 0.9", "key 'gae_lambda' for ddpg; remove it, or set algorithm = .ppo."),
         (b"tua = 0.5", "mine.toml: unknown config key 'tua'; did you mean 'tau'"),
     ],
 )

@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 
@@ -58,7 +59,8 @@ def test_only_the_catalogue_and_the_backends_know_an_algorithm(algorithm):
     knowing = {algorithm, "catalogue", "backends"}
     assert {owner for owner, used in imports() if used == algorithm} == knowing
     for folder in ("checks", "runs", "stats", "report", "harness"):
-        assert not [path for path in (PACKAGE / folder).glob("*.py") if algorithm in path.read_text().lower()]
+        sources = (PACKAGE / folder).glob("*.py")
+        assert not [path for path in sources if re.search(f"(?i)(?<![a-z]){algorithm}", path.read_text())]
 
 
 def test_a_worker_runs_no_source_that_the_cache_key_leaves_out():

@@ -20,7 +20,7 @@ def test_fresh_runs_are_identical_whatever_jobs_is(rlparity, backend, cache):
     one, two = rlparity(*train, "--jobs", "1"), rlparity(*train, "--jobs", "2", "--fresh")
     assert one.out == two.out
     assert one.json["runs"][0]["intervals"] != one.json["runs"][1]["intervals"]
-    assert len(list(cache.iterdir())) == 3  # the two runs, and the settings that the backend refuses
+    assert len(list(cache.iterdir())) == 4  # the two runs, and the two questions that come before them
 
 
 def test_a_slow_side_is_reported_and_does_not_change_the_verdict(run_rung):

@@ -28,7 +28,14 @@ def build_config(settings: Mapping[str, Any]) -> Config:
     name = str(settings.get("algorithm", PRESETS[DEFAULT_PRESET].algorithm))
     if name not in ALGORITHMS:
         raise unknown_name("algorithm", name, ALGORITHMS)
-    return ALGORITHMS[name].config_type.from_settings(settings)
+    config_type = ALGORITHMS[name].config_type
+    foreign = settings.keys() - config_type.model_fields.keys()
+    for other, algorithm in ALGORITHMS.items():
+        if keys := foreign & algorithm.config_type.model_fields.keys():
+            raise RlparityError(
+                f'unknown config key {min(keys)!r} for {name}; remove it, or set algorithm = "{other}"'
+            )
+    return config_type.from_settings(settings)
 
 
 def override(config: Config, assignments: Sequence[str]) -> Config:
