@@ -1,6 +1,8 @@
 """Properties of one backend, run by test_backends.py in a process of its own: python FILE BACKEND."""
 
+import importlib
 import sys
+from dataclasses import replace
 
 import numpy as np
 from hypothesis import given, settings
@@ -8,9 +10,13 @@ from hypothesis import strategies as st
 from support import small_spec
 
 from rlparity.backends import load_learner
-from rlparity.ddpg.contract import weight_shapes
+from rlparity.ddpg.contract import Batch, weight_shapes
 from rlparity.ddpg.oracle import policy
 
+PLAIN = {
+    "torch": "rlparity.backends.torch_ddpg:TorchLearner",
+    "tensorflow": "rlparity.backends.tensorflow_ddpg:TensorFlowLearner",
+}
 Learner = load_learner("ddpg", sys.argv[1])
 widths = st.integers(1, 6)
 specs = st.builds(
@@ -61,6 +67,31 @@ def initial_weights_follow_the_reference_and_the_seed():
     assert len({kernel.tobytes() for kernel in square}) == len(square)
 
 
+def the_fast_path_is_the_plain_learner_whatever_runs_beside_it(dtype):
+    spec, rng = small_spec(dtype=dtype), np.random.default_rng(0)
+    module, _, name = PLAIN[sys.argv[1]].partition(":")
+    plain, neighbour = getattr(importlib.import_module(module), name)(spec), Learner(replace(spec, seed=7))
+    fast, alone = Learner(spec), Learner(spec)
+    widths = (spec.obs_dim,), (spec.action_dim,), (), (spec.obs_dim,), ()
+    batches = [
+        Batch(*(rng.random((size, *width), dtype) for width in widths)) for size in [8] * 4 + [5, 8, 5]
+    ]
+    tolerance = 0 if sys.argv[1] == "torch" else 100 * np.finfo(dtype).eps  # XLA fuses operations
+    for batch in batches:
+        alone.update(batch)
+    for batch in batches:
+        for learner in (plain, fast, neighbour):
+            learner.update(batch)
+        actions, _ = fast.act(batch.observations), fast.act(batch.next_observations)
+        np.testing.assert_allclose(actions, plain.act(batch.observations), 0, tolerance, strict=True)
+    for name, tensor in fast.get_weights().items():
+        np.testing.assert_allclose(tensor, plain.get_weights()[name], 0, tolerance, strict=True)
+        np.testing.assert_array_equal(tensor, alone.get_weights()[name])
+
+
+if sys.argv[1] in PLAIN:
+    for dtype in ("float32", "float64"):
+        the_fast_path_is_the_plain_learner_whatever_runs_beside_it(dtype)
 weights_round_trip_as_copies_and_drive_the_actions()
 initial_weights_follow_the_reference_and_the_seed()
 print("all hold")

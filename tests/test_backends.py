@@ -6,7 +6,7 @@ from support import ROOT
 
 
 @pytest.mark.parametrize("backend", ["numpy", "torch", "tensorflow"])
-def test_weights_round_trip_and_start_as_the_reference_says(backend):
+def test_a_backends_properties_hold(backend):
     # TensorFlow and a CUDA build of torch can crash in one process.
     command = [sys.executable, ROOT / "tests" / "backend_properties.py", backend]
     finished = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -113,3 +113,8 @@ def test_the_normalizer_matches_the_statistics_of_all_rows(sizes, offset):
     rows = np.vstack(chunks)
     np.testing.assert_allclose(normalizer(rows), (rows - rows.mean(axis=0)) / rows.std(axis=0), atol=1e-6)
     assert normalizer(rows[0] + 1e3).tolist() == [5, 5]
+
+
+def test_a_cycle_longer_than_a_stack_makes_all_its_updates():
+    run, batches = batches_seen("updates_per_cycle=95")
+    assert run.updates == len({batch.actions.tobytes() for batch in batches}) == 5 * 95

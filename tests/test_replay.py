@@ -78,3 +78,13 @@ def test_sampling_an_unwritten_slot_names_it(monkeypatch):
 def test_an_episode_longer_than_the_buffer_is_refused():
     with pytest.raises(RlparityError, match="buffer_size = 4 cannot hold an episode of 5"):
         filled([(5, False)], 4, her_k=4)
+
+
+def test_a_stack_of_batches_is_those_batches_sampled_one_by_one():
+    replay, rng = filled([(9, False), (4, True), (7, False)], 16, her_k=4), np.random.default_rng(0)
+    stack, singles = (
+        replay.sample(50, np.random.default_rng(0), 3),
+        [replay.sample(50, rng) for _ in range(3)],
+    )
+    for name, column in vars(stack).items():
+        np.testing.assert_array_equal(column, [getattr(single, name) for single in singles], strict=True)

@@ -10,8 +10,8 @@ from rlparity.importing import import_location
 
 LEARNERS = {
     ("ddpg", "numpy"): "rlparity.backends.numpy_ddpg:NumpyLearner",
-    ("ddpg", "torch"): "rlparity.backends.torch_ddpg:TorchLearner",
-    ("ddpg", "tensorflow"): "rlparity.backends.tensorflow_ddpg:TensorFlowLearner",
+    ("ddpg", "torch"): "rlparity.backends.torch_ddpg:FastTorchLearner",
+    ("ddpg", "tensorflow"): "rlparity.backends.tensorflow_compiled:FastTensorFlowLearner",
     ("ddpg", "garage-tf"): "rlparity.backends.garage_ddpg.in_tensorflow:GarageTensorFlowLearner",
     ("ddpg", "garage-torch"): "rlparity.backends.garage_ddpg.in_torch:GarageTorchLearner",
     ("ddpg", "sb3"): "rlparity.backends.sb3_ddpg:Sb3Learner",

@@ -1,11 +1,14 @@
 """DDPG in TensorFlow and Keras."""
 
+import functools
+from typing import Any
+
 import keras
 import numpy as np
 import tensorflow as tf
 
 from rlparity.backends.tensorflow_parts import OnDevice, ReferenceAdam, mlp
-from rlparity.ddpg.contract import NETWORKS, Batch, Spec, layer_sizes
+from rlparity.ddpg.contract import NETWORKS, Batch, Spec, columns, layer_sizes
 from rlparity.harness.networks import Weights
 from rlparity.records import Array
 from rlparity.weights import load_named_weights, named_weights
@@ -29,10 +32,12 @@ class TensorFlowLearner(OnDevice):
         self.critic_optimizer = ReferenceAdam(spec.critic_lr, spec.dtype)
         self.actor_optimizer.build(self.actor.trainable_variables)
         self.critic_optimizer.build(self.critic.trainable_variables)
-        self._act = tf.function(self.actor, autograph=False).get_concrete_function(
-            tf.TensorSpec([None, spec.obs_dim], spec.dtype)
-        )
-        self._update = tf.function(self._update_graph, autograph=False)
+        self._update = tf.function(self.learn, autograph=False)
+
+    @functools.cached_property
+    def _act(self) -> Any:
+        observations = tf.TensorSpec([None, self.spec.obs_dim], self.spec.dtype)
+        return tf.function(self.actor, autograph=False).get_concrete_function(observations)
 
     def build(self, network: str, rng: np.random.Generator) -> keras.Model:
         output = "tanh" if network == "actor" else None
@@ -48,11 +53,9 @@ class TensorFlowLearner(OnDevice):
         return np.asarray(self._act(tf.constant(observations)))
 
     def update(self, batch: Batch) -> None:
-        self._update(
-            batch.observations, batch.actions, batch.rewards, batch.next_observations, batch.terminals
-        )
+        self._update(*columns(batch))
 
-    def _update_graph(
+    def learn(
         self,
         observations: tf.Tensor,
         actions: tf.Tensor,

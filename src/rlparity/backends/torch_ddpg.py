@@ -3,11 +3,13 @@
 import copy
 import functools
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlparity.backends.torch_parts import OnDevice, mlp
-from rlparity.ddpg.contract import NETWORKS, Batch, Spec, layer_sizes
+from rlparity.backends.torch_recording import Repeated
+from rlparity.ddpg.contract import NETWORKS, Batch, Spec, columns, layer_sizes
 from rlparity.harness.networks import Weights
 from rlparity.records import Array
 from rlparity.weights import load_named_weights, named_weights
@@ -50,10 +52,17 @@ class TorchLearner(OnDevice):
         return actions.cpu().numpy()
 
     def update(self, batch: Batch) -> None:
-        observations, actions = self.tensor(batch.observations), self.tensor(batch.actions)
-        targets = self.td_targets(
-            *map(self.tensor, (batch.rewards, batch.next_observations, batch.terminals))
-        )
+        self.learn(*map(self.tensor, columns(batch)))
+
+    def learn(
+        self,
+        observations: Tensor,
+        actions: Tensor,
+        rewards: Tensor,
+        next_observations: Tensor,
+        terminals: Tensor,
+    ) -> None:
+        targets = self.td_targets(rewards, next_observations, terminals)
         self.update_critic(observations, actions, targets)
         self.update_actor(observations)
         self.update_targets()
@@ -79,12 +88,29 @@ class TorchLearner(OnDevice):
 
     @torch.no_grad()
     def update_targets(self) -> None:
-        for name in ("actor", "critic"):
-            for target, online in zip(self.parameters[f"target_{name}"], self.parameters[name], strict=True):
-                target.lerp_(online, self.spec.tau)
+        targets = self.parameters["target_actor"] + self.parameters["target_critic"]
+        torch._foreach_lerp_(targets, self.parameters["actor"] + self.parameters["critic"], self.spec.tau)
 
     def critic_loss(self, values: Tensor, targets: Tensor) -> Tensor:
         return nn.functional.mse_loss(values, targets)
 
     def actor_loss(self, values: Tensor, actions: Tensor) -> Tensor:
         return -values.mean() + self.spec.action_l2 * actions.square().mean()
+
+
+class FastTorchLearner(TorchLearner):
+    """The backend `torch`. On the CPU it repeats the kernels that its parent launches, to the same bits."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self._act, self._learn = Repeated(self.actor), Repeated(self.learn)
+
+    def act(self, observations: Array) -> Array:
+        return np.array(self._act(observations)) if self.spec.device == "cpu" else super().act(observations)
+
+    def update(self, batch: Batch) -> None:
+        # Adam's first step also zeroes its moments, which must not be repeated.
+        if self.spec.device == "cpu" and self.actor_optimizer.state:
+            self._learn(*columns(batch))
+        else:
+            super().update(batch)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from rlparity.checks.agreement import judge_agreement
-from rlparity.checks.blame import judge_stops, lacks_dtype
+from rlparity.checks.blame import blame, judge_stops, lacks_dtype
 from rlparity.checks.comparison import Comparison, Records, Side
 from rlparity.checks.departure import RESIDUAL_TOLERANCE, first_departure, schedule_fit
 from rlparity.checks.parting import PRECISIONS, Precision, find_parting, gaps_by_event
@@ -43,6 +43,9 @@ def judge(comparison: Comparison, records: Records) -> RungResult:
     result = dataclasses.replace(result, charts=list(_charts(sides, pair, precision)))
     if result.status != "passed":
         return result
+    if any(departures := [record.departures for record in pair]):
+        findings = list(blame(sides, departures, [bool(own) for own in departures]))
+        return dataclasses.replace(result, status="failed", findings=findings)
     if Signal.WEIGHTS not in pair[0].streams:
         return RungResult("inconclusive", notes=["training made no update, so there is none to compare"])
     return dataclasses.replace(

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from rlparity.ddpg.config import DdpgConfig
-from rlparity.ddpg.contract import Batch, Update
+from rlparity.ddpg.contract import Batch, Update, unstack
 from rlparity.ddpg.conventions import Conventions
 from rlparity.ddpg.diagnosis import Examination
 from rlparity.ddpg.guard import GuardedLearner, make_specs
@@ -22,7 +22,7 @@ from rlparity.harness.guard import offered_dtypes
 from rlparity.harness.layout import shared_weights
 from rlparity.harness.search import Explanation
 from rlparity.harness.step_log import trace_update
-from rlparity.records import Array, Job, Record, Signal, Tracer
+from rlparity.records import Array, Departure, Job, Record, Signal, Tracer
 
 ROLLOUT_EPISODES = 2
 # Initial biases are zero and initial targets are copies, which would hide a mix-up of either.
@@ -43,6 +43,11 @@ class RecordedLearner(GuardedLearner):
         self._shadow = None if self._misfit else Shadow(self._reference, self._adopted, self.tracer)
         self._weights = shared_weights(shapes, job.seed, jitter, job.dtype)
         self.load_weights(self._weights)
+        self._departures: tuple[Departure, ...] = ()
+        # The oracle needs the weights after every update, so a second learner takes training's shortcut.
+        self._hurried = GuardedLearner(learner_class, spec) if self.takes_stacks else None
+        if self._hurried:
+            self._hurried.load_weights(self._weights)
 
     def act(self, observations: Array) -> Array:
         actions = super().act(observations)
@@ -60,10 +65,24 @@ class RecordedLearner(GuardedLearner):
             self._shadow.update(Update(self._weights, seen, after))
         self._weights = after
 
+    def update_in_turn(self, batches: Batch) -> None:
+        for batch in unstack(batches):
+            self.update(batch)
+        if self._hurried and not self._departures:
+            self._hurried.update_in_turn(batches)
+            weights = self._hurried.get_weights()
+            if differing := [name for name in weights if (weights[name] != self._weights[name]).any()]:
+                explanation = "updates made in one call give other weights than the same made one by one"
+                self._departures = (Departure(None, explanation, f"update {self.updates}, {differing[0]}"),)
+
     def record(self) -> Record:
         adopted = self._adopted.causes + (self._shadow.steps.adopted if self._shadow else ())
         return dataclasses.replace(
-            self.tracer.record(), shapes=self._shapes, misfit=self._misfit, adopted=adopted
+            self.tracer.record(),
+            shapes=self._shapes,
+            misfit=self._misfit,
+            adopted=adopted,
+            departures=self._departures,
         )
 
     def _adopt(self, job: Job, learner_class: type[Any], late_actions: bool) -> Adopted:
@@ -112,6 +131,5 @@ def record_twin(job: Job, learner_class: type[Any]) -> Record:
     for _ in range(config.cycles):
         for _ in range(config.episodes_per_cycle):
             loop.collect().episode.trace(learner.tracer)
-        for _ in range(config.updates_per_cycle):
-            loop.update()
+        list(loop.train())
     return learner.record()

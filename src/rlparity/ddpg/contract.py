@@ -1,6 +1,7 @@
 """What a DDPG learner is given and what it must offer (docs/learners.md)."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import itertools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rlparity.harness.networks import Weights
@@ -8,6 +9,7 @@ from rlparity.records import Array, Shapes
 
 NETWORKS = ("critic", "actor", "target_critic", "target_actor")  # in the order of an update
 METHODS = ("get_weights", "set_weights", "act", "update")
+LONGEST_STACK = 40  # batches that the shared loop samples, and hands over, at once
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,15 @@ class Batch:
     rewards: Array
     next_observations: Array
     terminals: Array
+
+
+def columns(batch: Batch) -> tuple[Array, ...]:
+    return batch.observations, batch.actions, batch.rewards, batch.next_observations, batch.terminals
+
+
+def unstack(batches: Batch) -> Iterator[Batch]:
+    """From arrays with a leading axis that counts batches."""
+    return itertools.starmap(Batch, zip(*columns(batches), strict=True))
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 from typing import cast
 
+from rlparity.calls import guarded
 from rlparity.ddpg.config import DdpgConfig
-from rlparity.ddpg.contract import METHODS, NETWORKS, Batch, Spec
+from rlparity.ddpg.contract import METHODS, NETWORKS, Batch, Spec, unstack
 from rlparity.envs.task import GoalTask
 from rlparity.harness.guard import Guard
 from rlparity.records import Job
@@ -36,3 +37,17 @@ class GuardedLearner(Guard[Spec]):
 
     def update(self, batch: Batch) -> None:
         self._update(batch)
+
+    @property
+    def takes_stacks(self) -> bool:
+        """Asks the class, so that a wrapper which forwards attributes still gets each of its updates."""
+        return hasattr(type(self._learner), "update_in_turn")
+
+    def update_in_turn(self, batches: Batch) -> None:
+        if self.takes_stacks and not self._check_every_update:
+            copies = self._copy_fields(batches)
+            self.updates += len(batches.rewards)
+            guarded("update_in_turn", lambda: self._learner.update_in_turn(copies))
+        else:
+            for batch in unstack(batches):
+                self.update(batch)

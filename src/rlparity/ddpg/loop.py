@@ -1,12 +1,13 @@
 """The training loop that every learner shares, so that only the learner differs between two sides."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from rlparity.ddpg.config import DdpgConfig
-from rlparity.ddpg.contract import Batch
+from rlparity.ddpg.contract import LONGEST_STACK, Batch, unstack
 from rlparity.ddpg.inputs import Inputs
 from rlparity.ddpg.replay import Replay
 from rlparity.envs.task import Episode, GoalTask, evaluation_seed, training_seed
@@ -28,7 +29,7 @@ class Sampled:
 class Trainee(Protocol):
     def act(self, observations: Array) -> Array: ...
 
-    def update(self, batch: Batch) -> None: ...
+    def update_in_turn(self, batches: Batch) -> None: ...
 
 
 class Loop:
@@ -61,18 +62,19 @@ class Loop:
         self.env_steps += len(episode.actions)
         return Collected(episode, np.stack(outputs))
 
-    def update(self) -> Sampled:
-        """Trains on one batch."""
-        sample = self._replay.sample(self._config.batch_size, self._sampling)
-        batch = Batch(
-            observations=self._inputs(sample.observations, sample.goals),
-            actions=sample.actions,
-            rewards=sample.rewards,
-            next_observations=self._inputs(sample.next_observations, sample.goals),
-            terminals=sample.terminals,
-        )
-        self._learner.update(batch)
-        return Sampled(batch, sample.relabelled)
+    def train(self) -> Iterator[Sampled]:
+        """Makes a cycle's updates, as they are asked for."""
+        for left in range(self._config.updates_per_cycle, 0, -LONGEST_STACK):
+            sample = self._replay.sample(self._config.batch_size, self._sampling, min(left, LONGEST_STACK))
+            batches = Batch(
+                observations=self._inputs(sample.observations, sample.goals),
+                actions=sample.actions,
+                rewards=sample.rewards,
+                next_observations=self._inputs(sample.next_observations, sample.goals),
+                terminals=sample.terminals,
+            )
+            self._learner.update_in_turn(batches)
+            yield from map(Sampled, unstack(batches), sample.relabelled)
 
     def evaluate(self) -> Episode:
         """Plays one episode without noise."""

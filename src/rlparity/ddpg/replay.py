@@ -63,21 +63,27 @@ class Replay:
         self._infos[slots] = episode.infos
         self._written += length
 
-    def sample(self, size: int, rng: np.random.Generator) -> Sample:
+    def sample(self, size: int, rng: np.random.Generator, batches: int | None = None) -> Sample:
+        """Several `batches` are stacked along a new first axis, and are what as many calls would give."""
         if not len(self):
             raise RlparityError("replay slot 0 was sampled but never written: the buffer is empty")
+        draws = [self._draw(size, rng) for _ in range(batches or 1)]
+        slots, relabelled, futures = map(np.array, zip(*draws, strict=True)) if batches else draws[0]
+        rows = self._read(slots, self._columns.keys() - {"reached", "steps_left"})
+        if relabelled.any():
+            chosen = slots[relabelled]
+            reached, goals = (self._read(at, ["reached"])["reached"] for at in (chosen, futures[relabelled]))
+            rows["goals"][relabelled] = goals
+            rows["rewards"][relabelled] = self._compute_rewards(reached, goals, self._infos[chosen])
+        return Sample(**rows, relabelled=relabelled)
+
+    def _draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Slots, whether each is relabelled, and the slot that its new goal would come from."""
         slots = rng.integers(len(self), size=size)
-        rows = self._read(slots, self._columns)
-        reached, steps_left = rows.pop("reached"), rows.pop("steps_left").astype(int)
+        steps_left = self._read(slots, ["steps_left"])["steps_left"].astype(int)
         relabelled = rng.random(size) < self._relabel_probability
         # The oldest slots are overwritten first, so the rest of a stored step's episode is still there.
-        futures = (slots + rng.integers(steps_left + 1)) % self.capacity
-        if relabelled.any():
-            rows["goals"][relabelled] = self._read(futures[relabelled], ["reached"])["reached"]
-            rows["rewards"][relabelled] = self._compute_rewards(
-                reached[relabelled], rows["goals"][relabelled], self._infos[slots[relabelled]]
-            )
-        return Sample(**rows, relabelled=relabelled)
+        return slots, relabelled, (slots + rng.integers(steps_left + 1)) % self.capacity
 
     def _read(self, slots: Array, names: Iterable[str]) -> dict[str, Array]:
         unwritten = slots[np.isnan(self._columns["steps_left"].take(slots))]

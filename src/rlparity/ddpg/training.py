@@ -33,8 +33,7 @@ def _train(job: Job, learner_class: type[Any], check_every_update: bool) -> Reco
             collected = loop.collect()
             log.note_episode(collected.episode, collected.policy_outputs)
         batch = None
-        for _ in range(config.updates_per_cycle):
-            sampled = loop.update()
+        for sampled in loop.train():
             batch = sampled.batch
             log.batches.note_batch(batch.rewards, sampled.relabelled)
         weights = learner.get_weights()

@@ -16,6 +16,7 @@ GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
 SUCCESS_KEYS = ("is_success", "success")
 # For a task without a time limit: ten times the longest limit of Gymnasium's MuJoCo tasks.
 LONGEST_EPISODE = 10_000
+TRIED_ROWS = 256  # on which compute_reward shows whether it takes batches
 
 Policy = Callable[[Array, Array], Array]  # (observation, desired goal) -> action
 
@@ -129,7 +130,9 @@ class GoalTask:
     def rewards(self, achieved: Array, desired: Array, infos: Array) -> Array:
         """The task's `compute_reward` for rows of goals."""
         if self._takes_batches is None and len(achieved) > 1:
-            self._takes_batches = self._batch_matches_rows(achieved, desired, infos)
+            self._takes_batches = self._batch_matches_rows(
+                *(rows[:TRIED_ROWS] for rows in (achieved, desired, infos))
+            )
         compute = self._compute_reward if self._takes_batches else self._rewards_row_by_row
         rewards = np.asarray(compute(achieved, desired, infos), dtype=np.float64)
         require_finite(rewards, "the task's compute_reward")

@@ -10,7 +10,7 @@ from rlparity import calls
 from rlparity.calls import guarded
 from rlparity.ddpg.audit.rows import Decoded
 from rlparity.ddpg.config import DdpgConfig
-from rlparity.ddpg.contract import Batch
+from rlparity.ddpg.contract import Batch, unstack
 from rlparity.ddpg.loop import Loop
 from rlparity.ddpg.pipeline import Policy, act, buffer_of, read_rows, run_trainer, trainer_of, trainer_spec
 from rlparity.ddpg.replay import Sample
@@ -132,7 +132,11 @@ class _Idle:
     def act(self, observations: Array) -> Array:
         return np.zeros((len(observations), coded.ACTIONS))
 
-    def update(self, batch: Batch) -> None:
+    def update_in_turn(self, batches: Batch) -> None:
+        for batch in unstack(batches):
+            self._update(batch)
+
+    def _update(self, batch: Batch) -> None:
         states = {
             name: dict(zip(("observation", "desired_goal"), np.hsplit(getattr(batch, name), 2), strict=True))
             for name in ("observations", "next_observations")
@@ -145,6 +149,5 @@ def _run_shared_loop(config: DdpgConfig, seed: int, watch: Watch, report: Report
     for _ in range(config.cycles):
         for _ in range(config.episodes_per_cycle):
             loop.collect()
-        for _ in range(config.updates_per_cycle):
-            loop.update()
+        list(loop.train())
         report.cycle(lambda _state: np.zeros(coded.ACTIONS))
