@@ -7,8 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,9 @@ from tabulate import tabulate
 
 from rlparity.envs.building import make_env
 
-BACKENDS = ("sb3", "torch", "tensorflow", "numpy", "garage-torch", "garage-tf")
+BACKENDS = ("torch", "tensorflow", "numpy", "garage-torch", "garage-tf")
 CYCLES = {(64, 64): 20, (256, 256, 256): 8}
-ROUNDS = 3  # a shared core's speed drifts by a third, so the runs take turns and the quickest counts
+ROUNDS = 5  # a shared core's speed drifts by a third, so the runs take turns and the median counts
 STEPS, UPDATES, BATCH, INPUTS, ACTIONS = 100, 40, 256, 13, 4  # of a cycle of the preset below
 WORK = ("--config", "sb3-reach", "--loop", "own", "--set", "eval_every=0", "--jobs", "1", "--fresh")
 
@@ -46,10 +47,14 @@ def train(backend: str, sizes: tuple[int, ...], cycles: int, seeds: int = 1) -> 
     )
 
 
-def quickest(runs: Mapping[str, tuple[Any, ...]]) -> dict[str, Cost]:
+def in_turns(runs: Mapping[str, tuple[Any, ...]]) -> list[dict[str, Cost]]:
     """`runs` holds the arguments of `train`."""
-    rounds = [{name: train(*arguments) for name, arguments in runs.items()} for _ in range(ROUNDS)]
-    return {name: min((costs[name] for costs in rounds), key=lambda cost: cost.whole) for name in runs}
+    return [{name: train(*arguments) for name, arguments in runs.items()} for _ in range(ROUNDS)]
+
+
+def spread(ratios: Iterable[float]) -> str:
+    ordered = sorted(ratios)
+    return f"{median(ordered):.2f} ({ordered[0]:.2f} to {ordered[-1]:.2f})"
 
 
 def stepping() -> float:
@@ -76,25 +81,33 @@ def products(sizes: tuple[int, ...]) -> float:
     return time.perf_counter() - began
 
 
-def compare(sizes: tuple[int, ...]) -> None:
-    costs = quickest({backend: (backend, sizes, CYCLES[sizes]) for backend in BACKENDS})
+def compare(sizes: tuple[int, ...], backends: Sequence[str]) -> None:
+    rounds = in_turns({backend: (backend, sizes, CYCLES[sizes]) for backend in ("sb3", *backends)})
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # which only a new process heeds
     with multiprocessing.get_context("spawn").Pool(1) as process:
-        floor = min(process.apply(stepping) + process.apply(products, (sizes,)) for _ in range(ROUNDS))
-    sb3 = costs["sb3"]
+        floor = median(process.apply(stepping) + process.apply(products, (sizes,)) for _ in range(ROUNDS))
     rows = [
-        [backend, sb3.cycle / cost.cycle, cost.cycle / floor, cost.megabytes / sb3.megabytes]
-        for backend, cost in costs.items()
+        [
+            backend,
+            spread(costs["sb3"].cycle / costs[backend].cycle for costs in rounds),
+            median(costs[backend].cycle for costs in rounds) / floor,
+            median(costs[backend].megabytes / costs["sb3"].megabytes for costs in rounds),
+        ]
+        for backend in ("sb3", *backends)
     ]
-    rows.append(["the floor", sb3.cycle / floor, 1, None])
+    cycle = median(costs["sb3"].cycle for costs in rounds)
+    rows.append(["the floor", f"{cycle / floor:.2f}", 1, None])
     headers = [str(list(sizes)), "speed / SB3's", "time / the floor", "memory / SB3's"]
     print(tabulate(rows, headers, "github", floatfmt=".2f"))
-    print(f"SB3 takes {sb3.cycle * 1000:.0f} ms a cycle, and {sb3.megabytes:.0f} MB\n", flush=True)
+    print(f"SB3 takes {cycle * 1000:.0f} ms a cycle, and {rounds[0]['sb3'].megabytes:.0f} MB\n", flush=True)
 
 
 def growth() -> None:
     work = {"start": (2, 1), "base": (20, 1), "seeds": (20, 10), "cycles": (200, 1)}
-    costs = quickest({name: ("torch", (64, 64), *size) for name, size in work.items()})
+    rounds = in_turns({name: ("torch", (64, 64), *size) for name, size in work.items()})
+    costs = {
+        name: sorted((own[name] for own in rounds), key=lambda cost: cost.whole)[ROUNDS // 2] for name in work
+    }
     start, base = costs.pop("start"), costs.pop("base")
     start_up = start.whole - 2 * base.cycle
     for what, cost in costs.items():
@@ -105,6 +118,8 @@ def growth() -> None:
 
 
 if __name__ == "__main__":
+    if hasattr(os, "sched_setaffinity"):  # so that no backend's threads borrow a second core
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     for hidden_sizes in CYCLES:
-        compare(hidden_sizes)
+        compare(hidden_sizes, BACKENDS)
     growth()

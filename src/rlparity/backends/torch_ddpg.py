@@ -3,7 +3,6 @@
 import copy
 import functools
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -106,7 +105,8 @@ class FastTorchLearner(TorchLearner):
         self._act, self._learn = Repeated(self.actor), Repeated(self.learn)
 
     def act(self, observations: Array) -> Array:
-        return np.array(self._act(observations)) if self.spec.device == "cpu" else super().act(observations)
+        actions: Array = (self._act if self.spec.device == "cpu" else super().act)(observations)
+        return actions
 
     def update(self, batch: Batch) -> None:
         # Adam's first step also zeroes its moments, which must not be repeated.

@@ -4,6 +4,8 @@ On small networks, modules, autograd and the optimiser spend as long choosing ke
 `torch.compile` saves as much, but needs a C++ compiler and most of a minute for each network.
 """
 
+import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +21,7 @@ from rlparity.records import Array
 class Repeated:
     """`function` must launch the same kernels whenever its inputs have the same shapes.
 
-    A number that it reads from Python keeps its recorded value. A result holds until the next call.
+    A number that it reads from Python keeps its recorded value.
     """
 
     def __init__(self, function: Callable[..., Tensor | None]) -> None:
@@ -33,21 +35,40 @@ class Repeated:
             with _Recorder() as recorder:
                 output = self._function(*map(torch.from_numpy, inputs))
             result = None if output is None else output.detach().numpy()
-            self._recordings[shapes] = inputs, recorder.needed_for(output), result
-            return result
+            first = copy.copy(result)
+            self._recordings[shapes] = inputs, recorder.launchers(output), result
+            return first
         inputs, launches, result = self._recordings[shapes]
         for recorded, array in zip(inputs, arrays, strict=True):
             recorded[...] = array
         for launch in launches:
             launch()
-        return result
+        return copy.copy(result)
 
 
 @dataclass(frozen=True)
 class _Kernel:
-    launch: Callable[[], Any]
-    reads: set[int]
-    fills: int | None  # None for one that changes tensors in place
+    operator: Any
+    args: Sequence[Any]
+    keywords: dict[str, Any]
+    result: Any
+
+    @property
+    def in_place(self) -> bool:
+        return bool(self.operator._schema.is_mutable)
+
+    def launcher(self) -> Callable[[], Any]:
+        """Finding it may overwrite `result`."""
+        operator, args, keywords, result = self.operator, self.args, self.keywords, self.result
+        # torch's function of the same name, where there is one, is much quicker to call than the operator.
+        function = getattr(torch, operator.overloadpacket.__name__, operator)
+        if self.in_place:
+            return functools.partial(function, *args, **keywords)
+        for writer, keyword in [(function, "out"), *_writing_overloads(operator)]:
+            with contextlib.suppress(TypeError, RuntimeError):  # it takes no such arguments
+                (launch := functools.partial(writer, *args, **keywords, **{keyword: result}))()
+                return launch
+        return lambda: result.copy_(operator(*args, **keywords))
 
 
 class _Recorder(TorchDispatchMode):
@@ -60,46 +81,36 @@ class _Recorder(TorchDispatchMode):
     ) -> Any:
         result = operator(*args, **(kwargs := kwargs or {}))
         # A view goes on showing its tensor, which is refilled in place.
-        if not (operator.is_view or operator.namespace == "profiler"):
-            keywords = {name: _bare(value) for name, value in kwargs.items()}
-            self._kernels.append(_kernel(operator, _bare(args), keywords, _bare(result)))
+        if operator.is_view or operator.namespace == "profiler":
+            return result
+        kernel = _Kernel(
+            operator, _bare(args), {key: _bare(part) for key, part in kwargs.items()}, _bare(result)
+        )
+        if not (kernel.in_place or isinstance(result, Tensor)):
+            raise TypeError(f"{operator} cannot be repeated, as its result is not one tensor")
+        if operator is torch.ops.aten.ones_like.default:  # begins a backward pass, and needs no loss
+            kernel = _Kernel(torch.ops.aten.fill_.Scalar, [kernel.result, 1], {}, None)
+        self._kernels.append(kernel)
         return result
 
-    def needed_for(self, output: Tensor | None) -> list[Callable[[], Any]]:
+    def launchers(self, output: Tensor | None) -> list[Callable[[], Any]]:
         """Leaves out what nothing reads, such as the value of a loss."""
-        wanted, launches = set(_storages([output])), []
+        wanted, needed = set(_storages([output])), []
         for kernel in reversed(self._kernels):
-            if kernel.fills is None or kernel.fills in wanted:
-                wanted |= kernel.reads
-                launches.append(kernel.launch)
-        return launches[::-1]
+            if kernel.in_place or wanted.issuperset(_storages([kernel.result])):
+                wanted.update(_storages([*kernel.args, *kernel.keywords.values()]))
+                needed.append(kernel)
+        return [kernel.launcher() for kernel in reversed(needed)]
 
 
-def _kernel(operator: Any, args: Sequence[Any], keywords: dict[str, Any], result: Any) -> _Kernel:
-    reads = set(_storages([*args, *keywords.values()]))
-    if operator._schema.is_mutable:
-        return _Kernel(functools.partial(operator, *args, **keywords), reads, None)
-    if not isinstance(result, Tensor):
-        raise TypeError(f"{operator} cannot be repeated, as its result is not one tensor")
-    (storage,) = _storages([result])
-    if operator is torch.ops.aten.ones_like.default:  # how a backward pass begins: it reads only a shape
-        return _Kernel(functools.partial(result.fill_, 1), set(), storage)
-    if writer := _writing_overload(operator):
-        overload, keyword = writer
-        return _Kernel(functools.partial(overload, *args, **keywords, **{keyword: result}), reads, storage)
-    return _Kernel(lambda: result.copy_(operator(*args, **keywords)), reads, storage)
-
-
-@functools.cache
-def _writing_overload(operator: Any) -> tuple[Any, str] | None:
+def _writing_overloads(operator: Any) -> Iterator[tuple[Any, str]]:
     """The same operation into a given tensor, and its keyword for that tensor."""
     wanted = [(argument.name, argument.type) for argument in operator._schema.arguments]
     for name in operator.overloadpacket.overloads():
         overload = getattr(operator.overloadpacket, name)
         *given, last = overload._schema.arguments or [None]
         if last and last.is_out and [(argument.name, argument.type) for argument in given] == wanted:
-            return overload, last.name
-    return None
+            yield overload, last.name
 
 
 def _bare(value: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlparity.envs.building import Env, make_env
-from rlparity.envs.task import GOAL_KEYS, Episode, endless, longest_episode, rescale
+from rlparity.envs.task import GOAL_KEYS, Episode, endless, longest_episode, rescaler
 from rlparity.errors import RlparityError
 from rlparity.records import Array, require_finite
 
@@ -38,6 +38,10 @@ class FlatTask:
         self._observations = observations
         self.observation_dim, self.action_dim = spaces.flatdim(observations), spaces.flatdim(self._actions)
         self.longest_episode = longest_episode(self._env)
+        space: Any = self._actions
+        self._as_own: Callable[[Array], Any] = (
+            (lambda action: int(space.start + action)) if self.discrete else rescaler(space)
+        )
 
     def vary(self, parameter: str, value: float) -> None:
         if not self._env.set_wrapper_attr(parameter, value, force=False):
@@ -51,9 +55,7 @@ class FlatTask:
         return self._observe(self._env.reset(seed=seed)[0])
 
     def step(self, action: Array) -> Step:
-        space = self._actions
-        own = int(space.start + action) if isinstance(space, spaces.Discrete) else rescale(action, space)
-        state, reward, terminated, truncated, info = self._env.step(own)
+        state, reward, terminated, truncated, info = self._env.step(self._as_own(action))
         require_finite(float(reward), "the task's rewards")
         return Step(self._observe(state), float(reward), bool(terminated), bool(truncated), dict(info))
 

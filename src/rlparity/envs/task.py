@@ -1,5 +1,6 @@
 """A goal-conditioned Gymnasium task, seen as flat arrays and actions within ±1."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -68,11 +69,15 @@ def endless(env_id: str, steps: int) -> RlparityError:
     )
 
 
-def rescale(action: Array, space: Any) -> Array:
-    """From within ±1 to the task's own bounds."""
-    low, high = space.low, space.high
-    scaled = (high + low) / 2 + action.reshape(low.shape).clip(-1, 1) * ((high - low) / 2)
-    return np.asarray(scaled, dtype=space.dtype)
+def rescaler(space: Any) -> Callable[[Array], Array]:
+    """From actions within ±1 to the task's own bounds."""
+    middle, reach = (space.high + space.low) / 2, (space.high - space.low) / 2
+    return lambda action: (middle + action.reshape(middle.shape).clip(-1, 1) * reach).astype(space.dtype)
+
+
+def _flattener(space: spaces.Space[Any]) -> Callable[[Any], Any]:
+    """Chooses by the kind of space once, and not at every step."""
+    return functools.partial(spaces.flatten.dispatch(type(space)), space)
 
 
 class GoalTask:
@@ -93,7 +98,8 @@ class GoalTask:
         if not (isinstance(action_space, spaces.Box) and action_space.is_bounded()):
             raise RlparityError(f"the task {env_id} needs a bounded Box of actions, not {action_space}")
         self._spaces = observation_space
-        self._action_space = action_space
+        self._flatteners = [(key, _flattener(observation_space[key])) for key in GOAL_KEYS]
+        self._rescale = rescaler(action_space)
         self._compute_reward = self._env.get_wrapper_attr("compute_reward")
         self._takes_batches: bool | None = None
         self.observation_dim = spaces.flatdim(observation_space["observation"])
@@ -107,9 +113,7 @@ class GoalTask:
         for _ in range(self.longest_episode):
             observation, _achieved, desired = states[-1]
             actions.append(policy(observation, desired))
-            state, reward, terminated, truncated, info = self._env.step(
-                rescale(actions[-1], self._action_space)
-            )
+            state, reward, terminated, truncated, info = self._env.step(self._rescale(actions[-1]))
             states.append(self._observe(state))
             rewards.append(float(reward))
             infos.append(dict(info))
@@ -161,8 +165,6 @@ class GoalTask:
 
     def _observe(self, state: dict[str, Any]) -> list[Array]:
         self.state = state
-        parts = [
-            np.array(spaces.flatten(self._spaces[key], state[key]), dtype=np.float64) for key in GOAL_KEYS
-        ]
+        parts = [np.array(flatten(state[key]), dtype=np.float64) for key, flatten in self._flatteners]
         require_finite(np.concatenate(parts), "the task's observations")
         return parts

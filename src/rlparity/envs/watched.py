@@ -8,7 +8,7 @@ import numpy as np
 
 from rlparity import calls
 from rlparity.envs.building import Env
-from rlparity.envs.task import rescale
+from rlparity.envs.task import rescaler
 from rlparity.records import Array, require_finite
 
 
@@ -33,7 +33,7 @@ class Watch:
 class _Watched(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, watch: Watch, seed: int) -> None:
         super().__init__(env)
-        self._watch = watch
+        self._watch, self._rescale = watch, rescaler(env.action_space)
         self.action_space = gymnasium.spaces.Box(-1, 1, (gymnasium.spaces.flatdim(env.action_space),))
         self._first_seed: int | None = seed
 
@@ -47,6 +47,6 @@ class _Watched(gymnasium.Wrapper[Any, Any, Any, Any]):
         calls.still_working()
         self._watch.steps += 1
         require_finite(action, f"the action of step {self._watch.steps:,}")
-        outcome = self.env.step(rescale(np.asarray(action), self.env.action_space))
+        outcome = self.env.step(self._rescale(np.asarray(action)))
         self._watch.note(outcome[0])
         return outcome
