@@ -117,6 +117,21 @@ def test_a_users_task_is_never_cached(rlparity, cache):
     assert list(cache.iterdir()) == []
 
 
+def test_an_audit_is_reused_only_if_it_was_whole_and_a_golden_rollout_still_runs(rlparity, monkeypatch):
+    def kept_after(*options):
+        output = rlparity("check", "numpy", "numpy", "--only", "env", *options)
+        assert output.status == 0
+        return {entry.kind for entry in Cache().entries()} - {"refusals"}, output.out
+
+    assert kept_after("--set", "env_id=MountainCarContinuous-v0")[0] == set()
+    with monkeypatch.context() as patch:
+        patch.setenv("MUJOCO_GL", "disable")
+        kinds, text = kept_after()
+    assert (kinds, "rendering: skipped" in text) == (set(), True)
+    assert kept_after()[0] == {"task"}
+    assert "reused from the cache: 1 task (" in kept_after()[1]
+
+
 def test_a_killed_grid_resumes(rlparity, tmp_path):
     Path("port.py").write_text(
         "import os, time\n"

@@ -42,6 +42,7 @@ class Job:
     python: str | None = None  # the interpreter of another environment
     allowed: tuple[str, ...] = ()  # causes that the oracle adopts, if the learner has them
     loop: LoopName = "shared"
+    has_golden: bool = False  # of an audit: the task's golden rollout is played beside it
 
 
 @dataclass(frozen=True)

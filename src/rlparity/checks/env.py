@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from rlparity.backends import is_built_in
 from rlparity.baselines.folder import GOLDEN_SEED
 from rlparity.baselines.formats import Behaviour
 from rlparity.checks.comparison import Comparison, Records, Side
@@ -40,17 +41,28 @@ def step_gaps(seen: Behaviour, known: Behaviour) -> Array:
     return gaps
 
 
-def _audit_job(side: Side) -> Job:
-    """No framework takes part, and a side's other settings play none, so sides on one task share it."""
-    config = type(side.config).from_settings({"env_id": side.config.env_id})
-    return Job("task", "numpy", config, config, seed=0, python=side.python)
+def _golden_job_of(side: Side) -> Job:
+    """Importing a user's backend may change the task. Importing ours would only take seconds."""
+    if is_built_in(side.backend):
+        return golden_job("numpy", _task_alone(side), side.python)
+    return golden_job(side.backend, side.config, side.python)
+
+
+def _audit_job(comparison: Comparison, side: Side) -> Job:
+    config, has_golden = _task_alone(side), bool(comparison.goldens.get(side.config.env_id))
+    return Job("task", "numpy", config, config, seed=0, python=side.python, has_golden=has_golden)
+
+
+def _task_alone(side: Side) -> Config:
+    """A side's other settings play no part, so sides on one task share their jobs."""
+    return type(side.config).from_settings({"env_id": side.config.env_id})
 
 
 def plan(comparison: Comparison, records: Records) -> list[Job]:
     stored = [side for side in comparison.sides if comparison.goldens.get(side.config.env_id)]
     return [
-        *map(_audit_job, comparison.sides),
-        *(golden_job(side.backend, side.config, side.python) for side in stored),
+        *(_audit_job(comparison, side) for side in comparison.sides),
+        *map(_golden_job_of, stored),
     ]
 
 
@@ -66,7 +78,7 @@ def judge(comparison: Comparison, records: Records) -> RungResult:
 
 
 def _judge_side(comparison: Comparison, side: Side, records: Records) -> RungResult:
-    env_id, audit = side.config.env_id, records[_audit_job(side)]
+    env_id, audit = side.config.env_id, records[_audit_job(comparison, side)]
     if audit.stop:
         return RungResult("failed", [Finding(side.label, "non-finite", f"{env_id}: {audit.stop.message}")])
     findings = [
@@ -92,7 +104,7 @@ def _judge_golden(comparison: Comparison, side: Side, records: Records) -> RungR
     golden = comparison.goldens.get(env_id)
     if golden is None or comparison.baselines is None:
         return RungResult("skipped", notes=["golden rollout: does not apply, as none is stored"])
-    record = records[golden_job(side.backend, side.config, side.python)]
+    record = records[_golden_job_of(side)]
     if record.stop:
         return RungResult("failed", [Finding(side.label, "non-finite", f"{env_id}: {record.stop.message}")])
     seen = as_behaviour(record)

@@ -79,18 +79,25 @@ class Store:
             record = decode_record(reply.content)
             write_atomically(self._session / name, reply.content)
             # After an edit in mid-command, the worker may have run other source than the key stands for.
-            if cache and record.stop is None and self._sources == source_hashes():
+            if cache and _settled(job, record) and self._sources == source_hashes():
                 cache.put(name, job, reply)
             return record
 
 
 def _cacheable(job: Job) -> bool:
     return not (
-        job.kind in ("golden", "task")  # these ask how the task behaves now
+        job.kind == "golden"  # it asks how the task behaves now
+        or (job.kind == "task" and not job.has_golden)  # so does an audit, unless that answers for it
         or ":" in job.config.env_id  # MuJoCo reads a user's model files unseen
         or job.python  # the key does not cover another environment's packages
         or job.config.device != "cpu"  # nor a GPU and its driver
     )
+
+
+def _settled(job: Job, record: Record) -> bool:
+    """An audit's findings may be chance, and what it skipped may since have been installed."""
+    doubts = record.departures or any(": skipped" in note for note in record.notes)
+    return record.stop is None and not (job.kind == "task" and doubts)
 
 
 def _whereabouts(backend: str) -> str:

@@ -27,7 +27,7 @@ from rlparity.records import (
     Stream,
 )
 
-FORMAT_VERSION = 4  # of the exchange with a worker, which may be another installation
+FORMAT_VERSION = 5  # of the exchange with a worker, which may be another installation
 LIST_FILES = "files"  # the one request that is not a job
 DAMAGED = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error)
 
