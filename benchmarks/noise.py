@@ -26,8 +26,9 @@ def golden_gap_after_one_ulp() -> float:
     job, env = golden_job("numpy", CONFIG), make_env(CONFIG.env_id)
     positions = env.get_wrapper_attr("initial_qpos")
     positions[:] = np.nextafter(positions, np.inf)
-    with mock.patch("rlparity.envs.task.make_env", return_value=env):
+    with mock.patch("rlparity.envs.flat.make_env", return_value=env) as built:
         nudged = record_golden_rollout(job).streams[Signal.OBSERVATION].values
+    built.assert_called_once()
     return float(np.abs(nudged - record_golden_rollout(job).streams[Signal.OBSERVATION].values).max())
 
 
