@@ -10,8 +10,12 @@ from pathlib import Path
 import pytest
 from support import SHORT_FETCH, TOY
 
+from rlparity.catalogue import resolve_config
+from rlparity.records import Departure, Job, Record
 from rlparity.runs import store
 from rlparity.runs.cache import Cache
+from rlparity.runs.process import Reply
+from rlparity.runs.wire import encode_record
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -130,6 +134,15 @@ def test_an_audit_is_reused_only_if_it_was_whole_and_a_golden_rollout_still_runs
     assert (kinds, "rendering: skipped" in text) == (set(), True)
     assert kept_after()[0] == {"task"}
     assert "reused from the cache: 1 task (" in kept_after()[1]
+
+
+@pytest.mark.parametrize(("departures", "kept"), [((), 1), ((Departure("unseeded", "episodes differ"),), 0)])
+def test_an_audit_that_found_something_is_not_kept(tmp_path, departures, kept):
+    config = resolve_config("fetch-reach").config
+    audit = Job("task", "numpy", config, config, seed=0, has_golden=True)
+    reply = Reply(encode_record(Record(departures=departures)), files=[], started=time.time_ns())
+    store.Store(tmp_path, Cache(), remote=False).fetch(audit, lambda *_: reply, lambda: False)
+    assert len(list(Cache().entries())) == kept
 
 
 def test_a_killed_grid_resumes(rlparity, tmp_path):
