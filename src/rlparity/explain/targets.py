@@ -1,0 +1,49 @@
+"""How a target network follows its online network."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlparity.explain.fits import Array, Fit, exact
+
+
+@dataclass(frozen=True)
+class History:
+    """Some entries of a target network, each time that it was used: each array is `(uses, entries)`."""
+
+    target: Array
+    online: Array  # at that time
+    earlier: Array  # the online network before its last step
+    rounding: float
+
+    def tolerance(self) -> Array:
+        tolerance: Array = 3 * self.rounding * np.maximum(np.abs(self.target[1:]), np.abs(self.target[:-1]))
+        return tolerance
+
+    def changes(self) -> Array:
+        """For each use but the first, the entries that have changed since the last one."""
+        changes: Array = np.abs(np.diff(self.target, axis=0)) > self.tolerance()
+        return changes
+
+
+@dataclass(frozen=True)
+class Averaging:
+    tau: float
+    before_the_step: bool  # the target moves before the online network has made the update's step
+
+
+def fit_averaging(history: History, entries: Array) -> Fit[Averaging] | None:
+    moves = history.changes()[:, entries].any(axis=1)
+    if not moves.any():
+        return None
+    start, end = history.target[:-1][moves][:, entries], history.target[1:][moves][:, entries]
+    tolerance = history.tolerance()[moves][:, entries]
+    gaps = {
+        early: online[1:][moves][:, entries] - start for early, online in ((False, history.online), (True, history.earlier))
+    }
+
+    def holds(averaging: Averaging) -> bool:
+        step = averaging.tau * gaps[averaging.before_the_step]
+        return bool((np.abs(start + step - end) <= tolerance + 100 * history.rounding * np.abs(step) + 1e-30).all())
+
+    return exact((Averaging(float((gap * (end - start)).sum() / (gap**2).sum()), early) for early, gap in gaps.items()), holds)

@@ -1,0 +1,81 @@
+"""`rlparity.diff`, and the one path that it, the command and the pytest fixture take."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from rlparity.api import diff as api
+from rlparity.errors import RlparityError
+from rlparity.files import require_writable, slug, write_atomically, write_json
+from rlparity.flags import names
+from rlparity.report import diff as report
+from rlparity.report.artefacts import DEFAULT_FOLDER
+from rlparity.report.progress import ProgressLine
+from rlparity.scripts.process import RUN_VARIABLE
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class ScriptFinding:
+    """One difference, with the fields that it has in `result.json`."""
+
+    stage: str
+    side: Literal["a", "b", "both"]
+    cause: str | None
+    message: str
+    where: Mapping[str, Sequence[str]]
+    provoked: bool
+
+
+@dataclass(frozen=True)
+class ScriptResult:
+    verdict: Literal["equivalent", "diverged", "inconclusive"]
+    findings: tuple[ScriptFinding, ...]
+    text: str  # what the command prints
+    report: Path  # the HTML page, beside `result.json`
+
+
+def diff(
+    a: str,
+    b: str,
+    *,
+    updates: int | None = None,
+    steps: int | None = None,
+    allow: str | Sequence[str] = (),
+    timeout: float | None = None,
+    cwd_a: PathLike | None = None,
+    cwd_b: PathLike | None = None,
+    out: PathLike | None = None,
+) -> ScriptResult:
+    """Compares two training scripts, as `rlparity diff` does. Each is a command, such as `"python train.py"`.
+
+    Raises `RlparityError` for bad input and for a script that crashes.
+    """
+    if not (isinstance(a, str) and isinstance(b, str)):
+        raise RlparityError('give each command as one string, such as "python train.py --seed 1"')
+    folders = [None if folder is None else Path(folder) for folder in (cwd_a, cwd_b, out)]
+    causes = names(allow) if isinstance(allow, str) else list(allow)
+    return carry_out(api.DiffRequest(a, b, updates, steps, causes, timeout, *folders))[0]
+
+
+def carry_out(request: api.DiffRequest, progress: bool = False) -> tuple[ScriptResult, dict[str, Any]]:
+    if RUN_VARIABLE in os.environ:
+        raise RlparityError("a script that is being compared starts a comparison itself; keep the two in different files")
+    name = "-".join(["diff", *(slug(command.name)[:80] for command in request.commands())])
+    out = require_writable(request.out or DEFAULT_FOLDER / name, "--out")
+    files = [out / "result.json", out / "report.html"]
+    try:
+        result = api.diff(request, ProgressLine() if progress else lambda label, state: None)
+    except RlparityError as error:
+        # An earlier run's verdict must not be taken for this one's.
+        write_json(files[0], report.error_document(request, str(error)))
+        files[1].unlink(missing_ok=True)
+        raise
+    document = report.diff_document(result)
+    write_json(files[0], document)
+    write_atomically(files[1], report.diff_page(result, request))
+    findings = tuple(ScriptFinding(**found) for found in document["findings"])
+    return ScriptResult(result.verdict, findings, report.diff_text(result, files), files[1]), document

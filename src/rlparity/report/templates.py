@@ -1,0 +1,18 @@
+"""Fills the HTML templates. Every value is escaped, so users' text stays text."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jinja2
+
+
+def render(template: str, filters: Mapping[str, Callable[..., Any]], **values: Any) -> bytes:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("rlparity.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= filters
+    return environment.get_template(template).render(**values).encode(errors="backslashreplace")

@@ -1,0 +1,127 @@
+"""The runs that a comparison needs: observing a script, running it in lockstep, and the control."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from rlparity.scripts.command import Command
+from rlparity.scripts.findings import Difference, between, listed
+from rlparity.scripts.measured import Measured
+from rlparity.scripts.pairing import Pairing
+from rlparity.scripts.probe.sites import Site
+from rlparity.scripts.process import Job, Run, Runner, ScriptFailed
+from rlparity.scripts.trace import Environment, load
+
+KNOWN = "rlparity follows dense layers and optimisers in torch, in Keras 3 on TensorFlow, and in Flax with optax."
+
+
+def observe(runner: Runner, command: Command, job: Job, label: str) -> Run:
+    """A crash that the probe may have caused is tried again without that part of the probe."""
+    while True:
+        try:
+            run = runner.run(command, job, label)
+        except ScriptFailed as failure:
+            trace = failure.trace
+            if job.endings or trace is None:
+                raise
+            if job.on_the_cpu and not trace.steps and re.search(r"(?i)cuda|\bgpu", trace.ending.message):
+                job = dataclasses.replace(job, on_the_cpu=False)
+            elif job.provoke and trace.past_plain_updates:
+                job = dataclasses.replace(job, provoke=False)
+            elif job.feeds and any(env.outcomes for env in trace.environments):
+                job = dataclasses.replace(job, feeds={})
+            else:
+                raise
+        else:
+            _require_training(run)
+            return run
+
+
+def _require_training(run: Run) -> None:
+    trace = run.trace
+    steps = sum(int(env.steps["by_script"].sum()) for env in trace.environments)
+    imported = f" It imports {listed(trace.ending.untapped)}, which rlparity cannot follow." if trace.ending.untapped else ""
+    if not steps:
+        advice = "rlparity follows Gymnasium 0.29 and 1.x environments, alone or in a SyncVectorEnv, in the script's own process."
+        raise run.failure("never stepped a Gymnasium environment", advice + imported)
+    if not trace.calls and (trace.steps or not {"torch", "keras", "flax"} & trace.ending.versions.keys() or imported):
+        raise run.failure(f"made {steps:,} steps, but used no framework that rlparity knows", KNOWN + imported)
+    if not any(step.tensors for step in trace.steps):
+        if trace.ending.reason == "step limit":
+            raise run.failure(f"never trained: it made no update in {steps:,} steps", f"If its warm-up is longer, shorten that or raise --steps. {KNOWN}")
+        raise run.failure(f"never trained: it ended after {steps:,} steps without an update", f"Give it arguments with which it runs past its warm-up. {KNOWN}")
+
+
+def measure(run: Run) -> Measured:
+    side = Measured(run)
+    if not side.model.layers:
+        raise run.failure("trains, but calls no dense layer on a batch that rlparity can follow", KNOWN)
+    return side
+
+
+def feeds_of(environments: Sequence[Environment], by_index: bool = False) -> dict[str, dict[str, object]]:
+    return {str(env.index if by_index else slot): env.as_feed() for slot, env in enumerate(environments)}
+
+
+def run_in_lockstep(runner: Runner, pairing: Pairing, alarm: float, label: str) -> Run:
+    """b replays the episodes of its observed run, and so makes the same calls in the same order."""
+    observed = pairing.b.run
+    expected, provoked = pairing.record(runner.new_folder())
+    ticks = [theirs.tick for _, theirs in pairing.compared_choices] + [theirs.update.steps[-1].tick for _, theirs in pairing.passes]
+    job = dataclasses.replace(
+        observed.job,
+        watch=False,
+        feeds=feeds_of(observed.trace.environments, by_index=True),
+        expected=expected,
+        provoked=provoked,
+        alarm=alarm,
+        last_tick=max(ticks, default=0),
+        last_step=max((pair.steps[1].index for pair in pairing.steps), default=-1),
+    )
+    return runner.run(observed.command, job, label)
+
+
+def control(runner: Runner, side: Measured) -> str | None:
+    """A script in lockstep with its own record must match it exactly. Returns the first value that varies."""
+    pairing = Pairing(side, side)
+    try:
+        run = run_in_lockstep(runner, pairing, 0.0, f"control of {side.side}")
+    except ScriptFailed as failure:
+        if failure.trace is None:
+            raise
+        return f"its second run crashed with {failure.trace.ending.error}"
+    varying: list[tuple[int, str, Site]] = []
+    for own, again in zip(side.trace.environments, run.trace.environments, strict=False):
+        if own in side.timeline.training and (outcome := next((one for one in again.outcomes if one not in own.outcomes), None)):
+            varying.append((-1, f"the environment, in step {outcome.time} of episode {outcome.episode + 1}", own.made_at))
+    places = {f"call {use.call.index}": (use.call.order, f"{use.layer.name} in update {use.within.update.number}", use.call.site) for _, use in pairing.uses}
+    places |= {f"call {call.index}": (call.order, f"{layer.name} while acting", call.site) for layer, _, call in pairing.acting_calls}
+    places |= {pair.place: (pair.steps[1].order, f"the {pair.name} of {pair.layer.name} in update {pair.update.number}", pair.steps[1].site) for pair in pairing.steps}
+    places |= {f"tick {choice.tick}": (0, f"step {choice.tick + 1}", choice.site) for _, choice in pairing.compared_choices}
+    # A script that seeds itself from the clock starts from other weights, which is no fault.
+    first_steps = {next(pair.place for pair in pairing.steps if (pair.layer, pair.name) == tensor) for tensor in {(pair.layer, pair.name) for pair in pairing.steps}}
+    fields = {"input": "the input of", "gradient": "the gradient at", "old": "the value of", "new": "the step of", "action": "the action of"}
+    for mismatch in run.trace.mismatches:
+        if mismatch.place not in first_steps or mismatch.field == "new":
+            varying.append((0, f"{fields[mismatch.field.split()[0]]} {places[mismatch.place][1]}", places[mismatch.place][2]))
+            break
+    if varying:
+        _, name, site = varying[0]
+        return f"{name} varies from run to run" + (f", at {site[-1][0]}:{site[-1][1]}" if site else "")
+    return "the order of its calls varies from run to run" if run.trace.unseen else None
+
+
+def first_non_finite(side: Measured) -> tuple[str, Site] | None:
+    """In the updates that were not provoked."""
+    last: Site = ()
+    for update in (update for update in side.model.window if not update.provoked):
+        events = [(call.order, call.site, f"the {name} of {side.model.layer_at[line].name}", getattr(call, name)) for line, call in zip(update.lines, update.calls, strict=True) for name in ("input", "output")]
+        events += [(gradient.order, gradient.site, f"the gradient at {side.model.layer_at[line].name}", gradient.values) for line, call in zip(update.lines, update.calls, strict=True) for gradient in call.gradients]
+        events += [(step.order, step.site, f"the optimiser's {name}", getattr(entry, field)) for step in update.steps for entry in step.tensors.values() for name, field in (("gradient", "gradient"), ("new weights", "new"))]
+        for _, site, name, stored in sorted(events, key=lambda event: event[0]):
+            if not np.isfinite(load(stored)).all():
+                return f"{name} in update {update.number}", between(last, site)
+            last = site
+    return None

@@ -1,0 +1,67 @@
+"""Replacing a library's functions, from the moment that it is imported."""
+
+import functools
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+_waiting: dict[str, list[Callable[[Any], None]]] = {}
+
+
+def after_import(name: str, patch: Callable[[Any], None]) -> None:
+    if name in sys.modules:
+        patch(sys.modules[name])
+        return
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+    _waiting.setdefault(name, []).append(patch)
+
+
+def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    """`replacement` gets the original function, and then the arguments. A missing function is skipped."""
+    original = getattr(owner, name, None)
+    if original is None:
+        return
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return replacement(original, *args, **kwargs)
+
+    vars(wrapper)["autograph_info__"] = None  # tf.function must not rewrite the probe
+    if inspect.isfunction(original):  # Keras reads signatures in a way that does not follow `wraps`
+        vars(wrapper)["__signature__"] = inspect.signature(original)
+    setattr(owner, name, wrapper)
+
+
+class _Finder:
+    searching = False
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in _waiting or cls.searching:
+            return None
+        cls.searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            cls.searching = False
+        if spec is not None and spec.loader is not None:
+            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        name = module.__spec__.name
+        module.__spec__.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        for patch in _waiting.pop(name, ()):
+            patch(sys.modules[name])

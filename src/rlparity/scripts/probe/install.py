@@ -1,0 +1,42 @@
+"""Puts each part of the probe in place, once the script imports the library that it watches."""
+
+import faulthandler
+import importlib
+import os
+import signal
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from . import randomness
+from .hooks import after_import
+from .lockstep import Lockstep
+from .observer import Observer
+from .recorder import Recorder
+
+# A library, and the module and function that tap it.
+TAPS = {
+    "gymnasium": ("environment", "tap_gymnasium"),
+    "torch": ("torch_taps", "tap_torch"),
+    "tensorflow": ("keras_taps", "tap_tensorflow"),
+    "keras": ("keras_taps", "tap_keras"),
+    "jax": ("jax_taps", "tap_jax"),
+    "flax.linen": ("jax_taps", "tap_linen"),
+    "flax.nnx": ("jax_taps", "tap_nnx"),
+    "optax._src.base": ("jax_taps", "tap_transformations"),
+    "optax": ("jax_taps", "tap_optax"),
+}
+
+
+def install(job: dict[str, Any]) -> Recorder:
+    recorder = Observer(job) if job["expected"] is None else Lockstep(job)
+    faulthandler.register(signal.SIGUSR1, (Path(job["folder"]) / "stack.txt").open("w"))
+    os.register_at_fork(after_in_child=recorder.detach)
+    randomness.serve_python_and_numpy(recorder)
+    for library, (module, function) in TAPS.items():
+        after_import(library, partial(_tap, module, function, recorder))
+    return recorder
+
+
+def _tap(module: str, function: str, recorder: Recorder, library: Any) -> None:
+    getattr(importlib.import_module(f".{module}", __package__), function)(recorder, library)

@@ -1,0 +1,327 @@
+"""Taps JAX, eager and under `jit`: Flax's dense layers, optax's optimisers and the random numbers."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import io_callback
+
+from .hooks import wrap
+from .randomness import Stream, serves
+from .recorder import DenseCall, Recorder
+from .sites import Site, Traced, caller, here, owner
+from .storage import Array, sketch_indices
+
+UNSERVED = (
+    *("truncated_normal", "multivariate_normal", "gumbel", "beta", "gamma", "dirichlet", "exponential"),
+    *("laplace", "cauchy", "logistic", "poisson", "binomial", "rademacher", "t"),
+)
+
+
+def _is_compiling() -> bool:
+    return isinstance(jax.lax.neg(np.int32(0)), jax.core.Tracer)
+
+
+def _host(
+    function: Callable[..., Sequence[Any]], values: Sequence[Any], returned: Sequence[int], per_row: Sequence[int] = ()
+) -> list[Any]:
+    """Calls `function` when the program runs, for new versions of those `values` that `returned` lists.
+
+    Under `vmap` it is called once, with all rows of the values that `per_row` lists. If another value
+    has rows too, as the weights of stacked networks have, it is not called.
+    """
+
+    def typed(*arrays: Any) -> list[Array]:
+        own = [np.asarray(array) for array in arrays]
+        narrow = [jnp.issubdtype(array.dtype, jnp.floating) and array.itemsize < 4 for array in own]
+        results = function(*(array.astype(np.float32) if cast else array for array, cast in zip(own, narrow, strict=True)))
+        return [np.asarray(new, own[i].dtype).reshape(own[i].shape) for new, i in zip(results, returned, strict=True)]
+
+    @jax.custom_batching.custom_vmap
+    def call(*values: Any) -> list[Any]:
+        shapes = [jax.ShapeDtypeStruct(values[i].shape, values[i].dtype) for i in returned]
+        return list(io_callback(typed, shapes, *values, ordered=True))
+
+    @call.def_vmap
+    def call_once(rows: int, batched: Sequence[bool], *values: Any) -> tuple[list[Any], list[bool]]:
+        if any(flag and i not in per_row for i, flag in enumerate(batched)):
+            return [values[i] for i in returned], [batched[i] for i in returned]
+        spread = [
+            jnp.broadcast_to(value, (rows, *value.shape)) if i in per_row and not batched[i] else value
+            for i, value in enumerate(values)
+        ]
+        return call(*spread), [i in per_row for i in returned]
+
+    values = [jax.lax.stop_gradient(jnp.asarray(value)) for value in values]
+    if _is_compiling() or any(isinstance(value, jax.core.Tracer) for value in values):
+        return call(*values)
+    jax.effects_barrier()
+    return [jnp.asarray(result) for result in typed(*values)]
+
+
+def _rows(array: Array) -> Array:
+    return array.reshape(-1, array.shape[-1])
+
+
+def _chosen(swapped: Sequence[Array | None], own: Sequence[Array]) -> list[Array]:
+    return [mine if new is None else new for new, mine in zip(swapped, own, strict=True)]
+
+
+def _tap_dense(recorder: Recorder, input: Any, kernel: Any, bias: Any, output: Any) -> Any:
+    forward_site, dtype = Traced(here()), str(output.dtype)
+    weights = [tensor for tensor in (kernel, bias) if tensor is not None]
+
+    def observe(_: Array, output: Array, input: Array, sketch: Array) -> list[Any]:
+        index, swapped = recorder.dense(DenseCall(_rows(input), _rows(output), sketch, dtype, forward_site()))
+        return [index, output if swapped is None else swapped]
+
+    def forward(output: Any, input: Any, *weights: Any) -> tuple[Any, tuple[Any, ...]]:
+        sketch = jnp.concatenate([tensor[sketch_indices(tensor.shape)] for tensor in weights])
+        index, output = _host(observe, [np.int32(-1), output, input, sketch], (0, 1), (1, 2))
+        return output, (index, input, weights[0])
+
+    def backward(saved: tuple[Any, ...], gradient: Any) -> tuple[Any, ...]:
+        site = Traced(here())
+
+        def observe_gradient(index: Array, gradient: Array, input: Array, kernel: Array) -> Sequence[Array]:
+            own = [_rows(gradient), _rows(input), kernel]
+            return recorder.backward(int(index), own[0], own[1], kernel, site()) or own
+
+        gradient, input, kernel = _host(observe_gradient, [saved[0], gradient, *saved[1:]], (1, 2, 3), (1, 2))
+        rows = _rows(gradient)
+        by_weight = [_rows(input).T @ rows, rows.sum(0)][: len(weights)]
+        return None, (gradient @ kernel.T).astype(input.dtype), *(part.astype(kernel.dtype) for part in by_weight)
+
+    tapped = jax.custom_vjp(lambda *values: forward(*values)[0])
+    tapped.defvjp(forward, backward)
+    input = jnp.asarray(input)
+    return tapped(jax.lax.stop_gradient(output), input.astype(jnp.result_type(input, kernel)), *weights)
+
+
+def tap_linen(recorder: Recorder, linen: Any) -> None:
+    def intercept(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        module = context.module
+        if context.method_name != "__call__" or recorder.paused:
+            return method(*args, **kwargs)
+        if module.is_initializing():
+            with recorder.pause():
+                return method(*args, **kwargs)
+        output = method(*args, **kwargs)
+        if isinstance(module, linen.Dropout) and output is not (*args, *kwargs.values())[0]:
+            _note_unserved(recorder, "dropout")
+        # A subclass with a `__call__` of its own may compute anything.
+        if not isinstance(module, linen.Dense) or _defines_call(type(module)) is not linen.Dense:
+            return output
+        weights = linen.meta.unbox(module.variables["params"])
+        return _tap_dense(recorder, (*args, *kwargs.values())[0], weights["kernel"], weights.get("bias"), output)
+
+    # It stays open for the rest of the process.
+    linen.rlparity_interceptor = linen.intercept_methods(intercept)
+    linen.rlparity_interceptor.__enter__()
+
+
+def _defines_call(cls: type) -> type:
+    return next(base for base in cls.__mro__ if "__call__" in vars(base))
+
+
+def tap_nnx(recorder: Recorder, nnx: Any) -> None:
+    def linear(original: Callable[..., Any], layer: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        output = original(layer, inputs, *args, **kwargs)
+        bias = layer.bias[...] if layer.use_bias else None
+        return output if recorder.paused else _tap_dense(recorder, inputs, layer.kernel[...], bias, output)
+
+    wrap(nnx.Linear, "__call__", linear)
+
+
+class _Steps:
+    """An optax step is two calls: a transformation's `update`, and then `apply_updates`."""
+
+    def __init__(self) -> None:
+        self.depth = 0  # transformations nest
+        self.last_result: Any = None
+        self.begun: list[tuple[int, list[tuple[int, ...]], int, Site]] = []  # tick, shapes, number, made at
+
+
+_steps = _Steps()
+
+
+def tap_transformations(recorder: Recorder, base: Any) -> None:
+    def update(made_at: Site, original: Callable[..., Any], updates: Any, state: Any, params: Any = None, **extra: Any) -> Any:
+        gradients, structure = jax.tree.flatten(updates)
+        weights, count = jax.tree.leaves(params), len(gradients)
+
+        def begin(*arrays: Array) -> list[Array]:
+            step, swapped = recorder.begin_step(arrays[:count])
+            _steps.begun = [entry for entry in _steps.begun if entry[0] == recorder.tick]
+            _steps.begun.append((recorder.tick, [array.shape for array in arrays[:count]], step, made_at))
+            return _chosen([*swapped, *recorder.weights_before(step, arrays[count:])], arrays)[: len(returned)]
+
+        # A script may chain transformations by hand, which is still one step.
+        if not (_steps.depth or recorder.paused or not gradients or gradients[0] is _steps.last_result):
+            returned = range(count + len(weights) if recorder.swaps else 0)
+            if used := _host(begin, [*gradients, *weights], returned):
+                updates = jax.tree.unflatten(structure, used[:count])
+                params = jax.tree.unflatten(jax.tree.structure(params), used[count:])
+        _steps.depth += 1
+        try:
+            result = original(updates, state, params, **extra)
+        finally:
+            _steps.depth -= 1
+        _steps.last_result = next(iter(jax.tree.leaves(result[0])), None)
+        return result
+
+    def construct(original: Callable[..., Any], cls: type, init: Any, update: Any) -> Any:
+        return original(cls, init, functools.wraps(update)(functools.partial(tapped_update, here(), update)))
+
+    tapped_update = update
+    wrap(base.GradientTransformation, "__new__", construct)
+
+
+def tap_optax(recorder: Recorder, optax: Any) -> None:
+    def apply_updates(original: Callable[..., Any], params: Any, updates: Any) -> Any:
+        if recorder.paused or _steps.depth:
+            return original(params, updates)
+        (old, structure), site = jax.tree.flatten(params), Traced(here())
+        returned = range(len(old) if recorder.swaps else 0)
+        _steps.last_result = None
+
+        def begun(weights: Sequence[Array]) -> Any:
+            shapes = [array.shape for array in weights]
+            return next((entry for entry in _steps.begun if entry[1] == shapes), None)
+
+        def before(*weights: Array) -> Sequence[Array]:
+            entry = begun(weights)
+            return _chosen(recorder.weights_before(entry[2], weights), weights) if entry else weights
+
+        def after(*arrays: Array) -> Sequence[Array]:
+            new = arrays[len(old) :]
+            if entry := begun(new):
+                _steps.begun.remove(entry)
+                swapped = recorder.end_step(entry[2], arrays[: len(old)], new, None, site(), entry[3])
+                recorder.stop_if_done()
+                new = tuple(_chosen(swapped, new))
+            return new[: len(returned)]
+
+        if recorder.swaps:
+            old = _host(before, old, returned)
+        new = jax.tree.leaves(original(jax.tree.unflatten(structure, old), updates))
+        return jax.tree.unflatten(structure, _host(after, [*old, *new], [len(old) + i for i in returned]) or new)
+
+    wrap(optax, "apply_updates", apply_updates)
+
+
+class _Jitted:
+    """Inside another `jit` the function is traced anew, so that each line that calls it is told apart."""
+
+    def __init__(self, function: Callable[..., Any], compiled: Any) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._compiled = function, compiled
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        leaves = jax.tree.leaves((args, kwargs))
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) and _is_compiling():
+            args, kwargs = jax.tree.map(lambda leaf: jnp.asarray(leaf) if type(leaf) is np.ndarray else leaf, (args, kwargs))
+            return self._function(*args, **kwargs)
+        return self._compiled(*args, **kwargs)
+
+    def __get__(self, instance: Any, cls: Any = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_compiled"), name)
+
+
+def tap_jax(recorder: Recorder, _: Any) -> None:
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    recorder.wait_for_callbacks = jax.effects_barrier
+
+    def jit(original: Callable[..., Any], fun: Any = None, **options: Any) -> Any:
+        if fun is None:
+            return functools.partial(jax.jit, **options)
+        compiled = original(fun, **options)
+        return _Jitted(fun, compiled) if owner(caller()) == "user" else compiled
+
+    wrap(jax, "jit", jit)
+    _serve_random_numbers(recorder)
+
+
+def _serve_random_numbers(recorder: Recorder) -> None:
+    def serve(name: str, original: Callable[..., Any], key: Any, *args: Any, **kwargs: Any) -> Any:
+        real = original(key, *args, **kwargs)
+        if not serves(recorder):
+            return real
+        site = Traced(here())
+
+        def drawn(function: Callable[..., Any], like: Any, *parameters: Any, per_row: bool = True) -> Any:
+            def draw(like: Array, key: Array, *parameters: Array) -> list[Any]:
+                return [function(Stream(recorder, key.tobytes().hex()[:32], site()), like.shape, *parameters)]
+
+            values = [like, jax.random.key_data(key), *parameters]
+            return _host(draw, values, [0], range(len(values)) if per_row else ())[0]
+
+        if name in SERVED:
+            return SERVED[name](drawn, real, *args, **kwargs)
+        _note_unserved(recorder, f"jax.random.{name}")
+        return real
+
+    for name in (*SERVED, *UNSERVED):
+        wrap(jax.random, name, functools.partial(serve, name))
+
+
+def _standard_uniform(drawn: Any, like: Any) -> Any:
+    return drawn(lambda stream, shape: stream.uniform(size=shape), like)
+
+
+def _uniform(drawn: Any, real: Any, shape: Any = (), dtype: Any = None, minval: Any = 0.0, maxval: Any = 1.0, **_: Any) -> Any:
+    return (minval + (jnp.asarray(maxval) - minval) * _standard_uniform(drawn, real)).astype(real.dtype)
+
+
+def _randint(drawn: Any, real: Any, shape: Any, minval: Any, maxval: Any, *_: Any, **__: Any) -> Any:
+    bounds = [jnp.broadcast_to(bound, real.shape) for bound in (minval, maxval)]
+    return drawn(lambda stream, shape, low, high: stream.integers(low, high, shape), real, *bounds)
+
+
+def _choice(drawn: Any, real: Any, a: Any, shape: Any = (), replace: bool = True, p: Any = None, axis: int = 0, **_: Any) -> Any:
+    count = a if np.ndim(a) == 0 else np.shape(a)[axis]
+    indices = drawn(
+        lambda stream, shape, *p: stream.indices(int(count), shape, replace, *p),
+        jnp.zeros(shape, jnp.int32),
+        *([] if p is None else [p]),
+        per_row=False,
+    )
+    return indices if np.ndim(a) == 0 else jnp.take(jnp.asarray(a), indices, axis)
+
+
+def _permutation(drawn: Any, real: Any, x: Any, axis: int = 0, *_: Any, **__: Any) -> Any:
+    order = drawn(lambda stream, shape: stream.order(shape[0]), jnp.zeros(real.shape[axis], jnp.int32), per_row=False)
+    return order if np.ndim(x) == 0 else jnp.take(jnp.asarray(x), order, axis)
+
+
+def _categorical(drawn: Any, real: Any, logits: Any, axis: int = -1, *_: Any, **__: Any) -> Any:
+    edges = jnp.cumsum(jnp.moveaxis(jax.nn.softmax(logits, axis), axis, -1), -1)[..., :-1]
+    return (_standard_uniform(drawn, real.astype(float))[..., None] >= edges).sum(-1).astype(real.dtype)
+
+
+# Each takes a function that draws from the stream, the real result, and the call's arguments after the key.
+SERVED: dict[str, Callable[..., Any]] = {
+    "normal": lambda drawn, real, *_, **__: drawn(lambda stream, shape: stream.normal(size=shape), real),
+    "bernoulli": lambda drawn, real, p=0.5, *_, **__: _standard_uniform(drawn, real.astype(float)) < p,
+    "uniform": _uniform,
+    "randint": _randint,
+    "choice": _choice,
+    "permutation": _permutation,
+    "categorical": _categorical,
+}
+
+
+def _note_unserved(recorder: Recorder, function: str) -> None:
+    site = Traced(here())
+
+    def note(_: Array) -> list[Any]:
+        recorder.unserved(function, site())
+        return []
+
+    _host(note, [np.int32(0)], ())

@@ -1,0 +1,59 @@
+"""Runs a script with the probe in place: `python launcher.py JOB.json script.py ARGS`, or `-m module`."""
+
+import importlib
+import importlib.util
+import json
+import os
+import runpy
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+# Not `rlparity`: the script may import a copy of its own.
+PACKAGE = "_rlparity_probe"
+FOLDER = Path(__file__).resolve().parent
+
+
+def main() -> None:
+    _, job_file, *arguments = sys.argv
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit(f"rlparity needs the script's Python to be 3.10 or later, and this is {sys.version.split()[0]}")
+    job = json.loads(Path(job_file).read_text())
+    as_module = arguments[0] == "-m"
+    if Path(sys.path[0]).resolve() == FOLDER:  # unless -I or -P keeps the script's folder off the path
+        sys.path[0] = str(Path.cwd() if as_module else Path(arguments[0]).resolve().parent)
+    sys.argv = arguments[as_module:]
+
+    spec = importlib.util.spec_from_file_location(PACKAGE, FOLDER / "__init__.py")
+    assert spec is not None
+    sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
+    _module("sandbox").install(job["folder"])  # first, as the kernel's guard covers only later threads
+    threading.Thread(target=_end_with_parent, args=[job["lifeline"]], daemon=True).start()
+    recorder = _module("install").install(job)
+    try:
+        if as_module:
+            runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(str(Path(sys.argv[0]).absolute()), run_name="__main__")
+    except SystemExit as stop:
+        if stop.code:
+            recorder.crash(stop)
+    except BaseException as error:
+        recorder.crash(error)
+    recorder.finish("ended")
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"{PACKAGE}.{name}")
+
+
+def _end_with_parent(lifeline: int) -> None:
+    """The pipe closes however rlparity ends, also by SIGKILL."""
+    os.read(lifeline, 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()

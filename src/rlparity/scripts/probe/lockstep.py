@@ -1,0 +1,107 @@
+"""Runs a script against a record: compares each value with the record's, and goes on with the record's."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .recorder import DenseCall, Recorder
+from .sites import Site
+from .storage import Array, Stored, differing
+
+# Provoked values span three orders of magnitude, so sums of them lose a digit.
+PROVOKED_SLACK = 10
+
+
+class Lockstep(Recorder):
+    """The job's `expected` names each value by its place in the script's own observed run."""
+
+    swaps = True
+
+    def __init__(self, job: dict[str, Any]) -> None:
+        super().__init__(job)
+        self._expected: dict[str, list[Any]] = job["expected"]
+        self._unseen = set(self._expected)
+        self._provoked = set(job["provoked"])
+        self._backward_passes: Counter[int] = Counter()
+        self._last_step = -1
+        self.before_finishing.append(lambda: self.write("unseen", places=sorted(self._unseen)[:1]))
+
+    def dense(self, call: DenseCall) -> tuple[int, Array | None]:
+        index = self.count("call")
+        self._compare(f"call {index}", "input", call.input)
+        return index, self._swap(f"call {index}", "output", call.output)
+
+    def backward(self, call: int, gradient: Array, input: Array, kernel: Array, site: Site) -> list[Array] | None:
+        place = f"call {call}"
+        self._backward_passes[call] += 1
+        swapped = [
+            self._compare(place, f"gradient {self._backward_passes[call] - 1}", gradient),
+            self._swap(place, "input", input),
+            self._swap(place, "kernel", kernel),
+        ]
+        return [own if new is None else new for own, new in zip((gradient, input, kernel), swapped, strict=True)]
+
+    def begin_step(self, gradients: Sequence[Array | None]) -> tuple[int, Sequence[Array | None]]:
+        index = self.count("step")
+        # A small tensor's gradient may be what is left of a sum of large terms.
+        floor = max((float(np.abs(np.nan_to_num(g)).max(initial=0)) for g in gradients if g is not None), default=0) / 10
+        return index, [
+            None if gradient is None else self._compare(f"step {index} {position}", "gradient", gradient, floor=floor)
+            for position, gradient in enumerate(gradients)
+        ]
+
+    def weights_before(self, step: int, weights: Sequence[Array]) -> Sequence[Array | None]:
+        return [self._compare(f"step {step} {position}", "old", own) for position, own in enumerate(weights)]
+
+    def end_step(
+        self, step: int, old: Sequence[Array], new: Sequence[Array], identities: Sequence[int] | None, site: Site, made_at: Site
+    ) -> Sequence[Array | None]:
+        self._last_step = max(step, self._last_step)
+        self.report_progress()
+        return [
+            self._compare(f"step {step} {position}", "new", after, before)
+            for position, (before, after) in enumerate(zip(old, new, strict=True))
+        ]
+
+    def acted(self, action: Array) -> None:
+        self._compare(f"tick {self.tick}", "action", action)
+
+    def _drawn(self, index: int, values: Array, details: dict[str, Any]) -> Array:
+        swapped = self._swap(f"draw {index}", "values", values)
+        return values if swapped is None else swapped
+
+    def stop_if_done(self) -> None:
+        if self.tick > self.job["last_tick"] or (not self._unseen and self._last_step >= self.job["last_step"]):
+            self.finish("stopped")
+
+    def _swap(self, place: str, field: str, own: Array) -> Array | None:
+        expected = self._load(place, field, own)
+        return None if expected is None else _filled(expected, own)
+
+    def _compare(self, place: str, field: str, own: Array, before: Array | None = None, floor: float = 0) -> Array | None:
+        expected = self._load(place, field, own)
+        if expected is None:
+            return None
+        alarm = self.job["alarm"] * (PROVOKED_SLACK if place in self._provoked else 1)
+        wrong = differing(own, expected, alarm, field, before, floor)
+        if wrong.any():
+            self.write("mismatch", place=place, field=field, own=self.writer.store(own), wrong=self.writer.store(wrong))
+        return _filled(expected, own)
+
+    def _load(self, place: str, field: str, own: Array) -> Array | None:
+        key = f"{place}/{field}"
+        if key not in self._expected:
+            return None
+        expected = Stored(*self._expected[key]).load()
+        if expected.shape != own.shape:
+            self._unseen = {key}
+            self.finish("stopped")
+        self._unseen.discard(key)
+        return expected
+
+
+def _filled(expected: Array, own: Array) -> Array:
+    missing = np.isnan(expected)
+    return (np.where(missing, own, expected) if missing.any() else expected).astype(own.dtype, copy=False)

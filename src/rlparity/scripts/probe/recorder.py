@@ -1,0 +1,186 @@
+"""What every tap reports to. `Observer` writes the values down, and `Lockstep` swaps them for a record's."""
+
+import contextlib
+import os
+import sys
+import time
+import traceback
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .sites import Site, here, users_frames
+from .storage import PROGRESS, Array, Writer
+
+PROGRESS_SECONDS = 0.2
+KINDS = ("uniform", "integer", "normal", "order")
+# Libraries that a user may expect to be tapped, and that are not.
+UNTAPPED = ("gym", "haiku", "equinox", "tf_keras", "sonnet", "mlx", "tinygrad", "paddle", "envpool", "gymnax")
+VERSIONED = ("torch", "tensorflow", "keras", "jax", "flax", "optax", "gymnasium", "mujoco", "numpy")
+_Generator, _PCG64 = np.random.Generator, np.random.PCG64
+
+
+@dataclass(frozen=True)
+class DenseCall:
+    """One call of a dense layer: `output = input @ kernel + bias`, before any activation."""
+
+    input: Array
+    output: Array
+    sketch: Array  # of the kernel, and then of the bias
+    dtype: str
+    site: Site
+    identity: int | None = None  # of the layer, where the framework has objects for layers
+    made_at: Site = ()
+
+
+class Recorder(ABC):
+    """Kernels are `(inputs, outputs)` throughout. A method that returns None leaves a value as it is."""
+
+    swaps: bool
+
+    def __init__(self, job: dict[str, Any]) -> None:
+        self.job, self.folder = job, Path(job["folder"])
+        self.writer = Writer(self.folder)
+        self.paused = 0  # inside an environment or an initialiser, nothing is recorded or served
+        self.tick = 0  # the steps of all environments
+        self.clock = 0  # the steps of the environment that was used last
+        self.environments = 0
+        self.updates = 0
+        self.wait_for_callbacks: Callable[[], Any] = lambda: None
+        self.before_finishing: list[Callable[[], None]] = []
+        self._counts: Counter[str] = Counter()
+        self._draws: Counter[tuple[str, int]] = Counter()
+        self._sites: dict[Site, int] = {}
+        self._progress = os.open(self.folder / PROGRESS, os.O_WRONLY | os.O_CREAT)
+        self._reported = 0.0
+        self._process = os.getpid()
+
+    @abstractmethod
+    def dense(self, call: DenseCall) -> tuple[int, Array | None]:
+        """Returns the call's number, and the output to go on with."""
+
+    @abstractmethod
+    def backward(self, call: int, gradient: Array, input: Array, kernel: Array, site: Site) -> list[Array] | None:
+        """The loss's gradient at a call's output. Returns the three arrays to go on with."""
+
+    @abstractmethod
+    def begin_step(self, gradients: Sequence[Array | None]) -> tuple[int, Sequence[Array | None]]:
+        """An optimiser is about to step. Returns the step's number, and the gradients to go on with."""
+
+    def weights_before(self, step: int, weights: Sequence[Array]) -> Sequence[Array | None]:
+        return [None] * len(weights)
+
+    @abstractmethod
+    def end_step(
+        self, step: int, old: Sequence[Array], new: Sequence[Array], identities: Sequence[int] | None, site: Site, made_at: Site
+    ) -> Sequence[Array | None]:
+        """Returns the weights to go on with. Call `stop_if_done` once they are in place."""
+
+    @abstractmethod
+    def acted(self, action: Array) -> None:
+        """The script is about to step an environment."""
+
+    @abstractmethod
+    def _drawn(self, index: int, values: Array, details: dict[str, Any]) -> Array: ...
+
+    @abstractmethod
+    def stop_if_done(self) -> None: ...
+
+    @property
+    def detailed(self) -> bool:
+        """Whether gradients are still of interest."""
+        return True
+
+    def draw(self, kind: str, size: int, state: object, site: Site | None = None, span: float = 0) -> Array:
+        """Standard normal or uniform values that depend on how far training is, and not on the generator.
+
+        `state` stands for the state of the script's own generator, so that its reuse can be seen. `span`
+        is the number of integers to choose from, or the mean that was asked of a normal draw.
+        """
+        # Ports draw their noise in different orders, so all noise of one size within a step is the same.
+        # That would not do for initialisers, or for a loop that draws one value at a time.
+        counted = kind != "normal" or size == 1 or self.tick == 0
+        self._draws[kind, size] += counted
+        generator = _Generator(_PCG64([KINDS.index(kind), size, self.clock, self._draws[kind, size]]))
+        if kind == "normal":
+            values = generator.standard_normal(size, np.float32).astype(np.float64)
+        else:
+            values = generator.random(size, np.float32 if kind == "uniform" else np.float64).astype(np.float64)
+        details = {"kind": kind, "span": span, "state": str(state), "site": here() if site is None else site}
+        return self._drawn(self.count("draw"), values, details)
+
+    def unserved(self, function: str, site: Site | None = None) -> None:
+        """The script drew numbers that the two sides cannot share."""
+        if self._counts[function] < 100 or self.updates:
+            self._counts[function] += 1
+            self.write("unserved", function=function, site=self.site(here() if site is None else site))
+
+    def moved_on(self, clock: int) -> None:
+        """An environment has been stepped or reset."""
+        if clock != self.clock:
+            self._draws.clear()
+        self.clock = clock
+        self.report_progress()
+
+    def count(self, kind: str) -> int:
+        self._counts[kind] += 1
+        return self._counts[kind] - 1
+
+    def site(self, site: Site) -> int:
+        if site not in self._sites:
+            self._sites[site] = len(self._sites)
+            self.write("site", frames=site)
+        return self._sites[site]
+
+    def write(self, event: str, **fields: Any) -> None:
+        self.writer.write({"event": event, "tick": self.tick, **fields})
+
+    def report_progress(self) -> None:
+        if (now := time.monotonic()) > self._reported + PROGRESS_SECONDS:
+            self._reported = now
+            os.pwrite(self._progress, f"{self.tick} {self.updates} {self._counts['step']}".ljust(60).encode(), 0)
+
+    @contextlib.contextmanager
+    def pause(self) -> Iterator[None]:
+        self.paused += 1
+        try:
+            yield
+        finally:
+            self.paused -= 1
+
+    def detach(self) -> None:
+        """A forked child is not watched."""
+        self.paused = sys.maxsize // 2
+
+    def crash(self, error: BaseException) -> NoReturn:
+        frames = traceback.extract_tb(error.__traceback__)
+        site = users_frames((frame.filename, frame.lineno or 0) for frame in frames)
+        shown = dict.fromkeys([*site[-3:], (frames[-1].filename, frames[-1].lineno)])
+        print(*(f"at {file}:{line}\n" for file, line in shown), end="", sep="", file=sys.stderr)
+        print(*traceback.format_exception_only(error), sep="", file=sys.stderr)
+        self.before_finishing.clear()
+        self.finish("crashed", error=type(error).__name__, message=str(error), site=self.site(site))
+
+    def finish(self, reason: str, **details: Any) -> NoReturn:
+        """Ends the process at once, so that no `finally` block or exit handler of the script runs."""
+        if os.getpid() == self._process:
+            for task in self.before_finishing:
+                task()
+            versions = {name: str(getattr(sys.modules.get(name), "__version__", "")) for name in VERSIONED}
+            self.write(
+                "end",
+                reason=reason,
+                versions={"python": sys.version.split()[0]} | {name: text for name, text in versions.items() if text},
+                untapped=[name for name in UNTAPPED if name in sys.modules],
+                **details,
+            )
+            self.writer.close()
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        os._exit(0)

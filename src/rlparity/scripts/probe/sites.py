@@ -1,0 +1,67 @@
+"""Where in the user's code something happens."""
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Iterable
+from types import FrameType
+
+Site = tuple[tuple[str, int], ...]  # files and lines, from the outermost call inward
+
+FRAMEWORKS = ("torch", "tensorflow", "keras", "jax", "jaxlib", "flax", "optax", "gymnasium", "numpy", "absl")
+_PROBE = os.path.dirname(os.path.realpath(__file__))
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_MAIN_THREAD = threading.main_thread().ident or 0
+
+
+@functools.cache
+def owner(file: str) -> str:
+    """The framework that `file` belongs to, or "probe", "python" or "user". Other libraries are the user's."""
+    if file.startswith(_PROBE):
+        return "probe"
+    for name in FRAMEWORKS:
+        module_file = getattr(sys.modules.get(name), "__file__", None)
+        if module_file and file.startswith(os.path.dirname(module_file) + os.sep):
+            return name
+    standard = file.startswith(_STANDARD_LIBRARY + os.sep) and "site-packages" not in file
+    return "python" if standard or file.startswith("<") else "user"
+
+
+def users_frames(frames: Iterable[tuple[str, int]]) -> Site:
+    return tuple(frame for frame in frames if owner(frame[0]) == "user")
+
+
+def here() -> Site:
+    """A framework may call back on a thread of its own, while the script's thread waits at its line."""
+    frame: FrameType | None = sys._getframe(1)
+    if threading.get_ident() != _MAIN_THREAD:
+        frame = sys._current_frames().get(_MAIN_THREAD)
+    frames = []
+    while frame is not None:
+        if owner(frame.f_code.co_filename) == "user":
+            frames.append((frame.f_code.co_filename, frame.f_lineno))
+        frame = frame.f_back
+    return tuple(reversed(frames))
+
+
+def caller() -> str:
+    """The file that called into the probe."""
+    frame = sys._getframe(1)
+    while frame.f_back and (owner(file := frame.f_code.co_filename) == "probe" or "/autograph/" in file):
+        frame = frame.f_back
+    return frame.f_code.co_filename
+
+
+class Traced:
+    """A site inside a compiled function, which is traced once and then called from several lines."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._inner: Site | None = None
+
+    def __call__(self) -> Site:
+        outer = here()
+        if self._inner is None:  # the first run is the call that traced it
+            self._inner = self._site[len(os.path.commonprefix([outer, self._site])) :]  # type: ignore[type-var]
+        return outer + self._inner

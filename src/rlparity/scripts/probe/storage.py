@@ -1,0 +1,91 @@
+"""The files that the probe and rlparity exchange: JSON for events, and raw bytes for arrays. No pickle."""
+
+import functools
+import json
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+EVENTS, ARRAYS, PROGRESS = "events.jsonl", "arrays.bin", "progress.txt"
+KERNEL_SKETCH, BIAS_SKETCH = 128, 32
+
+
+class Stored(NamedTuple):
+    """An array that stays on disk until it is needed."""
+
+    file: str
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+
+    def load(self) -> Array:
+        with open(self.file, "rb", buffering=0) as source:
+            source.seek(self.offset)
+            array = np.empty(self.shape, self.dtype)
+            source.readinto(array.reshape(-1).view(np.uint8).data)
+        return array
+
+
+class Writer:
+    def __init__(self, folder: Path) -> None:
+        self._events = (folder / EVENTS).open("w")
+        self._arrays = (folder / ARRAYS).open("wb", buffering=1 << 20)
+        self._offset = 0
+
+    def store(self, array: Array) -> Stored:
+        stored = Stored(str(self._arrays.name), self._offset, array.dtype.str, array.shape)
+        self._offset += self._arrays.write(array.tobytes())
+        return stored
+
+    def write(self, event: dict[str, Any]) -> None:
+        self._events.write(json.dumps(event) + "\n")
+
+    def close(self) -> None:
+        self._arrays.close()
+        self._events.close()
+
+
+def step_dtype(action_size: int, observation_size: int) -> np.dtype[Any]:
+    """One step of an environment. In lockstep the action that is executed is not the script's own."""
+    return np.dtype(
+        [
+            ("tick", "i8"),  # the steps of all environments before this one
+            ("episode", "i8"),
+            ("site", "i8"),
+            ("by_script", "?"),  # or by the probe, which plays on a little once it has stopped the script
+            ("action", "f8", (action_size,)),
+            ("executed", "f8", (action_size,)),
+            ("outcome", "f8", (observation_size + 3,)),  # then the reward, terminated and truncated
+        ]
+    )
+
+
+@functools.cache
+def sketch_indices(shape: tuple[int, ...]) -> tuple[Array, ...]:
+    """A few scattered entries of a tensor: enough to tell which weights a layer was called with."""
+    size, large_prime = math.prod(shape), 2_654_435_761
+    count = min(size, KERNEL_SKETCH if len(shape) > 1 else BIAS_SKETCH)
+    return np.unravel_index(np.arange(count, dtype=np.int64) * large_prime % size, shape) if shape else ()
+
+
+def sketch(tensor: Array) -> Array:
+    entries: Array = np.ravel(tensor[sketch_indices(tensor.shape)])
+    return entries
+
+
+def differing(own: Array, expected: Array, alarm: float, field: str, before: Array | None = None, floor: float = 0) -> Array:
+    """Which entries differ by more than rounding. A NaN in `expected` stands for no expectation."""
+    size = np.abs(np.nan_to_num(expected if before is None else expected - before))
+    tolerance = alarm * size.max(initial=floor)
+    if field == "input":  # observations have columns of any scale
+        tolerance = np.maximum(alarm * size.max(axis=0), tolerance / 100)
+    elif before is not None and alarm:  # a step is small beside the weight, whose last digit rounds it
+        tolerance = 3 * tolerance + 2 * np.finfo(expected.dtype).eps * np.abs(expected)
+    with np.errstate(invalid="ignore"):
+        wrong: Array = ~(np.abs(own - expected) <= tolerance) & np.isfinite(expected)
+    return wrong

@@ -1,0 +1,72 @@
+"""From one seed and the same actions, do the two environments, with their wrappers, give the same?"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rlparity.explain.fits import interval, number
+from rlparity.scripts.findings import Difference, Outcome, between, listed
+from rlparity.scripts.measured import Measured
+from rlparity.scripts.stages.comparison import Comparison, each
+from rlparity.scripts.trace import Environment
+
+ENDING = ("the reward", "`terminated`", "`truncated`")
+
+
+def compare(comparison: Comparison) -> Iterator[Outcome]:
+    a, b = comparison.sides
+    ours, theirs = (side.timeline.training[0] for side in (a, b))
+    sites = [between(env.made_at[-1:], side.trace.sites[env.steps["site"][0]][-1:], env.made_at) for side, env in ((a, ours), (b, theirs))]
+    where = (sites[0], sites[1])
+    problems = list(_problems(a, b))
+    if problems:
+        if (ours.name, ours.wrappers) != (theirs.name, theirs.wrappers):
+            problems.append(each(lambda env: f"plays {env.name} in {listed(env.wrappers or ['no wrapper'])}", ours, theirs))
+        yield Difference("environment", "the environment", "environment", ". ".join(problems), where)
+    if (habits := [episode_habit(side) for side in (a, b)])[0] != habits[1] and None not in habits and not problems:
+        yield Difference("environment", "the length of episodes", "episode-length", each(str, *habits), where)
+
+
+def _problems(a: Measured, b: Measured) -> Iterator[str]:
+    ours, theirs = (side.timeline.training[0] for side in (a, b))
+    if len(a.timeline.training) != len(b.timeline.training):
+        yield each(lambda side: f"trains on {len(side.timeline.training)} environments at a time", a, b)
+    if ours.sizes != theirs.sizes:
+        yield each(lambda env: f"has {env.sizes[1]} values in an observation and {env.sizes[0]} in an action", ours, theirs)
+    elif (ours.low, ours.high, ours.choices) != (theirs.low, theirs.high, theirs.choices):
+        yield each(lambda env: f"has {env.choices} actions" if env.choices else f"has actions in {interval(env.low, env.high)}", ours, theirs)
+    if ours.time_limit != theirs.time_limit and ours.time_limit and theirs.time_limit:
+        yield each(lambda env: f"has a time limit of {env.time_limit} steps", ours, theirs)
+    elif outcomes := [outcome for env in b.timeline.training for outcome in env.outcomes]:
+        first, column = outcomes[0], outcomes[0].wrong[0]
+        when = f"step {first.time} of episode {first.episode + 1}" if first.time else f"the start of episode {first.episode + 1}"
+        parts = listed(_part(ours, column).split("[")[0] for outcome in outcomes for column in outcome.wrong)
+        yield (
+            f"from one seed and the same actions, the environments differ in {parts}. First at {when}, where "
+            f"{_part(ours, column)} is {number(first.expected[column])} in a and {number(first.own[column])} in b"
+        )
+    if (reseeds := [_repeats_a_seed(env) for env in (ours, theirs)])[0] != reseeds[1] and None not in reseeds:
+        yield f"{'ab'[bool(reseeds[1])]} gives every episode the same seed, so all of them start alike"
+
+
+def _part(env: Environment, column: int) -> str:
+    names = [f"`{name}`[{j}]" if len(env.parts) > 1 else f"the observation[{j}]" for name, size in env.parts.items() for j in range(size)]
+    return (*names, *ENDING)[column]
+
+
+def _repeats_a_seed(env: Environment) -> bool | None:
+    played = np.unique(env.steps["episode"][env.steps["by_script"]])
+    seeds = [env.resets[episode]["asked"] for episode in played]
+    return None if len(seeds) < 2 else seeds[0] is not None and len(set(seeds)) == 1
+
+
+def episode_habit(side: Measured) -> str | None:
+    """None if no episode was seen to end."""
+    experience = side.experience
+    ended = experience.terminated | experience.truncated
+    if (ended & ~experience.is_last).any():
+        return f"plays on past the end of an episode, for {experience.lengths.max()} steps"
+    was_reset = experience.is_last & np.isfinite(experience.after_reset[:, 0])
+    if (cut := was_reset & ~ended).sum() > len(side.timeline.training):  # the probe ends each one's last episode
+        return f"resets after {experience.time[cut].max() + 1} steps, before the episode has ended"
+    return "resets when an episode ends" if ended.any() else None

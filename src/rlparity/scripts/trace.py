@@ -1,0 +1,245 @@
+"""What the probe wrote during one run of a script."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlparity.scripts.probe.sites import Site
+from rlparity.scripts.probe.storage import EVENTS, Array, Stored, step_dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Gradient:
+    order: int
+    site: Site
+    values: Stored
+    overflowed: bool  # under provocation, and so was set to zero
+
+
+@dataclass(eq=False)
+class Call:
+    """Of a dense layer. Past the updates that are compared, only its sketch is kept."""
+
+    index: int
+    order: int  # among all events
+    tick: int  # the steps of all environments before it
+    site: Site
+    made_at: Site
+    shape: tuple[int, int]
+    rows: int
+    dtype: str
+    identity: int | None
+    provoked: bool
+    stored_sketch: Stored
+    input: Stored | None
+    output: Stored | None
+    gradients: list[Gradient] = field(default_factory=list)
+
+    @cached_property
+    def sketch(self) -> Array:
+        return self.stored_sketch.load().astype(float)
+
+    @cached_property
+    def differentiated(self) -> bool:
+        return any(gradient.overflowed or gradient.values.load().any() for gradient in self.gradients)
+
+    def gradient(self) -> Array:
+        total: Array = sum((gradient.values.load() for gradient in self.gradients), np.zeros((self.rows, self.shape[1])))
+        return total
+
+
+@dataclass(frozen=True, eq=False)
+class TensorStep:
+    tensor: int
+    position: int  # among the optimiser's tensors
+    shape: tuple[int, ...]
+    sketches: Stored  # before and after
+    old: Stored | None
+    gradient: Stored | None
+    new: Stored | None
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """Of an optimiser."""
+
+    index: int
+    order: int
+    tick: int
+    site: Site
+    made_at: Site
+    tensors: dict[int, TensorStep]
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    index: int
+    order: int
+    tick: int
+    site: Site
+    kind: str
+    size: int
+    span: float
+    state: str
+    values: Array | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A reset or a step in which an environment gave something else than the record's did."""
+
+    episode: int
+    time: int
+    own: list[float]
+    expected: list[float]
+    wrong: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Environment:
+    index: int
+    name: str
+    wrappers: list[str]
+    time_limit: int | None
+    parts: dict[str, int]  # of an observation, with their sizes
+    sizes: tuple[int, int]  # of an action and of an observation
+    action_dtype: str
+    choices: int | None  # of a discrete action
+    low: list[float]
+    high: list[float]
+    file: str
+    fed: bool  # with a record's episodes
+    made_at: Site
+    resets: list[dict[str, Any]]
+    outcomes: list[Outcome]
+    rewards: dict[int, Stored]  # by episode: for each state, with each state as the goal
+
+    @cached_property
+    def steps(self) -> Array:
+        return np.fromfile(self.file, step_dtype(*self.sizes))
+
+    def as_feed(self) -> dict[str, Any]:
+        return {"sizes": self.sizes, "action_dtype": self.action_dtype, "resets": self.resets, "file": self.file}
+
+
+@dataclass(frozen=True, eq=False)
+class Mismatch:
+    """A value that was not the record's, in lockstep."""
+
+    place: str
+    field: str
+    own: Stored
+    wrong: Stored
+
+
+@dataclass(frozen=True)
+class Ending:
+    reason: str  # "stopped", "step limit", "ended" or "crashed"
+    versions: dict[str, str]
+    untapped: list[str]  # libraries that the script imported and no probe knows
+    error: str = ""
+    message: str = ""
+    site: Site = ()
+
+
+@dataclass(eq=False)
+class Trace:
+    ending: Ending
+    sites: list[Site]
+    calls: list[Call]
+    steps: list[Step]
+    draws: list[Draw]
+    unserved: list[tuple[int, str, Site]]  # tick, function, site
+    environments: list[Environment]
+    mismatches: list[Mismatch]
+    unseen: list[str]  # the first value of the record that the run did not get to
+    past_plain_updates: bool
+
+
+def load(stored: Stored | None) -> Array:
+    assert stored is not None
+    return stored.load()
+
+
+def _stored(reference: list[Any] | None) -> Any:
+    return reference and Stored(reference[0], reference[1], reference[2], tuple(reference[3]))
+
+
+def read_trace(folder: Path) -> Trace | None:
+    """None if the run did not get to write its end."""
+    events: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    try:
+        with (folder / EVENTS).open() as lines:
+            for order, event in enumerate(map(json.loads, lines)):
+                events[event.pop("event")].append(event | {"order": order})
+    except (OSError, ValueError):
+        return None
+    if not events["end"]:
+        return None
+    sites = [tuple((file, line) for file, line in event["frames"]) for event in events["site"]]
+    calls = [_call(event, sites) for event in events["call"]]
+    for event in events["gradient"]:
+        gradient = Gradient(event["order"], sites[event["site"]], _stored(event["gradient"]), event["overflowed"])
+        calls[event["call"]].gradients.append(gradient)
+    end = events["end"][0]
+    details = (end["error"], end["message"], sites[end["site"]]) if "error" in end else ()
+    return Trace(
+        Ending(end["reason"], end["versions"], end["untapped"], *details),
+        sites,
+        calls,
+        [_step(event, sites) for event in events["step"]],
+        [_draw(event, sites) for event in events["draw"]],
+        [(event["tick"], event["function"], sites[event["site"]]) for event in events["unserved"]],
+        [_environment(event, events, sites) for event in events["environment"]],
+        [Mismatch(event["place"], event["field"], _stored(event["own"]), _stored(event["wrong"])) for event in events["mismatch"]],
+        [place for event in events["unseen"] for place in event["places"]],
+        bool(events["plain updates done"]),
+    )
+
+
+def _common(event: dict[str, Any], sites: list[Site]) -> tuple[int, int, int, Site]:
+    return event["index"], event["order"], event["tick"], sites[event["site"]]
+
+
+def _call(event: dict[str, Any], sites: list[Site]) -> Call:
+    facts = (event[name] for name in ("rows", "dtype", "identity", "provoked"))
+    arrays = (_stored(event.get(name)) for name in ("sketch", "input", "output"))
+    return Call(*_common(event, sites), sites[event["made_at"]], tuple(event["shape"]), *facts, *arrays)
+
+
+def _step(event: dict[str, Any], sites: list[Site]) -> Step:
+    tensors = {
+        entry["tensor"]: TensorStep(
+            entry["tensor"],
+            entry["position"],
+            tuple(entry["shape"]),
+            *(_stored(entry.get(name)) for name in ("sketches", "old", "gradient", "new")),
+        )
+        for entry in event["tensors"]
+    }
+    return Step(*_common(event, sites), sites[event["made_at"]], tensors)
+
+
+def _draw(event: dict[str, Any], sites: list[Site]) -> Draw:
+    values = np.array(event["values"]) if "values" in event else None
+    if "stored" in event and event["kind"] in ("normal", "uniform"):
+        values = _stored(event["stored"]).load()
+    return Draw(*_common(event, sites), event["kind"], event["size"], event["span"], event["state"], values)
+
+
+def _environment(event: dict[str, Any], events: dict[str, list[dict[str, Any]]], sites: list[Site]) -> Environment:
+    def own(kind: str) -> list[dict[str, Any]]:
+        return [other for other in events[kind] if other["environment"] == event["index"]]
+
+    facts = {name: value for name, value in event.items() if name not in ("tick", "order")}
+    return Environment(
+        **facts | {"made_at": sites[event["made_at"]], "sizes": tuple(event["sizes"])},
+        resets=list({reset["episode"]: reset for reset in own("reset")}.values()),
+        outcomes=[Outcome(*(other[name] for name in ("episode", "time", "own", "expected", "wrong"))) for other in own("outcome")],
+        rewards={other["episode"]: _stored(other["table"]) for other in own("rewards")},
+    )
