@@ -198,7 +198,7 @@ def fit_penalty(
     terms = [2 * activation(output) * slope / entries, 2 * output / entries]
 
     def holds(penalty: Penalty) -> bool:
-        size = upstream_size * np.abs(rule.scale) + abs(penalty.action) / entries + np.abs(penalty.output * terms[1])
+        size = upstream_size * np.abs(rule.scale) + abs(penalty.action) * (1 / entries + np.abs(terms[0])) + np.abs(penalty.output * terms[1])
         predicted = passed + penalty.action * terms[0] + penalty.output * terms[1]
         return bool((np.abs(predicted - gradient) <= precision * size).all())
 

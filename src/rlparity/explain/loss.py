@@ -109,10 +109,17 @@ def fit_value_loss(data: Transitions, precision: float, hint: ValueLoss | None =
         usable = active & ~(saturated & is_robust)
         variants = [(OWN_REWARD, broadcast) for broadcast in BROADCASTS]
         variants[1:1] = [(reward, ()) for reward in data.rewards if reward != OWN_REWARD]
+        rescaled = []
         for (reward, broadcast), next_value in itertools.product(variants, data.next_values):
             start = ValueLoss(next_value, 1.0, reward=reward, broadcast=broadcast, silent_rows=silent)
             for masks in _masks(start) if broadcast else [start]:
-                yield from _solve(masks, data, usable, largest if is_robust else None, precision)
+                for loss in _solve(masks, data, usable, largest if is_robust else None, precision):
+                    if (loss.reward_scale, loss.reward_shift, loss.reward_bounds) == (1, 0, UNBOUNDED):
+                        yield loss
+                    elif abs(loss.reward_scale) > 1e-6:
+                        rescaled.append(loss)
+        # Last, since rewards that are all alike are any other reward, clipped or scaled.
+        yield from rescaled
 
     return exact(candidates(), holds)
 

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlparity.explain.fits import Array, Fit, exact
+from rlparity.explain.fits import Array, Fit, exact, least_squares
+
+TAU_PRECISION = 3e-4  # in float32, 1 - tau keeps only four or five of a small tau's digits
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ def fit_averaging(history: History, entries: Array) -> Fit[Averaging] | None:
 
     def holds(averaging: Averaging) -> bool:
         step = averaging.tau * gaps[averaging.before_the_step]
-        return bool((np.abs(start + step - end) <= tolerance + 100 * history.rounding * np.abs(step) + 1e-30).all())
+        return bool((np.abs(start + step - end) <= tolerance + TAU_PRECISION * np.abs(step)).all())
 
-    return exact((Averaging(float((gap * (end - start)).sum() / (gap**2).sum()), early) for early, gap in gaps.items()), holds)
+    def best(gap: Array) -> float:
+        """Small weights are rounded least, so they count most."""
+        weights = 1 / (tolerance + TAU_PRECISION * np.abs(end - start) + tolerance.mean() / 100)
+        return float(least_squares([gap.ravel()], (end - start).ravel(), weights.ravel())[0])
+
+    return exact((Averaging(best(gap), early) for early, gap in gaps.items()), holds)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlparity.scripts.batches import CLIPPED_GOAL, NO_GOAL, OTHER_EPISODE, UNKNOWN, Batch
+from rlparity.scripts.findings import between
 from rlparity.scripts.measured import Measured
 from rlparity.scripts.networks import Pass, same_rows
 from rlparity.scripts.probe.sites import Site
@@ -77,13 +78,14 @@ def aliased_observations(side: Measured) -> str | None:
 
 
 def repeated_randomness(side: Measured) -> tuple[str, Site] | None:
-    started = side.trace.steps[0].tick
-    seen: dict[str, Site] = {}
+    """Two generators may well have one seed. But no key, and no state at one line, should come twice."""
+    seen: dict[object, Site] = {}
     for draw in side.trace.draws:
-        if draw.state and draw.tick >= min(started, 1):
-            if draw.state in seen:
-                return "draws twice from one key or seed, and so gets the same numbers", (*seen[draw.state][-1:], *draw.site[-1:])
-            seen[draw.state] = draw.site
+        if draw.state and draw.tick:
+            state = draw.state if draw.state.startswith("key") else (draw.state, draw.site)
+            if state in seen:
+                return "draws twice from one key or seed, and so gets the same numbers", between(seen[state], draw.site, draw.site)
+            seen[state] = draw.site
     return None
 
 

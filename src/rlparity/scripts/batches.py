@@ -94,22 +94,24 @@ class Batches:
             yield np.array(list(pairs.values())), experience.observation[:, list(pairs)]
 
     def _label(self, guesses: dict[Update, Array], sources: Array) -> Array:
-        inputs = [self.anchors[update].batch[steps >= 0] for update, steps in guesses.items()]
-        labels = np.full(inputs[0].shape[1], CONSTANT)
-        # A goal environment repeats some of its observation under another name.
-        distinct = np.unique(sources, axis=1, return_index=True)[1]
-        for rows, steps in zip(inputs, guesses.values(), strict=True):
-            open_ = np.flatnonzero((labels < 0) & (np.ptp(rows, axis=0) > 0)) if len(rows) > 4 else []
-            if not len(open_):
-                continue
-            candidates = sources[steps[steps >= 0]][:, distinct]
+        width = next(iter(self.anchors.values())).batch.shape[1]
+        possible, varies = np.ones((width, sources.shape[1]), bool), np.zeros(width, bool)
+        usable = [(update, steps) for update, steps in guesses.items() if (steps >= 0).sum() > 4]
+        for update, steps in dict([*usable[:2], *usable[-4:]]).items():
+            rows, candidates = self.anchors[update].batch[steps >= 0], sources[steps[steps >= 0]]
             with np.errstate(all="ignore"):
-                correlations = np.nan_to_num(np.corrcoef(rows[:, open_].T, candidates.T)[: len(open_), len(open_) :])
-            labels[open_] = UNKNOWN
-            for best in np.argsort(-np.abs(correlations), axis=1).T[:3][::-1]:
-                fitting = affine(candidates[:, best], rows[:, open_], self._precision)[2].mean(axis=0) > MOST
-                labels[np.asarray(open_)[fitting]] = distinct[best[fitting]]
-        return labels
+                correlations = np.nan_to_num(np.corrcoef(rows.T, candidates.T)[:width, width:])
+            fitting = correlations > 1 - 1e-9
+            for best in np.argsort(-correlations, axis=1).T[:4]:
+                slope, _, matching = affine(candidates[:, best], rows, self._precision)
+                fitting[np.arange(width), best] |= (matching.mean(axis=0) > MOST) & (slope > 0)
+            # A column that hardly ever changes is fitted by any other such column.
+            moving = np.array([np.unique(column, return_counts=True)[1].max() < MOST * len(rows) for column in rows.T])
+            possible[moving] &= fitting[moving]
+            rare = ~moving & (np.ptp(rows, axis=0) > 0)
+            possible[rare] &= fitting[rare] & (correlations[rare] > 0.5)
+            varies |= moving | rare
+        return _in_runs(possible, varies, sources)
 
     def _label_goal(self) -> None:
         """Relabelled goals follow no column of their own step."""
@@ -266,6 +268,23 @@ class Batches:
         states = batch.slope[observed] * self._experience.states[:, self.labels[observed]] + batch.shift[observed]
         found = [_among(one.batch, column, self._precision).mean(axis=0).max() > MOST for column in states.T]
         return all(found)
+
+
+def _in_runs(possible: Array, varies: Array, sources: Array) -> Array:
+    """A source for each column. Where several fit, neighbours stay neighbours, and no source is used twice."""
+    runs = possible.astype(int)
+    for column in reversed(range(len(runs) - 1)):
+        runs[column, :-1] += runs[column + 1, 1:] * possible[column, :-1]
+    content = np.unique(sources[:: len(sources) // 500 + 1], axis=1, return_inverse=True)[1].ravel()
+    labels = np.full(len(possible), CONSTANT)
+    following = -1
+    for column in range(len(labels)):
+        if varies[column]:
+            used = np.isin(content, content[labels[labels >= 0]])
+            scores = runs[column] + len(labels) * (2 * (np.arange(len(content)) == following) + ~used)
+            following = labels[column] = np.where(possible[column], scores, -1).argmax() if possible[column].any() else UNKNOWN
+        following += following >= 0
+    return labels
 
 
 def _among(values: Array, pool: Array, precision: float) -> Array:

@@ -62,7 +62,7 @@ def diff_scripts(runner: Runner, commands: Sequence[Command], job: Job, allow: S
             early = threads.submit(_with_early_endings, runner, commands, job)
             comparison, outcomes = _compare(runner, *_observe_both(runner, commands, job))
             found = [one for one in outcomes if isinstance(one, Difference)]
-            needed = comparison.has_mismatches or any(one.cause != "initialiser" for one in found)
+            needed = comparison.has_mismatches or any(one.cause not in ("initialiser", "non-finite") for one in found)
             controls = [threads.submit(control, runner, side) for side in comparison.sides if needed]
             outcomes += (provoked := _only_provoked(outcomes, early.result()))
             if not needed and any(isinstance(one, Difference) for one in provoked):

@@ -1,7 +1,7 @@
 """Which layer's output each layer's input was made from.
 
-In the provoked updates every output carries noise of its own, which marks it. Whatever is computed from
-an output goes up and down with that mark, through any activation, scale, clip or normalisation.
+In the provoked updates every output is replaced with noise of its own, which marks it. Whatever is computed
+from an output goes up and down with that mark, through any activation, scale, clip or normalisation.
 """
 
 from collections.abc import Iterator, Sequence

@@ -117,10 +117,15 @@ def first_non_finite(side: Measured) -> tuple[str, Site] | None:
     """In the updates that were not provoked."""
     last: Site = ()
     for update in (update for update in side.model.window if not update.provoked):
-        events = [(call.order, call.site, f"the {name} of {side.model.layer_at[line].name}", getattr(call, name)) for line, call in zip(update.lines, update.calls, strict=True) for name in ("input", "output")]
-        events += [(gradient.order, gradient.site, f"the gradient at {side.model.layer_at[line].name}", gradient.values) for line, call in zip(update.lines, update.calls, strict=True) for gradient in call.gradients]
-        events += [(step.order, step.site, f"the optimiser's {name}", getattr(entry, field)) for step in update.steps for entry in step.tensors.values() for name, field in (("gradient", "gradient"), ("new weights", "new"))]
-        for _, site, name, stored in sorted(events, key=lambda event: event[0]):
+        values = []
+        for call in update.calls:
+            layer = f"a layer of {call.shape[0]} × {call.shape[1]}"
+            values += [(call.order, call.site, f"the input of {layer}", call.input), (call.order, call.site, f"the output of {layer}", call.output)]
+            values += [(gradient.order, gradient.site, f"the gradient at {layer}", gradient.values) for gradient in call.gradients]
+        for step in update.steps:
+            values += [(step.order, step.site, "the optimiser's gradient", entry.gradient) for entry in step.tensors.values()]
+            values += [(step.order, step.site, "the optimiser's new weights", entry.new) for entry in step.tensors.values()]
+        for _, site, name, stored in sorted(values, key=lambda value: value[0]):
             if not np.isfinite(load(stored)).all():
                 return f"{name} in update {update.number}", between(last, site)
             last = site

@@ -193,14 +193,15 @@ class Pairing:
         for layer, call, other in self.acting_calls:
             expected[f"call {other.index}/input"] = arranged(call.input, self.orders.get(layer))
             expected[f"call {other.index}/output"] = arranged(call.output)
-        draws = [pair for one, other in self.passes for pair in _noises(one.update.draws, other.update.draws)]
+        # Where the actor is trained at other updates, the later pairs, which are the critics', must hold.
+        draws = [pair for one, other in self.passes[::-1] for pair in _noises(one.update.draws, other.update.draws)]
         for choice, other_choice in self.compared_choices:
             draws += _noises(choice.draws, other_choice.draws)
             if self.both_by_policy(choice, other_choice):
                 expected[f"tick {other_choice.tick}/action"] = arranged(choice.action)
             elif choice.random_draw and other_choice.random_draw and choice.random_draw.size == other_choice.random_draw.size:
                 draws.append((choice.random_draw, other_choice.random_draw))
-        for draw, other_draw in draws:
+        for other_draw, draw in {other: own for own, other in draws}.items():
             if draw.values is not None and not np.array_equal(draw.values, other_draw.values):  # type: ignore[arg-type]
                 expected[f"draw {other_draw.index}/values"] = arranged(draw.values)
         writer.close()

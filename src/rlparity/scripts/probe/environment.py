@@ -89,8 +89,8 @@ class Tapped:
         elif seed is None:
             seed = zlib.crc32(f"{self._seed} {self.index} {self._episode}".encode()) >> 1
         self._seed = seed = int(seed)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
+        for seed_global_generator in (random.seed, np.random.seed):  # some environments draw from these
+            seed_global_generator((seed + self._episode * 7919) % 2**32)
         observation, info = original(self.env, seed=seed, **kwargs)
         values = flatten(observation)
         if recorded and values.size == len(recorded["observation"]):

@@ -257,7 +257,7 @@ def _serve_random_numbers(recorder: Recorder) -> None:
 
         def drawn(function: Callable[..., Any], like: Any, *parameters: Any, per_row: bool = True) -> Any:
             def draw(like: Array, key: Array, *parameters: Array) -> list[Any]:
-                return [function(Stream(recorder, key.tobytes().hex()[:32], site()), like.shape, *parameters)]
+                return [function(Stream(recorder, f"key {key.tobytes().hex()[:32]}", site()), like.shape, *parameters)]
 
             values = [like, jax.random.key_data(key), *parameters]
             return _host(draw, values, [0], range(len(values)) if per_row else ())[0]

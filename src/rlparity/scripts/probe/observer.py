@@ -14,7 +14,7 @@ from .storage import Array, sketch
 
 PROVOKED_UPDATES, MOST_PROVOKED_UPDATES = 5, 20
 PROVOKED_ACTIONS = 32
-# Noise on every layer's output takes some rows into each clip and saturation, and leaves others outside.
+# Noise in place of every layer's output takes some rows into each clip and saturation, and leaves others outside.
 SMALLEST_NOISE, LARGEST_NOISE, LARGEST_ACTING_NOISE = 0.3, 300.0, 5.0
 MOST_UPDATES = 2000
 BURSTS = 3  # groups of updates with steps between them: two whole ones show a schedule
@@ -174,7 +174,7 @@ class Observer(Recorder):
             return None
         # A layer must still give one output for one input: a script may count on that.
         noise = _default_rng(zlib.crc32(output.tobytes())).standard_normal(output.shape)
-        noisy: Array = output + sizes[:, None] * noise
+        noisy: Array = sizes[:, None] * noise
         return noisy.astype(output.dtype)
 
     def _watch(self, line: tuple[Any, ...], weights: bytes) -> None:

@@ -30,7 +30,7 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
 def _sites(choice: Choice) -> Site:
     """From the network's output, or the draw, to the step."""
     before = [*(draw.site for draw in choice.draws), *(call.site for call in choice.calls.values())]
-    return between(before[-1] if before else (), choice.site, *(draw.site[-1:] for draw in choice.draws))
+    return between(before[-1] if before else (), choice.site, *(draw.site[-1:] for draw in choice.draws[-2:]))
 
 
 def disagreements(comparison: Comparison) -> list[tuple[Choice, Choice]]:

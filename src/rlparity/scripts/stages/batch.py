@@ -140,7 +140,8 @@ class _Rows:
         excused = ~same & sound[0] & sound[1]
         batch = b.batches.batches.get(theirs.update)
         if theirs.role == "target" and batch and (own_rows := b.batches.rows_of(theirs)) is not None:
-            excused |= same & audit.unused_next_observations(b, batch)[own_rows]
+            after_reset = b.experience.is_last[batch.steps] & self._comparison.has_found("reset-observation")
+            excused |= (after_reset | audit.unused_next_observations(b, batch))[own_rows] & (same | batch.traced[own_rows])
         if (~same & ~sound[0] & ~sound[1]).all() or (~same & ~excused).any() and not any(rows.all() for rows in sound):
             return None
         return excused  # type: ignore[no-any-return]
@@ -153,7 +154,7 @@ class _Rows:
             if not (batches[0] and batches[1]) or comparison.same_rows[theirs.update].mean() > 0.5:
                 continue
             labels = [comparison.pairing.labels(side) for side in comparison.sides]
-            maps = [{label: (batch.slope[j], batch.shift[j]) for j, label in enumerate(own) if label >= 0 and (own == label).sum() == 1 and batch.slope[j]} for own, batch in zip(labels, batches, strict=True)]  # type: ignore[union-attr]
+            maps = [{label: (batch.slope[j], batch.shift[j]) for j, label in enumerate(own) if label >= 0 and (own == label).sum() == 1 and len(np.unique(batch.anchor.batch[:, j])) > 8} for own, batch in zip(labels, batches, strict=True)]  # type: ignore[union-attr]
             for label in sorted(maps[0].keys() & maps[1].keys()):
                 one, other = maps[0][label], maps[1][label]
                 # A running normaliser has seen other steps if the updates are made at other times.
@@ -183,7 +184,7 @@ class _Rows:
             "batch",
             f"the input of {ours.name}, {span}",
             cause,
-            "the values are scaled, shifted or clipped in another way: " * rescaled + example(seen),
+            "the values are scaled, shifted or clipped in another way: " * bool(rescaled) + example(seen),
             (_sites(comparison.a, ours), _sites(comparison.b, theirs)),
             # A side that normalises its next observations unlike its observations is wrong in any case.
             wrong_side(not sound[0], not sound[1]) if cause == "normaliser" and theirs.role == "target" else "both",

@@ -49,6 +49,10 @@ def _problems(a: Measured, b: Measured) -> Iterator[str]:
         yield f"{'ab'[bool(reseeds[1])]} gives every episode the same seed, so all of them start alike"
 
 
+def other_rewards(b: Measured) -> bool:
+    return any(env.sizes[1] in outcome.wrong for env in b.timeline.training for outcome in env.outcomes)
+
+
 def _part(env: Environment, column: int) -> str:
     names = [f"`{name}`[{j}]" if len(env.parts) > 1 else f"the observation[{j}]" for name, size in env.parts.items() for j in range(size)]
     return (*names, *ENDING)[column]

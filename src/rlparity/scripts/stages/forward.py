@@ -48,7 +48,7 @@ def _action(comparison: Comparison, link: tuple[Use, Use, Use, Use, Array], seen
     found = [side.action_links.get((use.within.role, use.layer)) for side, use in zip(comparison.sides, (ours, theirs), strict=True)]
     first, last = np.flatnonzero(columns)[[0, -1]]
     span = f"column {first}" if first == last else f"columns {first} to {last}"
-    subject = f"the input of {ours.within.name}, {span} (the action)"
+    subject = f"the input of the {'target ' * (ours.within.role == 'target')}critic, {span} (the action)"
     action = "the target action" if ours.within.role == "target" else "the actor's action"
     if (fits := formulas(found)) and (named := list(rule_differences(*fits, action, "target-noise"))):
         yield from (report(subject, cause, explanation) for cause, explanation in named)

@@ -12,6 +12,7 @@ from rlparity.scripts.measured import Measured
 from rlparity.scripts.networks import Network, Pass, Use
 from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.stages.comparison import Comparison, Seen, backward_site, each, example, formulas, wrong_side
+from rlparity.scripts.stages.environment import other_rewards
 from rlparity.scripts.trace import load
 
 Report = partial[Difference]
@@ -61,7 +62,10 @@ def _value_loss(comparison: Comparison, ours: Network, theirs: Network) -> Itera
     fits = formulas(found)
     if fits and (named := list(_loss_differences(*fits))):
         yield from (report(cause, explanation, side=side) for cause, explanation, side in named)
-    elif seen and not (fits and comparison.has_found("environment")):  # its `compute_reward` may differ too
+    elif seen and a.experience.has_goals and other_rewards(b):
+        # Rewards are swapped at each step, but not where the script computes them for other goals.
+        yield Gap("loss", f"The loss of {ours.name} could not be compared past the environments' other rewards.")
+    elif seen:
         factor = _common_factor(seen, comparison.alarm)
         if factor and len({one.update for one in seen}) == len({pair[0].within.update for pair in pairs}):
             yield report("loss-reduction", f"b's loss is {number(factor)} times a's")
