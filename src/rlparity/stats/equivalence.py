@@ -1,32 +1,22 @@
 """The verdict on two groups of learning curves. Finding no difference is not yet equivalence."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from rlparity.records import Array
-from rlparity.stats.align import Aligned, Curve, align
+from rlparity.stats.align import Aligned, Curve, Shortfall, align
 from rlparity.stats.inference import permutation_p_values, seeds_to_resolve, welch_half_width
-from rlparity.stats.shape import (
-    MARGIN,
-    SCORES,
-    Shape,
-    count_collapsed,
-    curve_range,
-    curve_scale,
-    describe,
-    most_learn,
-    scores,
-)
+from rlparity.stats.scale import Range, are_shares, curve_range
+from rlparity.stats.shape import MARGIN, SCORES, Shape, count_collapsed, describe, most_learn, scores
 
 Verdict = Literal["equivalent", "diverged", "inconclusive"]
 
 SEEDS_FOR_DIVERGENCE = 5  # with 4 a side, no permutation p-value is below 2/70
 SEEDS_FOR_EQUIVALENCE = 16  # fewer miss too many rare collapses
-LARGEST_CUT = 0.25
 
 
 @dataclass(frozen=True)
@@ -67,6 +57,11 @@ class Outcome:
     cut_share: float = 0.0
     span: tuple[float, float] | None = None  # the steps compared
     seeds_needed: int | None = None  # a side, where more would decide
+    # By side and index. A run that is left out of the tests still has a shape, taken on its own steps.
+    shortfalls: Sequence[Mapping[int, Shortfall]] = ({}, {})
+    outlying_steps: Sequence[float] = ()  # which do not count towards the range
+    evaluations: int = 0  # the number of steps compared
+    unseen: str | None = None  # what of the logged steps the comparison misses
 
 
 def compare_curves(
@@ -80,18 +75,35 @@ def compare_curves(
             "inconclusive",
             "the runs share fewer than 2 evaluations; evaluate more often, or count their steps alike",
         )
-    if asked is None:
-        scale = curve_scale(aligned.groups)
-    else:
-        scale = curve_range(aligned.groups) if asked.of_range else 1.0
-    if scale is None:
+    compared = [
+        [index for index in range(len(group)) if not (index in lacks and lacks[index].left_out)]
+        for group, lacks in zip((a, b), aligned.shortfalls, strict=True)
+    ]
+    values = [
+        group if len(rows) == len(group) else group[rows]
+        for group, rows in zip(aligned.groups, compared, strict=True)
+    ]
+    of_range = asked.of_range if asked else not are_shares(values)
+    moved = curve_range(values) if of_range or not are_shares(values) else None
+    if of_range and moved is None:
         return Outcome(
-            "inconclusive", "the curves move no more than noise, so neither side learns; train longer"
+            "inconclusive",
+            "the curves move no more than noise, so neither side learns; train longer",
+            shortfalls=aligned.shortfalls,
         )
-    margin = (asked.size if asked else MARGIN) * scale
-    shapes_a, shapes_b = ([describe(aligned.steps, run, margin) for run in group] for group in aligned.groups)
-    differences = _differences(scores(shapes_a), scores(shapes_b), levels)
-    decision = _decide(aligned, (shapes_a, shapes_b), differences, margin, levels)
+    margin = (asked.size if asked else MARGIN) * (moved.size if of_range and moved else 1.0)
+    outliers = moved.outliers if moved and not moved.only_outliers_move else np.array([], int)
+    first = int(np.setdiff1d(np.arange(len(outliers) + 1), outliers)[0])
+    shapes_a, shapes_b = (
+        [
+            _shape(curve, aligned.steps, row, margin, first) if index in rows else _own_shape(curve, margin)
+            for index, (curve, row) in enumerate(zip(curves, group, strict=True))
+        ]
+        for curves, group, rows in zip((a, b), aligned.groups, map(set, compared), strict=True)
+    )
+    tested = [shapes_a[index] for index in compared[0]], [shapes_b[index] for index in compared[1]]
+    differences = _differences(scores(tested[0]), scores(tested[1]), levels)
+    decision = _decide(tested, differences, margin, levels, _doubt(aligned, moved if of_range else None))
     return replace(
         decision,
         margin=margin,
@@ -99,7 +111,39 @@ def compare_curves(
         differences=differences,
         cut_share=aligned.cut_share,
         span=(float(aligned.steps[0]), float(aligned.steps[-1])),
+        shortfalls=aligned.shortfalls,
+        outlying_steps=aligned.steps[outliers].tolist() if of_range else (),
+        evaluations=len(aligned.steps),
+        unseen=aligned.unseen,
     )
+
+
+def _own_shape(curve: Curve, margin: float) -> Shape:
+    return describe(np.asarray(curve.steps), np.asarray(curve.values), margin)
+
+
+def _shape(curve: Curve, steps: Array, values: Array, margin: float, first: int) -> Shape:
+    """A run that goes on for longer than the others may collapse after the steps compared."""
+    shape = describe(steps, values, margin, first)
+    if shape.collapse_step is None and curve.steps[-1] >= steps[-1] + np.diff(steps).max():
+        later = _own_shape(curve, margin).collapse_step
+        if later is not None and later > steps[-1]:
+            return replace(shape, collapse_step=later)
+    return shape
+
+
+def _doubt(aligned: Aligned, moved: Range | None) -> str | None:
+    """Why these curves can show a difference, but not that there is none."""
+    if odd := sum(map(len, aligned.shortfalls)):
+        runs = sum(map(len, aligned.groups))
+        return f"evaluations are missing from {odd} of {runs} runs, which rules out equivalence"
+    if moved and moved.only_outliers_move:
+        step = aligned.steps[moved.outliers[0]]
+        return (
+            f"apart from outliers such as that at step {step:,.10g} the curves are flat, so their range "
+            "gives no margin; evaluate more often while they rise, or set the margin in the metric's unit"
+        )
+    return aligned.unseen
 
 
 def _differences(a: Array, b: Array, levels: Levels) -> list[Difference]:
@@ -118,11 +162,11 @@ def _differences(a: Array, b: Array, levels: Levels) -> list[Difference]:
 
 
 def _decide(
-    aligned: Aligned,
     shapes: tuple[Sequence[Shape], Sequence[Shape]],
     differences: Sequence[Difference],
     margin: float,
     levels: Levels,
+    doubt: str | None,
 ) -> Outcome:
     seeds = min(map(len, shapes))
     real = [
@@ -142,9 +186,8 @@ def _decide(
             "inconclusive",
             f"neither side learns: most runs rise by no more than {margin:.3g}; train longer",
         )
-    if aligned.cut_share > LARGEST_CUT:
-        cut = f"only {1 - aligned.cut_share:.0%} of the longer runs could be compared"
-        return Outcome("inconclusive", f"{cut}; train both sides for as many steps")
+    if doubt:
+        return Outcome("inconclusive", doubt)
     if collapsed := sum(map(count_collapsed, shapes)):
         rare = f"{collapsed} of {sum(map(len, shapes))} runs collapsed, which rules out equivalence"
         more = max(2 * seeds, SEEDS_FOR_EQUIVALENCE)

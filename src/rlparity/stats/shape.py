@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 from rlparity.records import Array
+from rlparity.stats.scale import are_shares, curve_range
 
 SCORES = ("mean height", "final value", "largest drawdown")
 MARGIN = 0.1  # of the scale: the smallest difference that matters
@@ -14,22 +15,10 @@ MARGIN = 0.1  # of the scale: the smallest difference that matters
 
 def curve_scale(groups: Sequence[Array]) -> float | None:
     """1 for shares, and otherwise the range."""
-    return 1.0 if all(group.min() >= 0 and group.max() <= 1 for group in groups) else curve_range(groups)
-
-
-def curve_range(groups: Sequence[Array]) -> float | None:
-    """Of the pooled mean curve, or else of the groups' mean curves; None if noise alone explains both."""
-    pooled = np.vstack(groups)
-    runs, points = pooled.shape
-    means = np.array([group.mean(axis=0) for group in groups])
-    freedom = max(runs - len(groups), 1) * points
-    squares = sum(((group - mean) ** 2).sum() for group, mean in zip(groups, means, strict=True))
-    noise_of_one_run = 2 * scipy.stats.t.ppf(1 - 0.01 / points, freedom) * np.sqrt(squares / freedom)
-    # A side that stays flat halves the pooled rise, which can sink it in noise while the sides lie far apart.
-    for curves, averaged in ((pooled.mean(axis=0), runs), (means, min(map(len, groups)))):
-        if (span := float(np.ptp(curves))) > noise_of_one_run / np.sqrt(averaged):
-            return span
-    return None
+    if are_shares(groups):
+        return 1.0
+    found = curve_range(groups)
+    return found.size if found else None
 
 
 @dataclass(frozen=True)
@@ -45,13 +34,14 @@ class Shape:
     fall_steps: tuple[float, ...]  # falls by over half the rise, which smoothing would hide
 
 
-def describe(steps: Array, values: Array, margin: float) -> Shape:
+def describe(steps: Array, values: Array, margin: float, first: int = 0) -> Shape:
+    """The rise is measured from the evaluation `first`, since those before it may be outliers."""
     window = max(len(values) // 4, 1)
     # By running sums, in linear time. Rounding keeps equal windows equal.
     sums = np.cumsum(np.append(0, values), dtype=np.longdouble)
     smooth = ((sums[window:] - sums[:-window]) / window).astype(np.float64).round(12)
-    rise = float(smooth.max() - values[0])
-    halfway = values[0] + rise / 2
+    rise = float(smooth.max() - values[first])
+    halfway = values[first] + rise / 2
     learns = rise > margin and not np.isclose(rise, margin)
     collapse_step = None
     if learns and smooth[-1] < halfway:
@@ -64,7 +54,7 @@ def describe(steps: Array, values: Array, margin: float) -> Shape:
         final=float(smooth[-1]),
         drawdown=float((np.maximum.accumulate(smooth) - smooth).max()),
         rise=rise,
-        unsmoothed_rise=float(values.max() - values[0]),
+        unsmoothed_rise=float(values.max() - values[first]),
         learns=learns,
         half_rise_step=float(steps[np.argmax(values >= halfway)]) if learns else None,
         collapse_step=collapse_step,
