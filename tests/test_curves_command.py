@@ -59,6 +59,33 @@ def test_a_worse_group_diverges_and_its_command_repeats_that(write, rlparity):
     assert rlparity("curves", "--a", "a", "--b", "b's runs", "--margin", "0.9").status == 3
 
 
+def test_each_run_and_the_margin_are_shown(write, rlparity, tmp_path):
+    write("a", 2), write("b", 2)
+    (tmp_path / "a" / "<b>007.csv").write_text("step,success\n300,0\n600,0.5\n")
+    finished = rlparity("curves", "--a", *tmp_path.glob("a/*"), "--b", "b")
+    rows = [line.removeprefix(f"  {tmp_path}/").split() for line in finished.out.splitlines()]
+    assert ["b/1/progress.csv", "12", "3,600", "1"] in rows
+    assert ["a/<b>007.csv", "2", "600", "0.5", "left", "out"] in rows
+    assert "the margin is 0.1, unless --margin sets another; the mean final value is 1 for a" in finished.out
+    assert "a/&lt;b&gt;007.csv" in (tmp_path / "rlparity-out/curves/report.html").read_text()
+
+
+def test_one_table_may_hold_both_sides(rlparity, tmp_path):
+    rows = [
+        f"{agent},{step},{top * step + seed}\n"
+        for agent, top in (("DQN (JAX)", 10), ("C51", 20))
+        for seed in range(6)
+        for step in range(9)
+    ]
+    (tmp_path / "all.csv").write_text("".join(["agent,step,return\n", *rows]))
+    options = ("--where-a", "agent=DQN (JAX)", "--where-b", "agent=C51", "--step-range", ":7")
+    finished = rlparity("curves", "--a", "all.csv", "--b", "all.csv", *options)
+    again = shlex.split(finished.out.split("reproduce  rlparity ")[1].splitlines()[0])
+    document = rlparity(*again, "--json").json
+    assert (finished.status, document["verdict"]) == (1, "diverged")
+    assert [run["last_step"] for run in document["b"]["runs"]] == [7] * 6
+
+
 def test_too_few_seeds_are_inconclusive(write, curves):
     write("a", 3), write("b", 3)
     finished = curves()

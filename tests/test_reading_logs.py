@@ -1,14 +1,16 @@
 """Each format gives its curve, however it was saved."""
 
+import bz2
+import gzip
+import io
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
-from tensorboard.util.tensor_util import make_tensor_proto
+from logs_support import write_events, write_mlflow
 
-from rlparity.logs import formats
+from rlparity.logs import formats, log
 
 STEPS, VALUES = [500, 1000, 1500], [0.25, 0.5, 0.875]
 CLEAN = "step,success_rate\n500,0.25\n1000,0.5\n1500,0.875\n"
@@ -28,14 +30,14 @@ def table(header, row, separator=","):
     return "\n".join(rows).replace(",", separator) + "\n"
 
 
-def write_events(path, steps, values, as_tensor=False):
-    with path.open("wb") as file:
-        for step, value in zip(steps, values, strict=True):
-            event = Event(step=step)
-            kind = {"tensor": make_tensor_proto(np.float32(value))} if as_tensor else {"simple_value": value}
-            event.summary.value.add(tag="eval/success_rate", **kind)
-            event.summary.value.add(tag="train/loss", simple_value=1)
-            RecordWriter(file).write(event.SerializeToString())
+def curves(document):
+    assert "runs" in document, document
+    return [(run["steps"], run["values"]) for run in document["runs"]]
+
+
+def saved_by(save, *arrays, **named):
+    save(content := io.BytesIO(), *arrays, **named)
+    return content.getvalue()
 
 
 FORMATS = {
@@ -77,18 +79,125 @@ def test_each_text_format(read, name):
     )
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_text_format_gzipped(read, name):
+    assert curves(read(gzip.compress(FORMATS[name].encode()), name="log.gz")) == [(STEPS, VALUES)]
+
+
 @pytest.mark.parametrize("as_tensor", [False, True])
 def test_event_files_with_a_cut_last_record(read, tmp_path, as_tensor):
-    write_events(tmp_path / "whole", [*STEPS, 2000], [*VALUES, 1], as_tensor)
-    document = read((tmp_path / "whole").read_bytes()[:-9], name="events.out.tfevents.1")
+    tags = {"train/loss": [1] * 4, "eval/success_rate": [*VALUES, 1]}
+    whole = write_events(tmp_path / "whole", tags, [*STEPS, 2000], as_tensor=as_tensor)
+    document = read(whole.read_bytes()[:-9], name="events.out.tfevents.1")
     assert (document["metric"], document["steps"], document["values"]) == ("eval/success_rate", STEPS, VALUES)
+    assert "half-written" in document["notes"][0]
 
 
-def test_a_resumed_runs_event_files_are_joined(rlparity, tmp_path):
-    write_events(tmp_path / "events.out.tfevents.1", STEPS[:2], VALUES[:2])
-    write_events(tmp_path / "events.out.tfevents.2", STEPS[2:], VALUES[2:])
-    (run,) = rlparity("read", ".", "--json").json["runs"]
-    assert (run["steps"], run["values"]) == (STEPS, VALUES)
+def test_every_event_is_read(rlparity):
+    steps = range(10_001)  # one more than TensorBoard's accumulators keep
+    write_events("run", {"return": steps}, steps)
+    assert rlparity("read", "run", "--json").json["values"] == list(steps)
+
+
+@pytest.mark.parametrize(
+    ("later", "steps", "purge_step", "expected"),
+    [
+        ({"return": [7]}, [4], None, [[1, 2, 3, 7]]),
+        ({"return": [7, 8]}, [3, 4], None, [[1, 2, 7, 8]]),
+        ({"loss": [7, 8]}, [4, 5], None, [[1, 2, 3]]),
+        ({"loss": [7, 8]}, [1, 2], None, [[1, 2, 3]]),
+        ({"return": [7, 8]}, [1, 2], None, [[1, 2, 3], [7, 8]]),
+        ({"return": [7, 8, 9]}, [1, 2, 3], 0, [[7, 8, 9]]),
+        ({"return": [7]}, [4], 2, [[1, 7]]),
+    ],
+)
+def test_a_restart_replaces_what_it_overlaps(rlparity, later, steps, purge_step, expected):
+    write_events("run", {"return": [1, 2, 3], "loss": [1, 1, 1]}, [1, 2, 3], number=9)
+    write_events("run", later, steps, number=10, purge_step=purge_step)
+    assert [values for _, values in curves(rlparity("read", "run", "--json").json)] == expected
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        "test/reward test/reward_std test/length train/reward train/env_step",
+        "test/returns_stat/mean test/returns_stat/max training/returns_stat/mean info/best_reward",
+        "rewards/step rewards/iter rewards/time shaped_rewards/step rewards1/step scores/mean info/epochs",
+        "rewards/frame rewards/iter rewards/time episode_lengths/frame",
+        "charts/episodic_return charts/episodic_length global_step",
+    ],
+)
+def test_the_return_among_a_librarys_tags(rlparity, tags):
+    first, *others = tags.split()
+    write_events("run", {**dict.fromkeys(others, (9, 9, 9)), first: VALUES}, STEPS)
+    assert curves(rlparity("read", "run", "--json").json) == [(STEPS, VALUES)]
+
+
+def test_a_run_of_mlflow(rlparity):
+    write_mlflow("f0", {"eval/return": VALUES[::-1], "loss": [9, 9, 9]}, STEPS[::-1])
+    document = rlparity("read", "f0", "--json").json
+    assert (document["format"], document["metric"]) == ("mlflow", "eval/return")
+    assert curves(document) == [(STEPS, VALUES)]
+
+
+ONE, TWO = [(STEPS, VALUES)], [(STEPS, VALUES), (STEPS, [1, 2, 3])]
+BOTH = np.array([VALUES, [1, 2, 3]])
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        (saved_by(np.save, VALUES), ("--step-scale", 5), [([0, 5, 10], VALUES)]),
+        (saved_by(np.save, np.c_[VALUES]), (), [([0, 1, 2], VALUES)]),
+        (saved_by(np.save, np.c_[STEPS, VALUES]), (), ONE),
+        (saved_by(np.save, np.rec.fromarrays([STEPS, VALUES], names="step,reward")), (), ONE),
+        (saved_by(np.save, BOTH), ("--runs-by", "rows"), [([0, 1, 2], own) for own in BOTH.tolist()]),
+        (saved_by(np.save, BOTH), ("--runs-by", "file"), [([0, 1], pytest.approx(BOTH.mean(axis=1)))]),
+        (saved_by(np.savez, VALUES), (), [([0, 1, 2], VALUES)]),
+        (saved_by(np.savez_compressed, steps=STEPS, returns=VALUES, lr=0.1, losses=[1, 2]), (), ONE),
+        (saved_by(np.savez, steps=STEPS, returns=BOTH), (), TWO),
+        (saved_by(np.savez, steps=STEPS, returns=BOTH.T), ("--runs-by", "columns"), TWO),
+        (saved_by(np.savez, steps=STEPS, seed_0=BOTH[0], seed_1=BOTH[1]), (), TWO),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_arrays(read, content, options, expected):
+    assert curves(read(content, *options, name="log.npz" if content[:2] == b"PK" else "log.npy")) == expected
+
+
+def records(values=VALUES, **more):
+    return [{"step": step, "reward": value, **more} for step, value in zip(STEPS, values, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("document", "expected"),
+    [
+        (records(), ONE),
+        (records(range=[0, 1], info={"tags": ["x"]}), ONE),
+        (records([[value - 1, value + 1] for value in VALUES]), ONE),
+        (records(seed=0) + records([1, 2, 3], seed=1), TWO),
+        (records() + records([1, 2, 3]), TWO),
+        ({"config": {"layers": [64, 64]}, "history": records()}, ONE),
+        ({"train": records([9, 9, 9]), "eval": records()}, ONE),
+        ({"steps": STEPS, "eval": {"return": VALUES}, "lr": 0.1, "layers": [64, 64]}, ONE),
+        ([[1.7e9, step, value] for step, value in zip(STEPS, VALUES, strict=True)], ONE),
+        (VALUES, [([0, 1, 2], VALUES)]),
+        *(
+            (json.loads(pd.DataFrame(records()).to_json(orient=way)), ONE)
+            for way in ("columns", "split", "table")
+        ),
+        ([records(), records([1, 2, 3])], TWO),
+        ([{"task": "x", "seed": at, "xs": STEPS, "ys": own} for at, own in enumerate(BOTH.tolist())], TWO),
+        ([{"name": "fox", "history": records()}, {"name": "owl", "history": records([1, 2, 3])}], TWO),
+        ({"runs": [{"steps": STEPS, "returns": own} for own in BOTH.tolist()]}, TWO),
+        ({"seed_0": records(), "seed_1": records([1, 2, 3]), "seed_2": []}, [*TWO, ([], [])]),
+        ({str(at): {"steps": STEPS, "returns": own} for at, own in enumerate(BOTH.tolist())}, TWO),
+        ([{"steps": STEPS, "returns": VALUES}, {"steps": STEPS, "returns": [1]}, {}], ONE + [([], [])] * 2),
+        ([{"seed": 0, "steps": STEPS, "returns": VALUES}, {"seed": 1, "error": "OOM"}], [*ONE, ([], [])]),
+    ],
+)
+def test_json(read, document, expected):
+    assert curves(read(json.dumps(document, indent=1), name="log.json")) == expected
 
 
 def test_parallel_monitors_are_one_run(rlparity, tmp_path):
@@ -109,6 +218,8 @@ def test_evaluations_are_never_unpickled(rlparity, tmp_path):
     document = rlparity("read", "evaluations.npz", "--json").json
     assert (document["steps"], document["values"]) == (STEPS, VALUES)
     assert "successes are left out" in document["notes"][0]
+    np.save(tmp_path / "objects.npy", np.array([Bomb()] * 3))
+    assert "never unpickled" in rlparity("read", "objects.npy").err
     assert not (tmp_path / "unpickled").exists()
 
 
@@ -129,6 +240,8 @@ def test_stored_runs_open_with_their_stopped_seeds(read):
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t").replace(".", ",").replace("\n1", "\n1."),
         CLEAN.upper(),
+        CLEAN.replace(",", "|"),
+        CLEAN.replace(",", ";").replace(".", ",").replace("rate", "rate, mean"),
         CLEAN.replace("\n", "\n\n,\n"),
         "Run 3, Müller's\n\n".encode("cp1252") + CLEAN.encode(),
         "sep=;\nResults;\n" + CLEAN.replace(",", ";"),
@@ -166,6 +279,19 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, saved):
         ("Title\n" + CLEAN.replace("0.5", "#DIV/0!"), (), "line 4 of log.csv has '#DIV/0!'"),
         (CLEAN.replace("0.5", "0,5"), (), "in line 3, saw 3"),
         ("step,loss,entropy\n1,2,3\n", (), "choose one with --metric:\n  loss\n  entropy"),
+        ("step;return\n10.000;950\n20.000;1.250\n", (), "'1.250' for return, which may have a decimal point"),
+        ("step\treturn\n1\t950\n2\t1.250\n", (), "which may have a decimal point"),
+        ("step;return\n1;0,5\n2;1.25\n", (), "it should be a number"),
+        ("steps,return\n30,1\n10,2\n40,3\n20,4\n50,5\n15,6\n", (), "steps does not rise within each run"),
+        ("agent,step,r\nA,1,0\nA,2,1\nB,1,0\nB,2,1\n", (), "--where:\n  agent=A\n  agent=B"),
+        ("lr,seed,step,r\n.1,0,1,0\n.1,0,2,1\n.2,0,1,0\n.2,0,2,1\n", (), "2 values of lr"),
+        ("rep,step,r\n1,1,0\n2,1,1\n1,2,2\n2,2,3\n", (), "give --runs-by rep"),
+        ("episode,step,r\n1,1,0\n1,2,1\n2,1,0\n2,2,1\n", (), "2 values of episode"),
+        (CLEAN, ("--where", "step=7"), "no row whose step is '7'"),
+        (CLEAN, ("--where", "step"), "names no column and value"),
+        (CLEAN, ("--step-range", "5"), "is no range"),
+        ("[[0.5, 2, 3], [4, 5.5, 6]]", (), "shape (2, 3); give --runs-by rows"),
+        ('[\n{"step": 1,\n', (), "log.csv is not JSON"),
         ("x,success\n1,2\n", (), "choose one with --step"),
         ("step,success,success\n1,2,3\n", (), "2 columns named 'success'"),
         (CLEAN, ("--metric", "return"), "no column 'return'; choose one with --metric:\n  success_rate"),
@@ -207,7 +333,61 @@ def test_a_table_may_hold_several_seeds(read, content):
     assert [run["values"] for run in read(content)["runs"]] == [[0, 1], [2, 3]]
 
 
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("episode,steps,reward\n1,30,5\n2,10,6\n3,40,7\n4,20,8\n", (), [([1, 2, 3, 4], [5, 6, 7, 8])]),
+        ("episode,steps,reward\n1,200,5\n2,200,6\n3,200,7\n", (), [([1, 2, 3], [5, 6, 7])]),
+        ("episode,steps,reward\n1,90,5\n2,60,6\n3,30,7\n", (), [([1, 2, 3], [5, 6, 7])]),
+        ("step,r\n1,0\n2,1\n1,2\n2,3\n", (), [([1, 2], [0, 1]), ([1, 2], [2, 3])]),
+        ("step,r\n1,0\n2,1\n1,2\n2,3\n3,4\n", (), [([1, 2, 3], [2, 3, 4])]),
+        ("step,r\n1,0\n2,1\n1,2\n2,3\n", ("--runs-by", "file"), [([1, 2], [2, 3])]),
+        (
+            "rep,step,r\n1,1,0\n2,1,1\n1,2,2\n2,2,3\n",
+            ("--runs-by", "rep"),
+            [([1, 2], [0, 2]), ([1, 2], [1, 3])],
+        ),
+        ("episode,step,r\n1,1,0\n2,1,1\n1,2,2\n2,2,3\n", (), [([1, 2], [0.5, 2.5])]),
+        ("agent,step,r\nA,1,0\nA,2,1\nB,1,2\nB,2,3\n", ("--where", "agent=b"), [([1, 2], [2, 3])]),
+        ("mode,step,r\ntrain,1,0\neval,2,1\ntrain,3,2\neval,4,3\n", (), [([2, 4], [1, 3])]),
+        ("step,seed 1,seed 2\n1,0,\n2,1,\n", (), [([1, 2], [0, 1]), ([], [])]),
+        (
+            "step,latest - r,max-lr - r,latest - loss\n1,0,2,9\n2,1,3,9\n",
+            (),
+            [([1, 2], [0, 1]), ([1, 2], [2, 3])],
+        ),
+        ("step;r;loss\n10.000;950;0,52\n20.000;1.250;0,4\n", (), [([10_000, 20_000], [950, 1250])]),
+        ("step;r;loss\n1;2.400;0.52\n2;1.250;0.4\n", (), [([1, 2], [2.4, 1.25])]),
+        ("step\tr\n1\t2.400\n2\t1.250\n", (), [([1, 2], [2.4, 1.25])]),
+    ],
+)
+def test_which_rows_and_columns_make_a_run(read, content, options, expected):
+    assert curves(read(content, *options)) == expected
+
+
 def test_a_file_past_the_limit_is_refused_unread(rlparity, tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(formats.LARGEST_FILE + 1)
+        file.truncate(log.LARGEST_FILE + 1)
     assert "past the limit of 256 MB" in rlparity("read", "huge.csv").err
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("log.csv.gz", gzip.compress(bytes(2**21))),
+        ("log.csv.bz2", bz2.compress(bytes(2**21))),
+        ("log.npz", saved_by(np.savez_compressed, np.zeros(2**18))),
+    ],
+    ids=["gzip", "bzip2", "npz"],
+)
+def test_the_limit_holds_after_unpacking(read, monkeypatch, name, content):
+    for module in (formats, log):
+        monkeypatch.setattr(module, "LARGEST_FILE", 2**20)
+    assert "past the limit of 1 MB" in read(content, name=name)["error"]
+
+
+@pytest.mark.parametrize("name", ["log.csv.gz", "log.npy", "log.npz"])
+def test_a_file_that_is_cut_short_gets_a_message(read, name):
+    whole = {"gz": gzip.compress(CLEAN.encode()), "npy": saved_by(np.save, VALUES)}
+    error = read(whole.get(name.rpartition(".")[2], saved_by(np.savez, VALUES))[:-12], name=name)["error"]
+    assert error.startswith((f"cannot unpack {name}", f"{name} is damaged"))

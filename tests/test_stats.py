@@ -107,12 +107,12 @@ def test_two_sides_that_do_not_learn_are_not_equivalent(rng):
 
 
 def test_a_side_far_below_the_other_diverges_although_the_pooled_rise_is_within_noise(rng):
-    def returns(level):
+    def noisy(level):
         return [Curve(STEPS, level + rng.normal(0, 90, 12)) for _ in range(8)]
 
     quick_learner = np.linspace(400, 480, 12)
-    assert compare_curves(returns(quick_learner), returns(70), ONE_LOOK).verdict == "diverged"
-    alike = [compare_curves(returns(quick_learner), returns(quick_learner), ONE_LOOK) for _ in range(50)]
+    assert compare_curves(noisy(quick_learner), noisy(70), ONE_LOOK).verdict == "diverged"
+    alike = [compare_curves(noisy(quick_learner), noisy(quick_learner), ONE_LOOK) for _ in range(50)]
     assert {outcome.verdict for outcome in alike} == {"inconclusive"}
 
 
@@ -120,6 +120,44 @@ def test_the_margin_of_returns_is_a_tenth_of_their_range(rng):
     a, b = ([Curve(STEPS, 48 * run.values - 50) for run in learning_curves(rng, 16)] for _ in range(2))
     outcome = compare_curves(a, b, ONE_LOOK)
     assert (outcome.verdict, outcome.margin) == ("equivalent", pytest.approx(4.8, abs=0.05))
+
+
+def returns(rng, top, base=0.0, count=16):
+    steps = np.arange(1, 41)
+    return [Curve(steps, base + top * np.minimum(1, steps / 8) + rng.normal(0, 5, 40)) for _ in range(count)]
+
+
+@pytest.mark.parametrize("base", [0, 1000, -1000])
+@pytest.mark.parametrize(
+    ("runs", "outliers"),
+    [(32, {0: -2e4}), (32, {0: -9e4, 1: -3e4, 2: -1e4}), (32, {20: 1e6}), (1, {20: 1e9}), (1, {0: -1e6})],
+)
+def test_outliers_do_not_set_the_margin(rng, base, runs, outliers):
+    a, b = returns(rng, 500, base), returns(rng, 380, base)
+    lost = list(outliers) if runs > 1 else []
+    without = (
+        [Curve(np.delete(run.steps, lost), np.delete(run.values, lost)) for run in own] for own in (a, b)
+    )
+    clean = compare_curves(*without, ONE_LOOK)
+    for run in (*a, *b)[:runs]:
+        run.values[list(outliers)] = list(outliers.values())
+    outcome = compare_curves(a, b, ONE_LOOK)
+    assert outcome.margin == pytest.approx(clean.margin, rel=0.01)
+    assert (clean.verdict, outcome.verdict != "equivalent") == ("diverged", True)
+
+
+def test_an_outlying_first_value_hides_no_collapse(rng):
+    a, b = returns(rng, 500), returns(rng, 500)
+    b[0].values[25:] = 0
+    for run in (*a, *b):
+        run.values[0] = -2e4
+    assert "1 of 32 runs collapsed" in compare_curves(a, b, ONE_LOOK).reason
+
+
+@pytest.mark.parametrize(("first", "verdict"), [(20, "equivalent"), (-2e4, "inconclusive")])
+def test_a_rise_within_one_evaluation_counts_unless_it_dwarfs_the_return(rng, first, verdict):
+    a, b = ([Curve(STEPS, [first, *rng.normal(500, 3, 11)]) for _ in range(16)] for _ in range(2))
+    assert compare_curves(a, b, ONE_LOOK).verdict == verdict
 
 
 def test_runs_are_aligned_on_the_coarsest_grid():

@@ -1,57 +1,50 @@
-"""Picks a table's step, metric and seed columns, where only one choice is sensible."""
+"""What a column's name says: which columns may be the step, the metric or the seed."""
 
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rlparity.errors import RlparityError
+from rlparity.logs.log import NoCurve, NoSteps
 
 # In the order of preference, without case and punctuation.
 ENVIRONMENT_STEPS = (
     *("totalenvsteps", "timetotaltimesteps", "timestepstotal", "totalenvinteracts", "totaltimesteps"),
     *("misctotaltimesteps", "numenvstepssampledlifetime", "numenvstepssampled", "environmentsteps"),
-    *("envsteps", "envstep", "totalsteps", "timesteps", "timestep", "globalstep", "frames"),
+    *("envsteps", "envstep", "totalsteps", "timesteps", "timestep", "globalstep", "frames", "frame"),
 )
-COUNTERS = ("epoch", "epochs", "trainingiteration", "iteration", "cycle", "episode", "episodes")
-STEPS = (*ENVIRONMENT_STEPS, "step", "steps", *COUNTERS)
-SEEDS = ("seed", "randomseed", "run", "runid", "runname", "trial")
+POSITION = "evaluation"  # the step of an array that has none
+COUNTERS = ("epoch", "epochs", "trainingiteration", "iteration", "cycle", "episode", "episodes", POSITION)
+STEPS = (*ENVIRONMENT_STEPS, "step", "steps", *COUNTERS, "xs")
+SEEDS = ("seed", "randomseed", "run", "runid", "runname", "trial", "seeds")
 SUMMARIES = {"mean", "average", "avg", "median", "std", "min", "max", "all", "total"}  # in place of a seed
 TIMES = {"time", "walltime", "timestamp", "runtime", "date", "index"}
 NOT_THE_MEAN = {
-    "std",
-    "stddev",
-    "sd",
-    "var",
-    "min",
-    "max",
-    "best",
-    "discounted",
-    "hist",
-    "len",
-    "length",
-    "loss",
-    "scale",
+    *("std", "stddev", "sd", "var", "min", "max", "best", "discounted", "hist"),
+    *("len", "lens", "length", "lengths", "loss", "losses", "scale"),
 }
-RETURNS = {"return", "returns", "ret", "reward", "rewards", "rew", "score", "results", "r"}
+RETURNS = {"return", "returns", "ret", "reward", "rewards", "rew", "rews", "score", "scores", "results", "r"}
+UNNAMED = {"value", "values", "y", "ys"}
 CANDIDATES_SHOWN = 25
-
-
-class NoSuchColumn(RlparityError):
-    """In a folder, another of a run's logs may have it."""
 
 
 def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def _words(name: str) -> set[str]:
+def words(name: str) -> set[str]:
     return set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
-def kind_of(name: str) -> str | None:
-    words, joined = _words(name), plain(name)
-    if words & NOT_THE_MEAN or re.search(
+def metric_name(column: str) -> str:
+    """W&B heads each column "run - metric"."""
+    return column.rpartition(" - ")[2]
+
+
+def kind_of(column: str) -> str | None:
+    parts, joined = words(metric_name(column)), plain(metric_name(column))
+    if parts & NOT_THE_MEAN or re.search(
         "(^|evaluation)(std|min|max|averagediscounted)(test)?(ep)?ret", joined
     ):
         return None
@@ -59,28 +52,52 @@ def kind_of(name: str) -> str | None:
         return "success"
     # Without capitals, "AverageTestEpRet" is one word.
     return (
-        "return" if words & RETURNS or re.search("(epret|eprew|eprewmean|return|reward)$", joined) else None
+        "return" if parts & RETURNS or re.search("(epret|eprew|eprewmean|return|reward)$", joined) else None
     )
 
 
-def of_kind(kind: str, columns: Sequence[str]) -> list[str]:
-    """Those of evaluation, if there are any, since training's have exploration noise."""
-    found = [column for column in columns if kind_of(column) == kind]
-    return [column for column in found if re.search("test|eval", column.lower())] or found
+def is_evaluation(column: str) -> bool:
+    return any(re.match("(average|mean)?(test|eval)", word) for word in words(metric_name(column)))
 
 
-def find_step(path: Path, columns: Sequence[str], asked: str | None) -> str:
+# Each narrows the candidates, unless it would leave none.
+PREFERENCES: tuple[Callable[[str], object], ...] = (
+    is_evaluation,  # training has exploration noise
+    lambda name: "shaped" not in words(name),
+    # Some trainers log one value over several axes: rewards/step, rewards/iter, rewards/time.
+    lambda name: re.search(r"\D/(step|frame)s?$", name),
+    lambda name: re.search(r"/steps?$", name),
+)
+
+
+def of_kind(kind: str, names: Sequence[str]) -> list[str]:
+    found = [name for name in names if kind_of(name) == kind]
+    for preferred in PREFERENCES:
+        found = list(filter(preferred, found)) or found
+    return found
+
+
+def step_candidates(path: Path, columns: Sequence[str], asked: str | None) -> list[str]:
+    """The likeliest first."""
     if asked is not None:
-        return _only(path, "step", _named(path, "step", columns, asked))
-    for name in STEPS:
-        if found := [column for column in columns if plain(column) == name]:
-            # W&B's history has a counter `_step` beside the run's own step.
-            return _only(path, "step", [column for column in found if not column.startswith("_")] or found)
-    raise NoSuchColumn(f"{path} has no column that is clearly the step; {_choose('step', columns)}")
+        return [find_named(path, "step", columns, asked)]
+    # W&B's history has a counter `_step` beside the run's own step.
+    found = sorted(
+        (column for column in columns if plain(column) in STEPS),
+        key=lambda column: (STEPS.index(plain(column)), column.startswith("_")),
+    )
+    if not found:
+        raise NoSteps(f"{path} has no column that is clearly the step; {choose('step', columns)}")
+    _only(path, "step", [column for column in found if column == found[0]])
+    return found
 
 
 def find_seed(columns: Sequence[str]) -> str | None:
     return next((column for name in SEEDS for column in columns if plain(column) == name), None)
+
+
+def find_named(path: Path, flag: str, columns: Sequence[str], asked: str) -> str:
+    return _only(path, flag, _named(path, flag, columns, asked))
 
 
 def find_metrics(path: Path, columns: Sequence[str], asked: str | None) -> list[str]:
@@ -92,44 +109,49 @@ def find_metrics(path: Path, columns: Sequence[str], asked: str | None) -> list[
             return found
     else:
         seeds = [column for column in columns if re.search(r"(seed|run|trial)\d+$", plain(column))]
-        others = [column for column in columns if plain(column) not in {*STEPS, *SEEDS, *TIMES}]
         if len({re.sub(r"\d+$", "", plain(column)) for column in seeds}) == 1:
             return seeds
-        found = of_kind("success", others) or of_kind("return", others) or others
-    if len({column.rpartition(" - ")[2] for column in found}) == 1 and len(set(found)) == len(found):
+        names = [
+            name
+            for name in dict.fromkeys(map(metric_name, columns))
+            if plain(name) not in {*STEPS, *SEEDS, *TIMES}
+        ]
+        unnamed = [name for name in names if plain(name) in UNNAMED]
+        likely = of_kind("success", names) or of_kind("return", names)
+        if not likely and len(names := unnamed or names) > 1:
+            raise NoCurve(f"{path} has no success rate or return; {choose('metric', names)}")
+        chosen = _only(path, "metric", likely or names)
+        found = [column for column in columns if metric_name(column) == chosen]
+    if len(set(map(metric_name, found))) == 1 and len(set(found)) == len(found):
         return found
     return [_only(path, "metric", found)]
 
 
-def _named(path: Path, what: str, columns: Sequence[str], asked: str) -> list[str]:
+def _named(path: Path, flag: str, columns: Sequence[str], asked: str) -> list[str]:
     found = (
         [column for column in columns if column == asked]
         or [column for column in columns if "*" in asked and fnmatch.fnmatch(column.lower(), asked.lower())]
-        or [
-            column
-            for column in columns
-            if plain(asked) in (plain(column), plain(column.rpartition(" - ")[2]))
-        ]
+        or [column for column in columns if plain(asked) in (plain(column), plain(metric_name(column)))]
     )
     if not found:
-        raise NoSuchColumn(f"{path} has no column {asked!r}; {_choose(what, columns)}")
+        raise NoCurve(f"{path} has no column {asked!r}; {choose(flag, columns)}")
     return found
 
 
-def _only(path: Path, what: str, found: Sequence[str]) -> str:
+def _only(path: Path, flag: str, found: Sequence[str]) -> str:
     if not found:
-        raise NoSuchColumn(f"{path} has no column of numbers beside its step")
+        raise NoCurve(f"{path} has no column of numbers beside its step")
     if len(found) > len(set(found)) == 1:
         raise RlparityError(f"{path} has {len(found)} columns named {found[0]!r}; rename all but one")
     if len(found) > 1:
-        raise RlparityError(f"{path} has several columns that could be the {what}; {_choose(what, found)}")
+        raise RlparityError(f"{path} has several columns that could be the {flag}; {choose(flag, found)}")
     return found[0]
 
 
-def _choose(what: str, columns: Sequence[str]) -> str:
+def choose(flag: str, options: Sequence[str]) -> str:
     likely = sorted(
-        columns,
-        key=lambda column: kind_of(column) is None if what == "metric" else "step" not in plain(column),
+        options,
+        key=lambda option: kind_of(option) is None if flag == "metric" else flag not in plain(option),
     )
     more = [f"and {len(likely) - CANDIDATES_SHOWN} more"] if len(likely) > CANDIDATES_SHOWN else []
-    return "\n  ".join([f"choose one with --{what}:", *likely[:CANDIDATES_SHOWN], *more])
+    return "\n  ".join([f"choose one with --{flag}:", *likely[:CANDIDATES_SHOWN], *more])

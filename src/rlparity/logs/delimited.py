@@ -10,35 +10,105 @@ import pandas as pd
 
 from rlparity.errors import RlparityError
 from rlparity.logs.columns import STEPS, SUMMARIES, plain
-from rlparity.logs.log import EmptyLog, Log
+from rlparity.logs.log import HALF_WRITTEN, EmptyLog, Log, NoCurve
+from rlparity.logs.numbers import EITHER_WAY, NUMBER, shown_decimal_mark
 
-SEPARATORS = ",;\t|"
+SEPARATORS = "\t;|,"  # a comma comes last, since it also stands within names and numbers
 HEAD_LINES = 200  # within which the header and the first numbers must lie
-NUMBER = re.compile(r"[-+\u2212]?[\d.,][\d.,\s]*(e[-+]?\d+)?\s*%?|-?nan|-?inf", re.IGNORECASE)
+LONGEST_LINE = 100_000  # that is looked at while searching for them
+# The first whose columns a table has.
+SIGNATURES = {
+    "monitor": {"r", "l", "t"},
+    "tensorboard_csv": {"walltime", "step", "value"},
+    "garage_progress": {"totalenvsteps"},
+    "sb3_progress": {"timetotaltimesteps"},
+    "rllib_progress": {"trainingiteration"},
+    "spinningup_progress": {"totalenvinteracts"},
+    "baselines_progress": {"epoch", "testsuccessrate", "trainepisode"},
+}
 
 
 def read_delimited(path: Path, text: str) -> Log:
-    lines = [line[:100_000] for line in itertools.islice(io.StringIO(text), HEAD_LINES)]
-    found = [(*place, separator) for separator in SEPARATORS if (place := _find_header(lines, separator))]
-    if not found:
-        if not any(
-            NUMBER.fullmatch(cell.strip('" ')) for line in lines for cell in re.split("[,;\t|\n]", line)
-        ):
-            raise EmptyLog(f"{path} holds no numbers; it should have a header, and a row for each evaluation")
-        raise RlparityError(
-            f"{path} has no header above its numbers; it needs a row of column names, parted by commas, "
-            "semicolons or tabs, with one name for each cell of the next row"
-        )
-    width, line, first_row, separator = max(found)
-    start = sum(len(skipped) for skipped in itertools.islice(io.StringIO(text), line))
-    body, _, last = text[start:].rpartition("\n")
-    cells = next(csv.reader([last[:100_000]], delimiter=separator), [])
-    half_written = any(map(str.strip, cells)) and (len(cells) < width or last.count('"') % 2 == 1)
+    head = [line[:LONGEST_LINE] for line in itertools.islice(io.StringIO(text), HEAD_LINES)]
+    header_line, first_row = _find_header(path, head)
+    separator = _sniff(path, head[header_line], head[first_row])
+    text = text.split("\n", header_line)[-1]
+    body, _, last = text.rpartition("\n")
+    width, last_width = (_unquoted(line).count(separator) for line in (head[header_line], last))
+    half_written = bool(last.strip(f" {separator}")) and (last_width < width or last.count('"') % 2 == 1)
+    table = _parse(path, body if half_written else text, separator, header_line)
+    notes = [HALF_WRITTEN] if half_written else []
+    table = table.loc[table.index > first_row]
+    while (
+        len(table)
+        and plain(label := str(table.iloc[-1].dropna().iloc[0])) in SUMMARIES
+        and (table.iloc[-2:] == label).to_numpy().sum() == 1
+    ):
+        table = table.iloc[:-1]
+        notes.append(f"its row {label!r} is left out")
+    names = set(map(plain, table.columns))
+    known = next((name for name, signature in SIGNATURES.items() if signature <= names), "csv")
+    return Log(
+        path,
+        "wandb_csv" if any(column.upper().endswith("__MIN") for column in table.columns) else known,
+        table,
+        tuple(notes),
+        # An export of TensorBoard holds one metric, and names it only in the file's name.
+        metric="Value" if known == "tensorboard_csv" else None,
+        # W&B spells NaN out, and leaves a run's cell empty at the steps of other runs.
+        sparse=any(" - " in column for column in table.columns),
+        last_row_open=bool(last.strip()) and not half_written,
+        decimal_mark=_decimal_mark(table, separator),
+    )
+
+
+def _unquoted(line: str) -> str:
+    return re.sub('"[^"]*"', "x", line)
+
+
+def _find_header(path: Path, lines: list[str]) -> tuple[int, int]:
+    """Its line, and the first line of numbers. Titles may lie above it, and units below."""
+    cells = [[cell.strip('" \n') for cell in re.split(f"[{SEPARATORS}]", line)] for line in lines]
+    numbers = [sum(bool(NUMBER.fullmatch(cell)) for cell in row) for row in cells]
+    worded: list[int] = []
+    for index, row in enumerate(cells):
+        if worded and numbers[index] >= 2:
+            named = [at for at in worded if {*STEPS, "l"} & set(map(plain, cells[at]))]
+            header = max(named, key=lambda at: sum(map(bool, cells[at])), default=worded[-1])
+            return header, next(at for at in range(header + 1, index + 1) if numbers[at])
+        if sum(map(bool, row)) >= 2 and not numbers[index] and not re.match(r'\s*"?#\s*\{', lines[index]):
+            worded.append(index)
+    if not any(numbers):
+        raise EmptyLog(f"{path} holds no numbers; it should have a header, and a row for each evaluation")
+    if worded and any(numbers[worded[-1] :]):
+        raise NoCurve(f"{path} has no row with both a step and a value")
+    raise _no_header(path)
+
+
+def _no_header(path: Path) -> NoCurve:
+    return NoCurve(
+        f"{path} has no header above its numbers; it needs a row of column names, parted by commas, "
+        "semicolons or tabs, with one name for each cell of the next row"
+    )
+
+
+def _sniff(path: Path, header: str, row: str) -> str:
+    """As pandas does for `sep=None`, but among the usual separators only, and without its slow engine."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(SEPARATORS)
+    shared = "".join(mark for mark in SEPARATORS if mark in _unquoted(row))
+    try:
+        return sniffer.sniff(re.sub("[\"']", "", _unquoted(header)), shared).delimiter
+    except csv.Error as error:
+        raise _no_header(path) from error
+
+
+def _parse(path: Path, text: str, separator: str, lines_above: int) -> pd.DataFrame:
     try:
         rows = pd.read_csv(
-            io.StringIO(body if half_written else text[start:]),
+            io.StringIO(text),
             sep=separator,
-            header=None,
+            header=None,  # or pandas would rename columns of one name
             dtype=object,
             keep_default_na=False,
             na_values=[""],
@@ -46,50 +116,31 @@ def read_delimited(path: Path, text: str) -> Log:
             skip_blank_lines=False,  # so that a row's index gives its line
         )
     except pd.errors.ParserError as error:
-        problem = re.sub(
-            r"line (\d+)", lambda at: f"line {int(at[1]) + line}", str(error).rpartition(": ")[2].strip()
-        )
-        raise RlparityError(f"{path} is not one table ({problem}); mend that line") from error
+        problem = str(error).rpartition(": ")[2].strip()
+        problem = re.sub(r"line (\d+)", lambda at: f"line {int(at[1]) + lines_above}", problem)
+        raise RlparityError(f"{path} is not one table ({problem}); fix that line") from error
     header = rows.iloc[0]
-    table = rows.set_axis([str(name).strip() for name in header], axis=1).set_axis(rows.index + line + 1)
+    table = rows.set_axis([str(name).strip() for name in header], axis=1)
+    table = table.set_axis(rows.index + lines_above + 1)
     # A resumed run may append its header again.
     named = int(header.notna().argmax())
-    table = table.loc[table.iloc[:, named] != header.iloc[named], header.notna().to_numpy()].dropna(how="all")
-    table = table.loc[table.index > first_row]
-    notes = ["its half-written last line is left out"] if half_written else []
-    if (
-        len(table)
-        and plain(label := str(table.iloc[-1].dropna().iloc[0])) in SUMMARIES
-        and (table.iloc[:, 0] == label).sum() <= 1
-    ):
-        table = table.iloc[:-1]
-        notes.append(f"its last row, {label!r}, is left out")
-    commas = _has_decimal_commas("".join(lines[first_row:]), separator)
-    return Log(path, "csv", table, tuple(notes), bool(last.strip()) and not half_written, commas)
+    return table.loc[table.iloc[:, named] != header.iloc[named], header.notna().to_numpy()].dropna(how="all")
 
 
-def _find_header(lines: list[str], separator: str) -> tuple[int, int, int] | None:
-    """Its width, its line, and the first line with two numbers. Titles lie above it, and units below."""
-    worded: list[tuple[list[str], int]] = []
-    for index, line in enumerate(lines):
-        cells = [
-            cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        ]
-        filled = [cell for cell in cells if cell]
-        numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in filled)
-        if worded and numbers >= 2:
-            fitting = [row for row in worded if sum(map(bool, row[0])) >= len(filled) - 1]
-            named = (row for row in fitting if {*STEPS, "l"} & set(map(plain, row[0])))
-            header, at = next(named, worded[-1])
-            return (len(header), at, index) if len(filled) <= len(header) else None
-        if len(filled) >= 2 and not numbers and not line.lstrip().startswith("# {"):
-            worded.append((cells, index))
-    return None
-
-
-def _has_decimal_commas(head: str, separator: str) -> bool:
-    """By a comma or a point that cannot part thousands, or else by the semicolons that go with them."""
-    commas = r'"-?\d+,(\d\d?|\d{4,})"' if separator == "," else r"\d,(\d\d?|\d{4,})\b"
-    return bool(re.search(commas, head)) or (
-        separator == ";" and not re.search(r"\d\.(\d\d?|\d{4,})\b", head)
+def _decimal_mark(table: pd.DataFrame, separator: str) -> str | None:
+    """None where 1.250 may be a decimal fraction or a number of thousands."""
+    head = table.iloc[:HEAD_LINES]
+    numbers = [
+        (str(name), [cell for cell in cells.dropna().str.strip() if NUMBER.fullmatch(cell)])
+        for name, cells in head.items()
+    ]
+    if shown := shown_decimal_mark(cell for _, cells in numbers for cell in cells):
+        return shown
+    if separator == ";" or any("," in cell for _, cells in numbers for cell in cells):
+        return None
+    # A program that writes three decimals does so in every row, and never for a step.
+    grouped = any(
+        any(map(EITHER_WAY.fullmatch, cells)) and (plain(name) in STEPS or any(map(str.isdecimal, cells)))
+        for name, cells in numbers
     )
+    return None if grouped and separator != "," else "."

@@ -2,22 +2,28 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from rlparity.errors import RlparityError
 from rlparity.logs import columns
-from rlparity.logs.delimited import NUMBER
-from rlparity.logs.log import EmptyLog, Log, LoggedRun
-from rlparity.logs.numbers import read_numbers
+from rlparity.logs.log import HALF_WRITTEN, EmptyLog, Log, LoggedRun, NoCurve
+from rlparity.logs.numbers import holds_text, is_number, read_numbers
+from rlparity.logs.splitting import (
+    ONE_RUN,
+    POSITION_IN_LIST,
+    group_rows,
+    seed_column,
+    select_rows,
+    split_runs,
+)
+from rlparity.logs.steps import Cleaned, clean, missed_evaluations, rises
 from rlparity.records import Array
-from rlparity.stats.align import Curve
 
-MONITOR_STEP = "cumsum(l)"
-SHUFFLED = 0.2  # of the rows step back, at least, in a table that is sorted by something else
+BOOKKEEPING = {*columns.STEPS, *columns.TIMES}
 
 
 @dataclass(frozen=True)
@@ -27,97 +33,166 @@ class Choice:
     metric: str | None = None
     step: str | None = None
     step_scale: float | None = None
+    runs_by: str | None = None
+    where: Sequence[tuple[str, str]] = ()  # a column, and a pattern for its cells
+    step_range: tuple[float, float] = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class _Column:
+    """By position in the table."""
+
+    values: Array
+    measured: Array  # a logged NaN is a measurement
+    blank: Array  # empty cells that may stand for NaN
+    alone: Array  # rows that have nothing else to log, so that a blank cell there is a NaN
 
 
 def runs_of(log: Log, choice: Choice) -> list[LoggedRun]:
-    if log.format == "monitor":
-        lengths = read_numbers(log, columns.find_step(log.path, log.columns, "l"), counts=True)
-        log = dataclasses.replace(log, table=log.table.assign(**{MONITOR_STEP: lengths.cumsum()}))
-    names = [name for index, name in enumerate(log.columns) if _holds_numbers(log.table.iloc[:, index])]
-    default = MONITOR_STEP if log.format == "monitor" else None
-    step, seed = (
-        columns.find_step(log.path, names, choice.step or default),
-        columns.find_seed(log.columns),
-    )
-    others = [name for name in names if name not in (step, seed)]
-    # An export holds one metric, and names it only in the file's name.
-    metrics = columns.find_metrics(
-        log.path, others, "Value" if log.format == "tensorboard_csv" else choice.metric
-    )
-    steps = read_numbers(log, step, counts=True) * (choice.step_scale or 1)
+    log = select_rows(_without_cut_row(log, choice), choice.where)
+    seed = seed_column(log, choice.runs_by)
+    by = [seed] if seed else []
+    numeric = [
+        name
+        for index, name in enumerate(log.columns)
+        if name not in (seed, POSITION_IN_LIST) and not holds_text(log.table.iloc[:, index])
+    ]
+    candidates = columns.step_candidates(log.path, numeric, choice.step or log.step)
+    others = [name for name in numeric if name not in candidates or name == choice.metric]
+    metrics = _find_metrics(log, others, choice)
+    rest = [name for name in others if name not in metrics]
+    read = {metric: _read_column(log, metric, rest) for metric in metrics}
+    evaluated = np.any([column.measured | column.blank for column in read.values()], axis=0)
+    step, steps, step_notes = _find_step(log, candidates, rest, by, evaluated)
+    if choice.runs_by == ONE_RUN:
+        rows, split_notes = group_rows(log, by), tuple[str, ...]()
+    else:
+        unused = [name for name in log.columns if name not in (seed, step, *metrics)]
+        accepted = [columns.find_named(log.path, "where", log.columns, name) for name, _ in choice.where]
+        rows, split_notes = split_runs(log, steps, by, unused, accepted)
+    companions = _companions(log, others) if len(metrics) == 1 else {}
     runs = []
-    for metric in metrics:
-        points = _points(log, steps, metric)
-        companions = {} if len(metrics) > 1 else dict(_companions(log, steps, others))
-        for label, rows in _by_seed(log, seed, points):
-            name = ", ".join(
-                filter(None, [str(log.path), metric if len(metrics) > 1 else "", label and f"{seed} {label}"])
-            )
-            curve, nan_from, notes = as_curve(rows["step"].to_numpy(), rows["value"].to_numpy())
-            own = {kind: found.loc[_of_seed(log, seed, label, found)] for kind, found in companions.items()}
+    for metric, column in read.items():
+        is_mean = _spans_runs(log, metric)
+        for label, own in rows.items():
+            cleaned = _curve(steps, column, own, choice)
+            stepless = (column.measured[own] & ~np.isfinite(steps[own])).sum()
             runs.append(
                 LoggedRun(
-                    name,
+                    ", ".join(filter(None, [str(log.path), metric if len(metrics) > 1 else "", label])),
                     log.path,
                     log.format,
                     step,
                     metric,
-                    curve,
-                    (*log.notes, *notes),
-                    nan_from,
-                    is_mean=columns.plain(label) in columns.SUMMARIES or _spans_runs(log, metric),
-                    has_more_columns=len(others) > 1,
-                    companions={kind: as_curve(*found.to_numpy().T)[0] for kind, found in own.items()},
+                    cleaned.curve,
+                    (*log.notes, *step_notes, *split_notes, *cleaned.notes),
+                    (
+                        *log.doubts,
+                        *cleaned.doubts,
+                        *([f"{stepless:,} of its values have no step"] if stepless else []),
+                    ),
+                    cleaned.nan_until,
+                    is_mean=is_mean or columns.plain(label.removeprefix(f"{seed} ")) in columns.SUMMARIES,
+                    has_more_columns=len(numeric) > 2,
+                    companions={
+                        kind: _curve(steps, found, own, choice).curve for kind, found in companions.items()
+                    },
                 )
             )
-    if not runs:
-        raise EmptyLog(f"{log.path} has no row with both {step} and {metrics[0]}")
+    if not any(len(run.curve.steps) or run.doubts for run in runs):
+        within = " within --step-range" if choice.step_range != Choice.step_range else ""
+        raise EmptyLog(f"{log.path} has no row with both {step} and {metrics[0]}{within}")
     return runs
 
 
-def _holds_numbers(cells: "pd.Series[str]") -> bool:
-    filled = cells.dropna()
-    sample = filled.iloc[:: 1 + len(filled) // 20]
-    return any(
-        NUMBER.fullmatch(text := str(cell).strip()) or text.lower() in ("true", "false") for cell in sample
+def _find_metrics(log: Log, names: Sequence[str], choice: Choice) -> list[str]:
+    """An empty column is not picked over one with values, but it is a run where its like are."""
+    if asked := log.metric or choice.metric:
+        return columns.find_metrics(log.path, names, asked)
+    filled = {name for name, cells in log.table.items() if (cells.notna() & (cells != "")).any()}
+    stems = {columns.metric_name(str(name)).rstrip("0123456789") for name in filled}
+    alike = [name for name in names if columns.metric_name(name).rstrip("0123456789") in stems]
+    try:
+        return columns.find_metrics(log.path, alike, None)
+    except NoCurve as error:
+        raise NoCurve("; ".join([str(error), *(note for note in log.notes if "left out" in note)])) from error
+
+
+def _find_step(
+    log: Log, candidates: Sequence[str], rest: Sequence[str], by: Sequence[str], evaluated: Array
+) -> tuple[str, Array, tuple[str, ...]]:
+    """The likeliest column that rises within each run, its values, and a note on any that do not."""
+    rows, passed_over = group_rows(log, by).values(), dict[str, Array]()
+
+    def holds(rule: Callable[[Array], object], steps: Array) -> bool:
+        return bool(np.isfinite(steps).any()) and all(
+            rule(steps[own][np.isfinite(steps[own])]) for own in rows
+        )
+
+    for name in candidates:
+        every = read_numbers(log, name, counts=True).reindex(log.table.index).to_numpy(np.float64)
+        # Rows of another kind may count in steps of their own. If not, they show a run without evaluations.
+        steps = np.where(evaluated, every, np.nan) if evaluated.any() else every
+        if name == log.step or holds(rises, steps):
+            restarts = name != log.step and not holds(lambda own: (np.diff(own) >= 0).all(), steps)
+            notes = tuple(f"its {other} does not rise, and so is not the step" for other in passed_over)
+            return name, every if restarts and holds(rises, every) else steps, notes
+        passed_over[name] = steps
+    for name, steps in passed_over.items():
+        if holds(lambda own: (np.diff(own) < 0).all(), steps):
+            return name, steps, ()  # listed from the last evaluation to the first
+    raise NoCurve(
+        f"{log.path} has no step, as {' or '.join(candidates)} does not rise within each run; sort the rows "
+        f"by step, name the column that tells runs apart with --runs-by, or {columns.choose('step', rest)}"
     )
 
 
-def _points(log: Log, steps: "pd.Series[float]", metric: str) -> pd.DataFrame:
-    values = read_numbers(log, metric)
-    points = pd.DataFrame({"step": steps.reindex(values.index), "value": values})
-    points = points.loc[points["step"].abs() < np.inf]
-    # A step that is cut short is smaller than the one before it.
-    if log.last_row_open and len(points) > 2 and points.index[-1] == log.table.index[-1]:
-        third, second, last = points["step"].iloc[-3:]
-        if last < second > third and log.columns[-1] == steps.name:
-            return points.iloc[:-1]
-    return points
+def _without_cut_row(log: Log, choice: Choice) -> Log:
+    """A last line without a newline is half-written if it ends in no number, or in a step that falls."""
+    if not log.last_row_open or len(log.table) < 2:
+        return log
+    *earlier, last = log.table.iloc[-3:, -1].fillna("").str.strip()
+    is_step = log.columns[-1] == choice.step or columns.plain(log.columns[-1]) in columns.STEPS
+    if is_step and len(earlier) == 2 and all(map(str.isdecimal, (*earlier, last))):
+        cut = int(last) < int(earlier[1]) > int(earlier[0])
+    else:
+        cut = is_number(earlier[-1]) and not is_number(last)
+    if not cut:
+        return log
+    return dataclasses.replace(log, table=log.table.iloc[:-1], notes=(*log.notes, HALF_WRITTEN))
 
 
-def _companions(log: Log, steps: "pd.Series[float]", names: list[str]) -> Iterator[tuple[str, pd.DataFrame]]:
+def _read_column(log: Log, name: str, others: Sequence[str]) -> _Column:
+    numbers = read_numbers(log, name)
+    measured = log.table.index.isin(numbers.index)
+    blank: Array = ~measured & (log.table[name].notna().to_numpy() if log.sparse else True)
+    alone: Array = blank
+    if blank.any() and (logged := [name for name in others if columns.plain(name) not in BOOKKEEPING]):
+        cells = log.table[logged]
+        filled = (cells.notna() & (cells != "")).to_numpy()
+        alone = ~filled.any(axis=1)
+        # Rows with columns that no evaluation has are of another kind, such as those of training.
+        blank &= ~filled[:, ~filled[measured].any(axis=0)].any(axis=1)
+    return _Column(numbers.reindex(log.table.index).to_numpy(), measured, blank, alone)
+
+
+def _curve(steps: Array, column: _Column, rows: Array, choice: Choice) -> Cleaned:
+    rows = rows[np.isfinite(steps[rows])]
+    if (np.diff(steps[rows]) < 0).all():
+        rows = rows[::-1]
+    own, wanted = steps[rows] * (choice.step_scale or 1), column.measured[rows]
+    if (blank := column.blank[rows] & ~np.isin(own, own[wanted])).any():
+        missed = column.alone[rows][blank] | missed_evaluations(own[blank], own[wanted])
+        wanted[blank] = missed
+    return clean(own[wanted], column.values[rows][wanted], choice.step_range)
+
+
+def _companions(log: Log, names: Sequence[str]) -> dict[str, _Column]:
     found = {kind: columns.of_kind(kind, names) for kind in ("success", "return")}
     if all(len(only) == 1 for only in found.values()):
         with contextlib.suppress(RlparityError):  # a column that nobody asked for must not stop the others
-            yield from {kind: _points(log, steps, only[0]) for kind, only in found.items()}.items()
-
-
-def _seeds(log: Log, seed: str, points: pd.DataFrame) -> "pd.Series[str]":
-    # A spreadsheet may name a seed in the first of its rows only.
-    return log.table[seed].ffill().loc[points.index].astype(str).str.strip()
-
-
-def _of_seed(log: Log, seed: str | None, label: str, points: pd.DataFrame) -> Array:
-    return (_seeds(log, seed, points) == label).to_numpy() if seed else np.ones(len(points), bool)
-
-
-def _by_seed(log: Log, seed: str | None, points: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    if seed:
-        yield from (
-            (str(label), rows) for label, rows in points.groupby(_seeds(log, seed, points), sort=False)
-        )
-    elif len(points):
-        yield "", points
+            return {kind: _read_column(log, only[0], ()) for kind, only in found.items()}
+    return {}
 
 
 def _spans_runs(log: Log, metric: str) -> bool:
@@ -126,35 +201,3 @@ def _spans_runs(log: Log, metric: str) -> bool:
         name for name in log.columns if name.lower() in (f"{metric}__min".lower(), f"{metric}__max".lower())
     ]
     return len(ends) == 2 and not read_numbers(log, ends[0]).equals(read_numbers(log, ends[1]))
-
-
-def as_curve(steps: Array, values: Array) -> tuple[Curve, float | None, list[str]]:
-    """With rising steps and finite values. Also where it ends in NaN, and what was done to it."""
-    notes, back = [], np.diff(steps) < 0
-    if back.sum() > SHUFFLED * len(back) and (back.sum() > 1 or back.all()):
-        order = np.argsort(steps, kind="stable")
-        steps, values = steps[order], values[order]
-    elif back.any():
-        # As in TensorBoard: what is logged later replaces what it overlaps.
-        later = np.minimum.accumulate(np.where(np.append(back, False), np.roll(steps, -1), np.inf)[::-1])[
-            ::-1
-        ]
-        first, kept = back.argmax(), steps < later
-        notes.append(
-            f"its step count restarts, first from {steps[first]:,.10g} to {steps[first + 1]:,.10g}; "
-            f"later rows replace {(~kept).sum():,} earlier ones (several runs need a seed column)"
-        )
-        steps, values = steps[kept], values[kept]
-    finite = np.isfinite(values)
-    end = len(finite) - finite[::-1].argmax() if finite.any() else 0
-    nan_from = float(steps[end]) if end < len(finite) else None
-    if gaps := (~finite[:end]).sum():
-        notes.append(
-            f"{gaps:,} of its values are NaN or infinite and are left out, "
-            f"the first at step {steps[finite.argmin()]:,.10g}"
-        )
-    distinct, index, counts = np.unique(steps[finite], return_inverse=True, return_counts=True)
-    means = np.bincount(index, values[finite], len(distinct)) / counts
-    if not np.allclose(means[index], values[finite]):
-        notes.append(f"{(counts > 1).sum():,} of its steps have several values, of which the mean is taken")
-    return Curve(distinct, means), nan_from, notes

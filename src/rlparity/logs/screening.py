@@ -1,61 +1,43 @@
-"""Which logged runs count as seeds. Each that does not, or that is odd, is named."""
+"""Which logged runs count as seeds. Each that does not is listed with the reason."""
 
+import dataclasses
 import filecmp
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from rlparity.logs.gathering import Gathered
-from rlparity.logs.log import LoggedRun
+from rlparity.logs.log import LeftOut, LoggedRun
 
 # Two seeds may well give one curve of a few tenths, but not one of more distinct values than this.
 RECURRING_VALUES = 8
-EARLY = 0.9  # of the median run's last step
 
 
-@dataclass(frozen=True)
-class Screened:
-    runs: Sequence[LoggedRun]
-    notes: Sequence[str]
-    doubts: Sequence[str]  # those of the notes that rule out equivalence
-
-
-def screen(found: Gathered) -> Screened:
-    notes, doubts = (
-        list(found.notes),
-        [f"{problem.partition(';')[0]}, so a run is missing" for problem in found.empty],
-    )
+def screen(found: Gathered) -> Gathered:
     by_values: dict[int, list[LoggedRun]] = defaultdict(list)
-    runs = []
+    screened = Gathered([], list(found.left_out), found.doubts)
     for run in found.runs:
-        notes += [f"{run.name}: {note}" for note in run.notes]
-        if run.nan_from is not None:
-            doubts.append(f"{run.name} ends in NaN or infinity, from step {run.nan_from:,.10g}")
         alike = by_values[_values(run)]
         if run.is_mean:
-            notes.append(
-                f"{run.name} is left out: it is already a mean over seeds, so export the single runs"
+            # A table's row of means adds nothing to its seeds, but a W&B group stands for absent runs.
+            reason, matters = (
+                "it is already a mean over seeds; export the single runs",
+                run.format == "wandb_csv",
             )
         elif len(run.curve.steps) < 2:
-            doubts.append(f"{run.name} is left out: it has fewer than 2 evaluations")
+            reason, matters = "; ".join(["it has fewer than 2 evaluations", *run.doubts]), True
         elif original := next((other for other in alike if _is_copy(run, other)), None):
-            notes.append(f"{run.name} is given twice, as {original.name} too, and counts once")
+            reason, matters = f"it is given twice, as {original.name} too, and counts once", bool(run.doubts)
         else:
             if alike and run.path != alike[0].path:
-                notes.append(
-                    f"{run.name} has the values of {alike[0].name}; so simple a curve may recur: both count"
-                )
+                note = f"it has the values of {alike[0].name}; so simple a curve may recur, and both count"
+                run = dataclasses.replace(run, notes=(*run.notes, note))
             alike.append(run)
-            runs.append(run)
-    usual = np.median([run.curve.steps[-1] for run in runs]) if runs else 0
-    notes += [
-        f"{run.name} ended early, at step {run.curve.steps[-1]:,.10g} of {usual:,.10g}"
-        for run in runs
-        if run.curve.steps[-1] < EARLY * usual
-    ]
-    return Screened(runs, [*doubts, *notes], doubts)
+            screened.runs.append(run)
+            continue
+        screened.left_out.append(LeftOut(run.name, reason, matters, run.curve))
+    return screened
 
 
 def on_both_sides(a: Sequence[LoggedRun], b: Sequence[LoggedRun]) -> Iterator[str]:
@@ -80,5 +62,7 @@ def _is_copy(run: LoggedRun, other: LoggedRun) -> bool:
         return False  # other seeds of one table
     several = run.name != str(run.path)
     return run.path.samefile(other.path) or (
-        (run.has_more_columns or several) and filecmp.cmp(run.path, other.path, shallow=False)
+        (run.has_more_columns or several)
+        and run.path.is_file()
+        and filecmp.cmp(run.path, other.path, shallow=False)
     )

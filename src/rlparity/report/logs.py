@@ -2,23 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
+from tabulate import tabulate
 
 from rlparity.api.logs import LogsResult
 from rlparity.checks.learning import final_values
 from rlparity.checks.results import overall_verdict
 from rlparity.files import write_atomically, write_json
+from rlparity.logs.columns import metric_name
 from rlparity.logs.log import LoggedRun
 from rlparity.report import terminal
 from rlparity.report.documents import FORMAT_VERSION, Document, rung_document
+from rlparity.stats.align import Curve
+from rlparity.stats.shape import MARGIN, Shape, describe
 from rlparity.versions import installed_versions
+
+RUNS_SHOWN = 40  # of a side; result.json has them all
 
 
 def _run_notes(run: LoggedRun) -> list[str]:
-    ending = [] if run.nan_from is None else [f"it ends in NaN or infinity, from step {run.nan_from:,.10g}"]
-    return [*run.notes, *ending, *(["it is already a mean over seeds"] if run.is_mean else [])]
+    return [*run.doubts, *run.notes, *(["it is already a mean over seeds"] if run.is_mean else [])]
 
 
 def read_document(runs: Sequence[LoggedRun], notes: Sequence[str]) -> Document:
@@ -57,22 +63,49 @@ def read_text(runs: Sequence[LoggedRun], notes: Sequence[str]) -> str:
     return "\n".join([*lines, *(f"note: {note}" for note in notes)])
 
 
+def _figures(curve: Curve | None, shape: Shape | None = None) -> Document:
+    """The final value is that of the steps compared, if the run was."""
+    if curve is None or not len(curve.steps):
+        return {"evaluations": 0, "last_step": None, "final_value": None}
+    shape = shape or describe(np.asarray(curve.steps), np.asarray(curve.values), MARGIN)
+    return {"evaluations": len(curve.steps), "last_step": float(curve.steps[-1]), "final_value": shape.final}
+
+
+def _side_document(result: LogsResult, index: int) -> Document:
+    runs, shapes = result.runs[index], result.outcome.shapes[index]
+    return {
+        "runs": [
+            {
+                "name": run.name,
+                "format": run.format,
+                "step": run.step,
+                "metric": run.metric,
+                **_figures(run.curve, shape),
+                "notes": _run_notes(run),
+            }
+            for run, shape in zip_longest(runs, shapes)
+        ],
+        "left_out": [
+            {
+                "name": item.name,
+                "reason": item.reason,
+                "rules_out_equivalence": item.rules_out_equivalence,
+                **_figures(item.curve),
+            }
+            for item in result.left_out[index]
+        ],
+        "collapsed": [
+            run.name for run, shape in zip(runs, shapes, strict=False) if shape.collapse_step is not None
+        ],
+    }
+
+
 def logs_document(result: LogsResult) -> Document:
     outcome, finals = result.outcome, final_values(result.outcome)
+    middles = [asdict(middle) for middle in finals[:2]] if finals else [None, None]
     sides: Document = {
-        side.label: {
-            "runs": [
-                {"name": run.name, "format": run.format, "step": run.step, "metric": run.metric}
-                for run in runs
-            ],
-            "collapsed": [
-                run.name for run, shape in zip(runs, shapes, strict=False) if shape.collapse_step is not None
-            ],
-            "interquartile_mean": middle and asdict(middle),
-        }
-        for side, runs, shapes, middle in zip(
-            result.sides, result.runs, outcome.shapes, finals[:2] if finals else (None, None), strict=True
-        )
+        side.label: {**_side_document(result, index), "interquartile_mean": middles[index]}
+        for index, side in enumerate(result.sides)
     }
     return {
         "format_version": FORMAT_VERSION,
@@ -80,21 +113,45 @@ def logs_document(result: LogsResult) -> Document:
         "error": None,
         **sides,
         "probability_of_improvement": finals and finals[2],
+        "margin": outcome.margin if outcome.differences else None,
         "seeds_needed": outcome.seeds_needed,
         "rungs": {"curves": rung_document(result.rung)},
     }
 
 
 def _metric(result: LogsResult) -> str:
-    return " / ".join(dict.fromkeys(runs[0].metric.rpartition(" - ")[2] for runs in result.runs if runs))
+    return " / ".join(dict.fromkeys(metric_name(runs[0].metric) for runs in result.runs if runs))
+
+
+def _runs_table(label: str, side: Document) -> str:
+    left_out = [item for item in side["left_out"] if item["evaluations"] or item["rules_out_equivalence"]]
+    rows = [
+        [
+            run["name"],
+            f"{run['evaluations']:,}",
+            f"{run['last_step']:,.10g}" if run["evaluations"] else "-",
+            f"{run['final_value']:.4g}" if run["evaluations"] else "-",
+            "left out" if "reason" in run else "",
+        ]
+        for run in (*left_out, *side["runs"])
+    ]
+    table = tabulate(
+        rows[:RUNS_SHOWN],
+        [f"runs of {label}", "evaluations", "last step", "final value", ""],
+        tablefmt="plain",
+        disable_numparse=True,
+        colalign=("left", "right", "right", "right", "left") if rows else None,
+    )
+    more = f"\nand {len(rows) - RUNS_SHOWN:,} more, in result.json" if len(rows) > RUNS_SHOWN else ""
+    return table + more
 
 
 def _tables(result: LogsResult) -> list[str]:
-    return (
-        [f"\n{terminal.scores_table(result.outcome, _metric(result))}\n"]
-        if result.outcome.differences
-        else []
-    )
+    tables = [_runs_table(side.label, _side_document(result, at)) for at, side in enumerate(result.sides)]
+    if result.outcome.differences:
+        scores = terminal.scores_table(result.outcome, _metric(result))
+        tables.append(f"{scores}\nthe margin for each difference is {result.outcome.margin:.3g}")
+    return [f"\n{table}" for table in tables[:-1]] + [f"\n{tables[-1]}\n"]
 
 
 def logs_text(result: LogsResult, command: str, files: Sequence[Path]) -> str:

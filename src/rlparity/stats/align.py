@@ -71,7 +71,9 @@ def align(*groups: Sequence[Curve]) -> Aligned:
         for group, own in zip(groups, usual, strict=True)
     )
     spacing = max(np.diff(own).max(initial=0) for own in usual)
-    unseen = _cut(groups, start, end, spacing) or _skipped(steps, usual)
+    # Where one schedule holds all of the other's steps, a missing evaluation is not a matter of timing.
+    nested = bool(np.isin(min(usual, key=len), max(usual, key=len)).all())
+    unseen = _cut(groups, start, end, spacing, nested) or _skipped(steps, usual, nested)
     return Aligned(steps, values, cut_share, shortfalls, unseen)
 
 
@@ -123,24 +125,29 @@ def _shortfall(own: Array, usual: Array, start: float, end: float) -> Shortfall 
     return Shortfall(description, left_out=bool(lacking.sum() > max(1, LARGEST_FILL * len(due))))
 
 
-def _cut(groups: Sequence[Sequence[Curve]], start: float, end: float, spacing: float) -> str | None:
+def _cut(
+    groups: Sequence[Sequence[Curve]], start: float, end: float, spacing: float, nested: bool
+) -> str | None:
     """Two schedules may be out of step, and only one may evaluate at step 0. Any other cut could matter."""
     first = min(np.quantile([curve.steps[0] for curve in group], 0.25, method="lower") for group in groups)
     last = max(np.quantile([curve.steps[-1] for curve in group], 0.75, method="higher") for group in groups)
     kept, harmless = (end - start) / (last - first), HARMLESS_CUT * (end - start)
     if (
         start - first > max(1.01 * spacing, harmless)
-        or last - end > max(0.99 * spacing, harmless)
+        or last - end > max(0.99 * spacing, 0 if nested else harmless)
         or kept < 1 - LARGEST_CUT
     ):
-        return f"only {kept:.0%} of the longer runs could be compared; train both sides for as many steps"
+        return f"only {min(kept, 0.99):.0%} of the longer runs could be compared; train both sides for as many steps"
     return None
 
 
-def _skipped(steps: Array, usual: Sequence[Array]) -> str | None:
+def _skipped(steps: Array, usual: Sequence[Array], nested: bool) -> str | None:
+    gaps = np.diff(steps)
     for own in usual:
         inside = np.searchsorted(own, steps[1:]) - np.searchsorted(own, steps[:-1], side="right")
-        if (wide := (inside > 1) & (np.diff(steps) > 1.01 * UNSEEN_STRETCH * np.ptp(steps))).any():
+        wide = (inside > 1) & (gaps > 1.01 * UNSEEN_STRETCH * np.ptp(steps))
+        wide |= nested & (inside > 0) & (gaps > 1.5 * np.median(gaps))
+        if wide.any():
             at = wide.argmax()
             return (
                 f"only one side was evaluated between steps {steps[at]:,.10g} and {steps[at + 1]:,.10g}; "

@@ -1,0 +1,172 @@
+"""JSON as a table: lines or a list of records, lists of values, and any nesting of such runs."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlparity.errors import RlparityError
+from rlparity.logs.arrays import UNNAMED, array_table
+from rlparity.logs.columns import SEEDS, STEPS, kind_of, plain
+from rlparity.logs.log import HALF_WRITTEN, EmptyLog, Log, NoSteps
+from rlparity.logs.runs import Choice
+from rlparity.logs.splitting import KEY, POSITION_IN_LIST
+from rlparity.records import Array
+
+RUNS_FORMAT_VERSION = 1
+
+
+def read_json(path: Path, text: str, choice: Choice) -> Log:
+    notes: list[str] = []
+    try:
+        document, lines = _DECODER.decode(text), None
+    except ValueError as error:
+        lines = _read_lines(path, text, error, notes)
+        document = list(lines.values())
+    if isinstance(document, dict) and {"format_version", "runs"} <= document.keys():
+        return _read_own_runs(path, document)
+    if isinstance(document, dict) and _is_record(document):
+        document = [document]
+    tables = list(_tables(path, document, choice, notes))
+    if not tables:
+        if document:
+            raise NoSteps(f"{path} has no list of records or of values")
+        raise EmptyLog(f"{path} holds no numbers; it should have a record for each evaluation")
+    table = _without_lists(pd.concat(tables, ignore_index=True), notes)
+    flat = isinstance(document, list) and len(document) == len(table) and len(tables) == 1
+    table = table.set_axis(list(lines) if lines and flat else table.index + 1)
+    return Log(path, "jsonl" if flat else "json", table, tuple(dict.fromkeys(notes)))
+
+
+def _without_lists(table: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """Where a record has its returns only as a list, one for each episode, their mean takes its place."""
+    listed = [name for name in table.columns if any(isinstance(cell, list) for cell in table[name])]
+    single = table.drop(columns=listed)
+    for name in () if any(map(kind_of, single.columns)) else filter(kind_of, listed):
+        episodes = table[name].dropna().explode()
+        single[name] = pd.to_numeric(episodes, errors="coerce").groupby(level=0).agg(_mean_or_blank)
+        notes.append(f"each list of its {name} is averaged")
+    return single
+
+
+def _mean_or_blank(episodes: "pd.Series[float]") -> float | str:
+    return "" if episodes.isna().any() else episodes.mean()
+
+
+def _keep_nulls(record: dict[str, Any]) -> dict[str, Any]:
+    """pandas writes NaN as null, and would read it as a key that was never logged."""
+    return {key: "" if value is None else value for key, value in record.items()}
+
+
+_DECODER = json.JSONDecoder(parse_constant=str, object_hook=_keep_nulls)
+
+
+def _read_lines(path: Path, text: str, whole: ValueError, notes: list[str]) -> dict[int, Any]:
+    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()[:1] not in "#/"}
+    records = {}
+    for number, line in lines.items():
+        try:
+            records[number] = _DECODER.decode(line)
+        except ValueError as error:
+            if not records:
+                raise RlparityError(f"{path} is not JSON ({whole}); fix it, or save it again") from error
+            if number != max(lines):
+                raise RlparityError(f"line {number} of {path} is not JSON ({error}); fix it") from error
+            notes.append(HALF_WRITTEN)
+    return records
+
+
+def _is_record(node: object) -> bool:
+    """One evaluation, as opposed to a run that holds many."""
+    if not isinstance(node, dict):
+        return False
+    nested = {key: value for key, value in node.items() if isinstance(value, list | dict)}
+    if any(plain(key) in STEPS for key in nested):
+        return False
+    # A record may list its episodes' returns, and a run may state its number of steps.
+    single = node.keys() - nested.keys()
+    if any(plain(key) in STEPS for key in single) and (
+        any(map(kind_of, single)) or not any(plain(key) in SEEDS for key in single)
+    ):
+        return True
+    return all(map(_is_record, nested.values()))
+
+
+def _as_array(values: list[Any]) -> Array | None:
+    with contextlib.suppress(ValueError, TypeError):
+        return np.array(values, np.float64)
+    return None
+
+
+def _tables(
+    path: Path, node: object, choice: Choice, notes: list[str], depth: int = 0
+) -> Iterator[pd.DataFrame]:
+    """A table for each run. Its place in the document, and the values beside it, become columns."""
+    if isinstance(node, dict):
+        yield from _tables_of_object(path, node, choice, notes, depth)
+    elif not isinstance(node, list) or not node:
+        return
+    elif _as_array(node) is not None:
+        yield from _tables_of_object(path, {UNNAMED: node}, choice, notes, depth)
+    elif sum(map(_is_record, sample := node[:: 1 + len(node) // 20])) > len(sample) / 2:
+        yield pd.json_normalize([item if isinstance(item, dict) else {} for item in node], sep="/")
+    elif any(runs := [list(_tables(path, item, choice, notes, depth)) for item in node]):
+        for position, (item, tables) in enumerate(zip(node, runs, strict=True)):
+            # A run that holds nothing must not go missing.
+            for table in tables or [pd.json_normalize(item if isinstance(item, dict) else {}, sep="/")]:
+                yield table if POSITION_IN_LIST in table else table.assign(**{POSITION_IN_LIST: position})
+
+
+def _tables_of_object(
+    path: Path, node: dict[str, Any], choice: Choice, notes: list[str], depth: int
+) -> Iterator[pd.DataFrame]:
+    if isinstance(node.get("data"), list) and isinstance(node.get("columns"), list):  # pandas's "split"
+        node = {"data": [_keep_nulls(dict(zip(node["columns"], row, strict=False))) for row in node["data"]]}
+    elif any(plain(key) in STEPS for key in node) and all(isinstance(cell, dict) for cell in node.values()):
+        yield pd.DataFrame(node)  # pandas's default, "columns"
+        return
+    has_steps = any(plain(key) in STEPS and isinstance(value, list) for key, value in node.items())
+    flat = pd.json_normalize(node, sep="/").iloc[0].to_dict() if has_steps else node
+    beside = {str(key): value for key, value in flat.items() if not isinstance(value, list | dict)}
+    lists = {str(key): _as_array(value) for key, value in flat.items() if isinstance(value, list)}
+    inner = {
+        key: list(_tables(path, value, choice, notes, depth + 1))
+        for key, value in node.items()
+        if not has_steps and key not in beside and lists.get(key) is None and not _is_record(value)
+    }
+    if any(inner.values()):
+        label = f"{KEY}{depth + 1}" if depth else KEY
+        # Beside seed_0 and seed_1, an empty seed_2 is a run.
+        stems = {key.rstrip("0123456789") for key, tables in inner.items() if tables}
+        empty = {key: [pd.DataFrame(index=[0])] for key in node if key.rstrip("0123456789") in stems}
+        tables = [
+            table.assign(**{label: key}) for key in node for table in inner.get(key) or empty.get(key, [])
+        ]
+    elif any(array is not None for array in lists.values()):
+        table, more = array_table(path, lists, choice)
+        tables = [table if len(table) else table.reindex([0])]
+        notes += more
+    else:
+        return
+    # Numbers other than a seed describe the whole run, and would be taken for its step or metric.
+    labels = {key: value for key, value in beside.items() if isinstance(value, str) or plain(key) in SEEDS}
+    for table in tables:
+        yield table.assign(**{key: value for key, value in labels.items() if key not in table})
+
+
+def _read_own_runs(path: Path, document: dict[str, Any]) -> Log:
+    if document["format_version"] != RUNS_FORMAT_VERSION:
+        raise RlparityError(f"{path} is no runs file of this rlparity; if a newer one wrote it, upgrade")
+    try:
+        columns = ("seed", "steps", "success_rate", "mean_return")
+        tables = [pd.DataFrame({column: run[column] for column in columns}) for run in document["runs"]]
+        # A seed that met a NaN stored no curve, and must not go missing.
+        stopped = {"steps": [0], "success_rate": "nan", "mean_return": "nan"}
+        tables += [pd.DataFrame({"seed": stop["seed"], **stopped}) for stop in document.get("stopped", ())]
+    except (KeyError, TypeError, ValueError) as error:
+        raise RlparityError(f"{path} is a damaged runs file ({error!r}); train again") from error
+    return Log(path, "rlparity_runs", pd.concat(tables, ignore_index=True) if tables else pd.DataFrame())
