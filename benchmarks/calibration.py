@@ -25,6 +25,7 @@ EPISODES = 10  # in an evaluation
 NO_HER_RUNS = 16
 BAND_SEEDS = 20
 LEVEL = 0.05  # of the other two tests
+OUTLIER = -20_000  # a first return, among others of 0 to 500
 
 Draw = Callable[[], tuple[Array, Array]]  # each side's runs, as (seeds, evaluations)
 
@@ -78,6 +79,19 @@ def cases(
     )
 
 
+def return_cases(real: Array, rng: np.random.Generator) -> Iterator[tuple[str, str, Draw]]:
+    """Here the margin is estimated too. The real runs are scaled to returns, after an outlying first one."""
+
+    def draw(top: float) -> tuple[Array, Array]:
+        runs = rng.permutation(real)[:32] * np.repeat([500, top], 16)[:, None]
+        runs[:, 0] = rng.normal(OUTLIER, 100, 32)
+        return runs[:16], runs[16:]
+
+    yield "returns", "none", lambda: draw(500)
+    # The range is that of the pooled mean, halfway between the two tops.
+    yield "returns", "the margin", lambda: draw(500 * (2 - MARGIN) / (2 + MARGIN))
+
+
 def others_differ(a: Array, b: Array, rng: np.random.Generator) -> dict[str, bool]:
     """On the last evaluation's scores."""
     a, b = a[:, -1], b[:, -1]
@@ -102,16 +116,20 @@ def main() -> None:
     def curves(runs: Array) -> Sequence[Curve]:
         return [Curve(steps, run) for run in runs]
 
-    rows, columns = [], ("equivalent", "inconclusive", "diverged", "t-test", "bootstrap")
-    for runs, difference, draw in cases(steps, real, no_her, rng):
+    columns = ("equivalent", "inconclusive", "diverged", "t-test", "bootstrap")
+
+    def row(runs: str, difference: str, draw: Draw) -> list[object]:
         counts = Counter[str]()
         for a, b in (draw() for _ in range(splits)):
             counts.update([compare_curves(curves(a), curves(b), ONE_LOOK).verdict])
             counts.update(others_differ(a, b, rng))
-        rows.append([runs, difference, len(a), *(f"{counts[column] / splits:.1%}" for column in columns)])
-    print(tabulate(rows, ["runs", "true difference", "seeds", *columns], "github"))
+        return [runs, difference, len(a), *(f"{counts[column] / splits:.1%}" for column in columns)]
+
+    rows = [row(*case) for case in cases(steps, real, no_her, rng)]
     orders = (curves(rng.permutation(real)) for _ in range(splits))
     below = sum(len(fit_band(runs[:BAND_SEEDS], runs[-16:]).below) > 0 for runs in orders)
+    rows += [row(*case) for case in return_cases(real, rng)]
+    print(tabulate(rows, ["runs", "true difference", "seeds", *columns], "github"))
     print(f"\n16 real runs fall below the band of {BAND_SEEDS} others in {below} of {splits} splits")
 
 

@@ -207,6 +207,13 @@ def test_parallel_monitors_are_one_run(rlparity, tmp_path):
     assert (run["steps"], run["values"]) == (STEPS, VALUES)
 
 
+def test_an_empty_monitor_among_parallel_ones_is_named(rlparity, tmp_path):
+    (tmp_path / "0.monitor.csv").write_text("#{}\nr,l,t\n")
+    (tmp_path / "1.monitor.csv").write_text(FORMATS["monitor"])
+    document = rlparity("read", ".", "--json").json
+    assert (document["values"], document["notes"]) == (VALUES, ["0.monitor.csv beside it holds no numbers"])
+
+
 class Bomb:
     def __reduce__(self):
         return open, ("unpickled", "w")
@@ -251,6 +258,8 @@ def test_stored_runs_open_with_their_stopped_seeds(read):
         CLEAN + "2000,1e-",
         CLEAN + "Total,1.625\n",
         CLEAN.strip(),
+        FORMATS["monitor"].strip(),
+        FORMATS["jsonl"].replace("]}", "]},"),
         CLEAN.replace("1000", "step,success_rate\n1000"),
         'step,success_rate\n500,25%\n"1,000",50%\n"1,500",87.5 %\n',
         'step,success_rate\n500,"0,25"\n1000,"0,5"\n1500,"0,875"\n',
@@ -292,6 +301,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, saved):
         (CLEAN, ("--step-range", "5"), "is no range"),
         ("[[0.5, 2, 3], [4, 5.5, 6]]", (), "shape (2, 3); give --runs-by rows"),
         ('[\n{"step": 1,\n', (), "log.csv is not JSON"),
+        ("step,return,loss\n1,tensor(1.5),3\n2,tensor(2.5),4\n", (), "has 'tensor(1.5)' for return"),
         ("x,success\n1,2\n", (), "choose one with --step"),
         ("step,success,success\n1,2,3\n", (), "2 columns named 'success'"),
         (CLEAN, ("--metric", "return"), "no column 'return'; choose one with --metric:\n  success_rate"),
@@ -350,6 +360,7 @@ def test_a_table_may_hold_several_seeds(read, content):
         ("episode,step,r\n1,1,0\n2,1,1\n1,2,2\n2,2,3\n", (), [([1, 2], [0.5, 2.5])]),
         ("agent,step,r\nA,1,0\nA,2,1\nB,1,2\nB,2,3\n", ("--where", "agent=b"), [([1, 2], [2, 3])]),
         ("mode,step,r\ntrain,1,0\neval,2,1\ntrain,3,2\neval,4,3\n", (), [([2, 4], [1, 3])]),
+        ("step,return,loss\n1,,3\n2,,4\n", (), [([], [])]),
         ("step,seed 1,seed 2\n1,0,\n2,1,\n", (), [([1, 2], [0, 1]), ([], [])]),
         (
             "step,latest - r,max-lr - r,latest - loss\n1,0,2,9\n2,1,3,9\n",

@@ -66,14 +66,15 @@ def array_table(
         if array is None or (array.ndim and array.dtype.kind not in "biuf")
     ]
     arrays = {
-        name: np.atleast_1d(array.squeeze()) if array.ndim > 1 and len(given) == 1 else array
+        name: array if array.size else array.ravel()
         for name, array in given.items()
         if array is not None and array.ndim and array.dtype.kind in "biuf"
     }
     if not arrays:
         raise NoCurve("; ".join([f"{path} has no array of numbers", *notes]))
     if len(arrays) == 1 and choice.runs_by is None:
-        arrays = _steps_and_values(*next(iter(arrays.items()))) or arrays
+        ((name, array),) = arrays.items()
+        arrays = _steps_and_values(name, array) or {name: np.atleast_1d(array.squeeze())}
     step = _step(path, arrays, choice.step)
     steps = arrays.pop(step) if step else None
     rows_of_runs = {}
@@ -110,7 +111,7 @@ def _step(path: Path, arrays: Mapping[str, Array], asked: str | None) -> str | N
 def _steps_and_values(name: str, array: Array) -> dict[str, Array] | None:
     """Pairs whose first number is whole and rises, or TensorBoard's triples, which start with the time."""
     if array.ndim == 2 and array.size:
-        timed = array.shape[1] == 3 and array[:, 0].min() > 1e9
+        timed = array.shape[1] == 3 and float(array[:, 0].min()) > 1e9
         for pair in (array.T[1:],) if timed else (array.T, array):
             if len(pair) == 2 < len(pair[0]) and (pair[0] % 1 == 0).all() and (np.diff(pair[0]) > 0).all():
                 return {"step": pair[0], name: pair[1]}

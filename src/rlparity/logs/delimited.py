@@ -11,7 +11,7 @@ import pandas as pd
 from rlparity.errors import RlparityError
 from rlparity.logs.columns import STEPS, SUMMARIES, plain
 from rlparity.logs.log import HALF_WRITTEN, EmptyLog, Log, NoCurve
-from rlparity.logs.numbers import EITHER_WAY, NUMBER, shown_decimal_mark
+from rlparity.logs.numbers import EITHER_WAY, NUMBER, is_number, shown_decimal_mark
 
 SEPARATORS = "\t;|,"  # a comma comes last, since it also stands within names and numbers
 HEAD_LINES = 200  # within which the header and the first numbers must lie
@@ -37,8 +37,10 @@ def read_delimited(path: Path, text: str) -> Log:
     width, last_width = (_unquoted(line).count(separator) for line in (head[header_line], last))
     half_written = bool(last.strip(f" {separator}")) and (last_width < width or last.count('"') % 2 == 1)
     table = _parse(path, body if half_written else text, separator, header_line)
-    notes = [HALF_WRITTEN] if half_written else []
     table = table.loc[table.index > first_row]
+    if not half_written and last.strip(f" {separator}") and (half_written := _ends_within_a_cell(table)):
+        table = table.iloc[:-1]
+    notes = [HALF_WRITTEN] if half_written else []
     while (
         len(table)
         and plain(label := str(table.iloc[-1].dropna().iloc[0])) in SUMMARIES
@@ -57,13 +59,22 @@ def read_delimited(path: Path, text: str) -> Log:
         metric="Value" if known == "tensorboard_csv" else None,
         # W&B spells NaN out, and leaves a run's cell empty at the steps of other runs.
         sparse=any(" - " in column for column in table.columns),
-        last_row_open=bool(last.strip()) and not half_written,
         decimal_mark=_decimal_mark(table, separator),
     )
 
 
 def _unquoted(line: str) -> str:
     return re.sub('"[^"]*"', "x", line)
+
+
+def _ends_within_a_cell(table: pd.DataFrame) -> bool:
+    """Of a table without a final newline: its last cell is a step that falls, or the only non-number."""
+    if len(table) < 2:
+        return False
+    *earlier, last = table.iloc[-HEAD_LINES:, -1].fillna("").str.strip()
+    if plain(table.columns[-1]) in STEPS and len(table) > 2 and all(map(str.isdecimal, (*earlier, last))):
+        return int(last) < int(earlier[-1]) > int(earlier[-2])
+    return all(map(is_number, earlier)) and not is_number(last)
 
 
 def _find_header(path: Path, lines: list[str]) -> tuple[int, int]:

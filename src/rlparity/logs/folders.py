@@ -99,7 +99,7 @@ def _visit(folder: Path, listing: Listing, seen: dict[Path, Path]) -> None:
             if kind := _kind(path):
                 listing.logs[kind].append(path)
             else:
-                listing.left_out.append(LeftOut(str(path), "it is of no known format"))
+                listing.left_out.append(LeftOut(str(path), "it is not named like a log"))
 
 
 def _kind(path: Path) -> str | None:

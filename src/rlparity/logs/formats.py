@@ -92,6 +92,6 @@ def _monitor(logs: Sequence[Log]) -> Log:
         table, lengths = pd.concat([log.table for log in logs], ignore_index=True), lengths.iloc[order]
         merged = f"the {len(logs)} numbered Monitor files of its folder are one run, in the order of time"
         notes = (merged, *dict.fromkeys(note for part in logs for note in part.notes))
-        log = dataclasses.replace(log, table=table.iloc[order], notes=notes, last_row_open=False)
+        log = dataclasses.replace(log, table=table.iloc[order], notes=notes)
     table = log.table.assign(**{MONITOR_STEP: lengths.cumsum().to_numpy()})
     return dataclasses.replace(log, table=table, step=MONITOR_STEP)

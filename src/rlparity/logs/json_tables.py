@@ -70,7 +70,7 @@ def _read_lines(path: Path, text: str, whole: ValueError, notes: list[str]) -> d
     records = {}
     for number, line in lines.items():
         try:
-            records[number] = _DECODER.decode(line)
+            records[number] = _DECODER.decode(line.rstrip().removesuffix(","))
         except ValueError as error:
             if not records:
                 raise RlparityError(f"{path} is not JSON ({whole}); fix it, or save it again") from error
@@ -96,8 +96,12 @@ def _is_record(node: object) -> bool:
     return all(map(_is_record, nested.values()))
 
 
+def _is_column(node: object) -> bool:
+    return isinstance(node, dict) and not any(isinstance(cell, dict) for cell in node.values())
+
+
 def _as_array(values: list[Any]) -> Array | None:
-    with contextlib.suppress(ValueError, TypeError):
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
         return np.array(values, np.float64)
     return None
 
@@ -124,10 +128,12 @@ def _tables(
 def _tables_of_object(
     path: Path, node: dict[str, Any], choice: Choice, notes: list[str], depth: int
 ) -> Iterator[pd.DataFrame]:
-    if isinstance(node.get("data"), list) and isinstance(node.get("columns"), list):  # pandas's "split"
-        node = {"data": [_keep_nulls(dict(zip(node["columns"], row, strict=False))) for row in node["data"]]}
-    elif any(plain(key) in STEPS for key in node) and all(isinstance(cell, dict) for cell in node.values()):
-        yield pd.DataFrame(node)  # pandas's default, "columns"
+    # DataFrame.to_json has layouts of its own, "split" and "columns".
+    names, rows = node.get("columns"), node.get("data")
+    if isinstance(names, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
+        node = {"data": [_keep_nulls(dict(zip(map(str, names), row, strict=False))) for row in rows]}
+    elif any(plain(key) in STEPS for key in node) and all(map(_is_column, node.values())):
+        yield pd.DataFrame(node)
         return
     has_steps = any(plain(key) in STEPS and isinstance(value, list) for key, value in node.items())
     flat = pd.json_normalize(node, sep="/").iloc[0].to_dict() if has_steps else node

@@ -51,7 +51,6 @@ class Log:
     step: str | None = None  # the columns that the format itself fixes
     metric: str | None = None
     sparse: bool = True  # a missing cell was never logged, whereas a CSV's empty cell may stand for NaN
-    last_row_open: bool = False  # no newline ends it, so it may be cut short
     decimal_mark: str | None = "."  # None if the file does not show which it uses
 
     @property

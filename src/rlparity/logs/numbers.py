@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rlparity.errors import RlparityError
+from rlparity.logs.columns import find_named
 from rlparity.logs.log import Log
 
 NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*%?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
@@ -43,9 +44,9 @@ def shown_decimal_mark(cells: Iterable[str]) -> str | None:
 
 def read_numbers(log: Log, column: str, counts: bool = False) -> "pd.Series[float]":
     """By row, for the cells that hold a measurement. `counts` are whole, so "1,000" there is a thousand."""
-    cells = log.table[column].dropna()
+    cells = log.table[find_named(log.path, "metric", log.columns, column)].dropna()
     if log.decimal_mark == ".":
-        with contextlib.suppress(ValueError, TypeError):
+        with contextlib.suppress(ValueError, TypeError, OverflowError):
             return cells.astype(np.float64)
     text = cells.astype(str).str.replace(r"[\s']", "", regex=True).str.replace("\u2212", "-").str.lower()
     text = text[~text.isin(NO_MEASUREMENT)].replace({"true": "1", "false": "0"})

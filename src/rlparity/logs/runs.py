@@ -1,7 +1,6 @@
 """From a table to its runs: the chosen columns, one curve for each seed, and what was odd about each."""
 
 import contextlib
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,12 +9,13 @@ import numpy as np
 
 from rlparity.errors import RlparityError
 from rlparity.logs import columns
-from rlparity.logs.log import HALF_WRITTEN, EmptyLog, Log, LoggedRun, NoCurve
-from rlparity.logs.numbers import holds_text, is_number, read_numbers
+from rlparity.logs.log import EmptyLog, Log, LoggedRun, NoCurve
+from rlparity.logs.numbers import holds_text, read_numbers
 from rlparity.logs.splitting import (
     ONE_RUN,
     POSITION_IN_LIST,
     group_rows,
+    labels_of,
     seed_column,
     select_rows,
     split_runs,
@@ -49,7 +49,7 @@ class _Column:
 
 
 def runs_of(log: Log, choice: Choice) -> list[LoggedRun]:
-    log = select_rows(_without_cut_row(log, choice), choice.where)
+    log = select_rows(log, choice.where)
     seed = seed_column(log, choice.runs_by)
     by = [seed] if seed else []
     numeric = [
@@ -59,7 +59,7 @@ def runs_of(log: Log, choice: Choice) -> list[LoggedRun]:
     ]
     candidates = columns.step_candidates(log.path, numeric, choice.step or log.step)
     others = [name for name in numeric if name not in candidates or name == choice.metric]
-    metrics = _find_metrics(log, others, choice)
+    metrics = _find_metrics(log, others, [name for name in log.columns if name not in numeric], choice)
     rest = [name for name in others if name not in metrics]
     read = {metric: _read_column(log, metric, rest) for metric in metrics}
     evaluated = np.any([column.measured | column.blank for column in read.values()], axis=0)
@@ -105,13 +105,23 @@ def runs_of(log: Log, choice: Choice) -> list[LoggedRun]:
     return runs
 
 
-def _find_metrics(log: Log, names: Sequence[str], choice: Choice) -> list[str]:
-    """An empty column is not picked over one with values, but it is a run where its like are."""
+def _find_metrics(log: Log, numeric: Sequence[str], text: Sequence[str], choice: Choice) -> list[str]:
+    """A return that is empty, or spelt as in tensor(1.5), is an error and no reason to take the loss."""
+    misspelt = [
+        name
+        for name in text
+        if (columns.kind_of(name) or name == choice.metric) and labels_of(log, name).str.contains(r"\d").any()
+    ]
     if asked := log.metric or choice.metric:
-        return columns.find_metrics(log.path, names, asked)
+        return columns.find_metrics(
+            log.path, [*numeric, *(name for name in misspelt if name == asked)], asked
+        )
+    # An empty column is not picked over one with values, but it is a run where its like are.
     filled = {name for name, cells in log.table.items() if (cells.notna() & (cells != "")).any()}
     stems = {columns.metric_name(str(name)).rstrip("0123456789") for name in filled}
-    alike = [name for name in names if columns.metric_name(name).rstrip("0123456789") in stems]
+    alike = [name for name in numeric if columns.metric_name(name).rstrip("0123456789") in stems]
+    if not any(map(columns.kind_of, alike)):
+        alike += [name for name in (*numeric, *misspelt) if columns.kind_of(name)]
     try:
         return columns.find_metrics(log.path, alike, None)
     except NoCurve as error:
@@ -145,21 +155,6 @@ def _find_step(
         f"{log.path} has no step, as {' or '.join(candidates)} does not rise within each run; sort the rows "
         f"by step, name the column that tells runs apart with --runs-by, or {columns.choose('step', rest)}"
     )
-
-
-def _without_cut_row(log: Log, choice: Choice) -> Log:
-    """A last line without a newline is half-written if it ends in no number, or in a step that falls."""
-    if not log.last_row_open or len(log.table) < 2:
-        return log
-    *earlier, last = log.table.iloc[-3:, -1].fillna("").str.strip()
-    is_step = log.columns[-1] == choice.step or columns.plain(log.columns[-1]) in columns.STEPS
-    if is_step and len(earlier) == 2 and all(map(str.isdecimal, (*earlier, last))):
-        cut = int(last) < int(earlier[1]) > int(earlier[0])
-    else:
-        cut = is_number(earlier[-1]) and not is_number(last)
-    if not cut:
-        return log
-    return dataclasses.replace(log, table=log.table.iloc[:-1], notes=(*log.notes, HALF_WRITTEN))
 
 
 def _read_column(log: Log, name: str, others: Sequence[str]) -> _Column:

@@ -51,7 +51,8 @@ def on_both_sides(a: Sequence[LoggedRun], b: Sequence[LoggedRun]) -> Iterator[st
 
 def _values(run: LoggedRun) -> int:
     """In float32, as an event file holds what its export spells out."""
-    return hash(np.array([run.curve.steps, run.curve.values], np.float32).tobytes())
+    with np.errstate(over="ignore"):
+        return hash(np.array([run.curve.steps, run.curve.values], np.float32).tobytes())
 
 
 def _is_copy(run: LoggedRun, other: LoggedRun) -> bool:

@@ -37,7 +37,7 @@ Rows = dict[str, Array]  # each run's positions in the table, by its label
 
 def labels_of(log: Log, column: str) -> "pd.Series[str]":
     # A spreadsheet may give a label in the first of its rows only.
-    cells = log.table.iloc[:, log.columns.index(column)].ffill().fillna("")
+    cells = log.table.iloc[:, log.columns.index(column)].ffill().astype(object).fillna("")
     names = {cell: str(cell).strip().removesuffix(".0") for cell in cells.unique()}
     return cells.map(names)
 

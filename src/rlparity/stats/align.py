@@ -137,7 +137,8 @@ def _cut(
         or last - end > max(0.99 * spacing, 0 if nested else harmless)
         or kept < 1 - LARGEST_CUT
     ):
-        return f"only {min(kept, 0.99):.0%} of the longer runs could be compared; train both sides for as many steps"
+        share = f"{min(kept, 0.99):.0%}"
+        return f"only {share} of the longer runs could be compared; train both sides for as many steps"
     return None
 
 
