@@ -88,8 +88,9 @@ def return_cases(real: Array, rng: np.random.Generator) -> Iterator[tuple[str, s
         return runs[:16], runs[16:]
 
     yield "returns", "none", lambda: draw(500)
-    # The range is that of the pooled mean, halfway between the two tops.
-    yield "returns", "the margin", lambda: draw(500 * (2 - MARGIN) / (2 + MARGIN))
+    # The range is that of the pooled mean, halfway between the two tops, and without the first value.
+    share = MARGIN * np.ptp(real.mean(axis=0)[1:]) / real[:, -(real.shape[1] // 4) :].mean()
+    yield "returns", "the margin", lambda: draw(500 * (2 - share) / (2 + share))
 
 
 def others_differ(a: Array, b: Array, rng: np.random.Generator) -> dict[str, bool]:

@@ -53,11 +53,15 @@ def never_equivalent(a, b, changed):
     assert verdict(*changed) != "equivalent" or verdict(a, b) != "diverged"
 
 
+SCHEDULES = st.sampled_from([STEPS, STEPS[::19], STEPS[:3]]) | st.sets(st.integers(0, 40), min_size=1).map(
+    lambda chosen: np.array(sorted(chosen)) * 700
+)
+
+
 @settings(max_examples=25)
-@given(diverging(), st.sets(st.integers(0, 40), min_size=1), st.floats(-1e4, 1e4), st.booleans())
-def test_adding_a_run_never_turns_diverged_into_equivalent(sides, at, top, to_a):
+@given(diverging(), SCHEDULES, st.just(100) | st.floats(-1e4, 1e4), st.booleans())
+def test_adding_a_run_never_turns_diverged_into_equivalent(sides, steps, top, to_a):
     a, b, _ = sides
-    steps = STEPS if len(at) % 2 else np.array(sorted(at)) * 700
     run = list(zip(steps, returns(np.random.default_rng(0), top, steps), strict=True))
     never_equivalent(a, b, ([*a, run], b) if to_a else (a, [*b, run]))
 

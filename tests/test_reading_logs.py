@@ -156,6 +156,7 @@ BOTH = np.array([VALUES, [1, 2, 3]])
         (saved_by(np.savez, VALUES), (), [([0, 1, 2], VALUES)]),
         (saved_by(np.savez_compressed, steps=STEPS, returns=VALUES, lr=0.1, losses=[1, 2]), (), ONE),
         (saved_by(np.savez, steps=STEPS, returns=BOTH), (), TWO),
+        (saved_by(np.savez, steps=STEPS, seed_0=VALUES, seed_1=[1, 2]), (), [*ONE, ([], [])]),
         (saved_by(np.savez, steps=STEPS, returns=BOTH.T), ("--runs-by", "columns"), TWO),
         (saved_by(np.savez, steps=STEPS, seed_0=BOTH[0], seed_1=BOTH[1]), (), TWO),
     ],
@@ -302,6 +303,8 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, saved):
         ("[[0.5, 2, 3], [4, 5.5, 6]]", (), "shape (2, 3); give --runs-by rows"),
         ('[\n{"step": 1,\n', (), "log.csv is not JSON"),
         ("step,return,loss\n1,tensor(1.5),3\n2,tensor(2.5),4\n", (), "has 'tensor(1.5)' for return"),
+        ("step,seed 1,seed 2\n1,0,crashed\n2,1,crashed\n", (), "has 'crashed' for seed 2"),
+        ("step,return,loss\n1,,3\n2,,4\n", (), "no row with both step and return"),
         ("x,success\n1,2\n", (), "choose one with --step"),
         ("step,success,success\n1,2,3\n", (), "2 columns named 'success'"),
         (CLEAN, ("--metric", "return"), "no column 'return'; choose one with --metric:\n  success_rate"),
@@ -360,7 +363,6 @@ def test_a_table_may_hold_several_seeds(read, content):
         ("episode,step,r\n1,1,0\n2,1,1\n1,2,2\n2,2,3\n", (), [([1, 2], [0.5, 2.5])]),
         ("agent,step,r\nA,1,0\nA,2,1\nB,1,2\nB,2,3\n", ("--where", "agent=b"), [([1, 2], [2, 3])]),
         ("mode,step,r\ntrain,1,0\neval,2,1\ntrain,3,2\neval,4,3\n", (), [([2, 4], [1, 3])]),
-        ("step,return,loss\n1,,3\n2,,4\n", (), [([], [])]),
         ("step,seed 1,seed 2\n1,0,\n2,1,\n", (), [([1, 2], [0, 1]), ([], [])]),
         (
             "step,latest - r,max-lr - r,latest - loss\n1,0,2,9\n2,1,3,9\n",
@@ -374,6 +376,18 @@ def test_a_table_may_hold_several_seeds(read, content):
 )
 def test_which_rows_and_columns_make_a_run(read, content, options, expected):
     assert curves(read(content, *options)) == expected
+
+
+def test_a_seed_with_only_rows_of_training_is_named(read):
+    document = read("seed,mode,step,r\n0,train,1,0\n0,eval,1,0\n0,eval,2,1\n1,train,1,0\n")
+    assert "seed 1 of its file has no row whose mode is 'eval'" in document["notes"]
+
+
+def test_where_drops_the_rows_in_which_no_episode_ended(read):
+    content = "step,loss,return\n1,1,5\n2,1,\n3,1,\n4,1,\n5,1,7\n6,1,8\n7,1,9\n"
+    assert "NaN, infinite or empty" in read(content)["notes"][0]
+    document = read(content, "--where", "return=?*")
+    assert (document["steps"], "NaN" in str(document["notes"])) == ([1, 5, 6, 7], False)
 
 
 def test_a_file_past_the_limit_is_refused_unread(rlparity, tmp_path):

@@ -136,7 +136,7 @@ def _grouped(remarks: Sequence[tuple[str, str]], verb: str = "") -> Iterator[str
         names[remark].append(name)
     for remark, own in names.items():
         more = f" and {len(own) - NAMES_SHOWN:,} more" if len(own) > NAMES_SHOWN else ""
-        yield f"{verb}{', '.join(own[:NAMES_SHOWN])}{more}: {remark}"
+        yield f"{verb}{'; '.join(own[:NAMES_SHOWN])}{more}: {remark}"
 
 
 def _left_out_notes(left_out: Sequence[LeftOut]) -> Iterator[str]:

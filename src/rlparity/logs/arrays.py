@@ -70,6 +70,7 @@ def array_table(
         for name, array in given.items()
         if array is not None and array.ndim and array.dtype.kind in "biuf"
     }
+    single = [name for name, array in given.items() if array is not None and not array.ndim]
     if not arrays:
         raise NoCurve("; ".join([f"{path} has no array of numbers", *notes]))
     if len(arrays) == 1 and choice.runs_by is None:
@@ -84,12 +85,11 @@ def array_table(
         else:
             rows_of_runs[name] = _as_rows_of_runs(path, name, array, steps, choice.runs_by, notes)
     runs = max(map(len, rows_of_runs.values()), default=1)
-    rows_of_runs = {name: rows for name, rows in rows_of_runs.items() if len(rows) == runs}
-    notes += [
-        f"its {name} are left out: they have no row for each run"
-        for name in arrays
-        if runs > 1 and name not in rows_of_runs
-    ]
+    for name in [name for name, rows in rows_of_runs.items() if len(rows) != runs]:
+        notes.append(f"its {name} are left out: they have no row for each run")
+        del rows_of_runs[name]
+    # They stay as empty columns, since one may be a run, which must not go missing.
+    unread = {name: np.nan for name in given if name not in (step, *rows_of_runs) and name not in single}
     if steps is not None and steps.shape[:-1] not in ((), (runs,)):
         raise RlparityError(f"{path} has {step} of shape {steps.shape}; save one step for each evaluation")
     tables = []
@@ -97,7 +97,7 @@ def array_table(
         table = pd.DataFrame({name: pd.Series(logged(rows[run])) for name, rows in rows_of_runs.items()})
         own = np.arange(len(table)) if steps is None else np.broadcast_to(steps, (runs, steps.shape[-1]))[run]
         tables.append(table.assign(**{step or columns.POSITION: own}, **({"run": run} if runs > 1 else {})))
-    return pd.concat(tables, ignore_index=True), notes
+    return pd.concat(tables, ignore_index=True).assign(**unread), notes
 
 
 def _step(path: Path, arrays: Mapping[str, Array], asked: str | None) -> str | None:

@@ -101,31 +101,28 @@ def runs_of(log: Log, choice: Choice) -> list[LoggedRun]:
             )
     if not any(len(run.curve.steps) or run.doubts for run in runs):
         within = " within --step-range" if choice.step_range != Choice.step_range else ""
-        raise EmptyLog(f"{log.path} has no row with both {step} and {metrics[0]}{within}")
+        problem = f"{log.path} has no row with both {step} and {metrics[0]}{within}"
+        raise EmptyLog("; ".join([problem, *log.notes]))
     return runs
 
 
 def _find_metrics(log: Log, numeric: Sequence[str], text: Sequence[str], choice: Choice) -> list[str]:
     """A return that is empty, or spelt as in tensor(1.5), is an error and no reason to take the loss."""
-    misspelt = [
-        name
-        for name in text
-        if (columns.kind_of(name) or name == choice.metric) and labels_of(log, name).str.contains(r"\d").any()
-    ]
-    if asked := log.metric or choice.metric:
-        return columns.find_metrics(
-            log.path, [*numeric, *(name for name in misspelt if name == asked)], asked
-        )
-    # An empty column is not picked over one with values, but it is a run where its like are.
+
+    def stem(name: str) -> str:
+        return columns.metric_name(name).rstrip("0123456789")
+
     filled = {name for name, cells in log.table.items() if (cells.notna() & (cells != "")).any()}
-    stems = {columns.metric_name(str(name)).rstrip("0123456789") for name in filled}
-    alike = [name for name in numeric if columns.metric_name(name).rstrip("0123456789") in stems]
+    stems = {stem(name) for name in numeric if name in filled}
+    # A column without numbers is not picked over one with them, but it is a run where its like are.
+    alike = [name for name in (*numeric, *text) if stem(name) in stems]
+    if asked := log.metric or choice.metric:
+        names = [*numeric, *(name for name in text if name in (asked, *alike))]
+        return columns.find_metrics(log.path, names, asked)
     if not any(map(columns.kind_of, alike)):
-        alike += [name for name in (*numeric, *misspelt) if columns.kind_of(name)]
-    try:
-        return columns.find_metrics(log.path, alike, None)
-    except NoCurve as error:
-        raise NoCurve("; ".join([str(error), *(note for note in log.notes if "left out" in note)])) from error
+        misspelt = [name for name in text if labels_of(log, name).str.contains(r"\d").any()]
+        alike += filter(columns.kind_of, [*numeric, *misspelt])
+    return columns.find_metrics(log.path, alike, None)
 
 
 def _find_step(
@@ -165,7 +162,7 @@ def _read_column(log: Log, name: str, others: Sequence[str]) -> _Column:
     if blank.any() and (logged := [name for name in others if columns.plain(name) not in BOOKKEEPING]):
         cells = log.table[logged]
         filled = (cells.notna() & (cells != "")).to_numpy()
-        alone = ~filled.any(axis=1)
+        alone = filled.sum(axis=1) == 0
         # Rows with columns that no evaluation has are of another kind, such as those of training.
         blank &= ~filled[:, ~filled[measured].any(axis=0)].any(axis=1)
     return _Column(numbers.reindex(log.table.index).to_numpy(), measured, blank, alone)

@@ -47,6 +47,8 @@ def select_rows(log: Log, conditions: Sequence[tuple[str, str]]) -> Log:
     for name, pattern in conditions:
         column = columns.find_named(log.path, "where", log.columns, name)
         labels = labels_of(log, column)
+        if columns.kind_of(column):  # a measurement does not carry over to the next rows, as a label does
+            labels = labels.where(log.table[column].notna(), "")
         found = list(labels.unique())
         wanted = [label for label in found if label == pattern.removesuffix(".0")] or [
             label for label in found if fnmatch.fnmatch(label.lower(), pattern.lower())
@@ -59,8 +61,16 @@ def select_rows(log: Log, conditions: Sequence[tuple[str, str]]) -> Log:
             labels = labels_of(log, column)
             evaluations = [label for label in labels.unique() if (at := PHASE.fullmatch(label)) and at[1]]
             if len(evaluations) == 1:
-                log = _keep(log, labels == evaluations[0], f"their {column} is not {evaluations[0]!r}")
+                log = _keep_phase(log, column, evaluations[0])
     return log
+
+
+def _keep_phase(log: Log, column: str, phase: str) -> Log:
+    kept = _keep(log, labels_of(log, column) == phase, f"their {column} is not {phase!r}")
+    seed = columns.find_seed(log.columns)
+    lost = sorted({*labels_of(log, seed)} - {*labels_of(kept, seed)}) if seed else []
+    doubts = (f"{seed} {label} of its file has no row whose {column} is {phase!r}" for label in lost)
+    return dataclasses.replace(kept, doubts=(*kept.doubts, *doubts))
 
 
 def _keep(log: Log, kept: "pd.Series[bool]", reason: str) -> Log:

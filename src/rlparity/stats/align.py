@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median_high, median_low
+from statistics import median_low
 
 import numpy as np
 
@@ -62,14 +62,7 @@ def align(*groups: Sequence[Curve]) -> Aligned:
     values = tuple(resample(group, steps) for group in groups)
     if len(steps) < 2:
         return Aligned(steps, values, cut_share, tuple({} for _ in groups), None)
-    shortfalls = tuple(
-        {
-            index: found
-            for index, curve in enumerate(group)
-            if (found := _shortfall(np.asarray(curve.steps), own, start, end))
-        }
-        for group, own in zip(groups, usual, strict=True)
-    )
+    shortfalls = tuple(_shortfalls(group, own, start, end) for group, own in zip(groups, usual, strict=True))
     spacing = max(np.diff(own).max(initial=0) for own in usual)
     # Where one schedule holds all of the other's steps, a missing evaluation is not a matter of timing.
     nested = bool(np.isin(min(usual, key=len), max(usual, key=len)).all())
@@ -83,17 +76,17 @@ def _between(steps: Sequence[float] | Array, start: float, end: float) -> Array:
     return covered
 
 
+def _highest_usual(values: Sequence[float]) -> float:
+    middle = median_low(values)
+    deviation = median_low(abs(value - middle) for value in values)
+    return max(value for value in values if value <= middle + USUAL_DEVIATIONS * deviation)
+
+
 def _extent(group: Sequence[Curve]) -> tuple[float, float]:
     """The steps that all of a group's runs cover, apart from those that start unusually late or end early."""
-
-    def lowest_usual(values: list[float]) -> float:
-        middle = median_high(values)
-        deviation = median_low(abs(value - middle) for value in values)
-        return min(value for value in values if value >= middle - USUAL_DEVIATIONS * deviation)
-
     return (
-        -lowest_usual([-float(curve.steps[0]) for curve in group]),
-        lowest_usual([float(curve.steps[-1]) for curve in group]),
+        _highest_usual([float(curve.steps[0]) for curve in group]),
+        -_highest_usual([-float(curve.steps[-1]) for curve in group]),
     )
 
 
@@ -102,14 +95,19 @@ def _usual_steps(group: Sequence[Curve], start: float, end: float) -> Array:
     return np.asarray(sorted((curve.steps for curve in covering), key=len)[len(covering) // 2])
 
 
-def _shortfall(own: Array, usual: Array, start: float, end: float) -> Shortfall | None:
+def _shortfalls(group: Sequence[Curve], usual: Array, start: float, end: float) -> dict[int, Shortfall]:
+    spacing = _highest_usual([np.diff(curve.steps).max(initial=0) for curve in group])
+    found = (_shortfall(np.asarray(curve.steps), usual, start, end, spacing) for curve in group)
+    return {index: shortfall for index, shortfall in enumerate(found) if shortfall}
+
+
+def _shortfall(own: Array, usual: Array, start: float, end: float, spacing: float) -> Shortfall | None:
     if np.array_equal(own, usual):
         return None
     due = _between(usual, start, end)
-    if np.isin(own, usual).all():  # on one schedule, so it is known exactly what is missing
+    if on_schedule := np.isin(own, usual).all():  # so it is known exactly what is missing
         early, late, lacking = own[-1] < usual[-1], own[0] > usual[0], ~np.isin(due, own)
     else:
-        spacing = np.diff(usual).max(initial=0)
         slack = max(0.75 * spacing, EARLY_END * (end - start))
         early, late = own[-1] < end - slack, own[0] > start + slack
         long_gaps = np.diff(own) > max(1.5 * spacing, LONG_GAP * (end - start))
@@ -120,6 +118,9 @@ def _shortfall(own: Array, usual: Array, start: float, end: float) -> Shortfall 
         description = f"ended early, at step {own[-1]:,.10g} of {usual[-1]:,.10g}"
     elif late:
         description = f"starts late, at step {own[0]:,.10g} instead of {usual[0]:,.10g}"
+    elif not on_schedule:
+        at = np.diff(own).argmax()
+        description = f"has no evaluation between steps {own[at]:,.10g} and {own[at + 1]:,.10g}"
     else:
         description = f"has {len(own):,} evaluations where the others have {len(usual):,}"
     return Shortfall(description, left_out=bool(lacking.sum() > max(1, LARGEST_FILL * len(due))))
