@@ -82,15 +82,16 @@ def cases(
 def return_cases(real: Array, rng: np.random.Generator) -> Iterator[tuple[str, str, Draw]]:
     """Here the margin is estimated too. The real runs are scaled to returns, after an outlying first one."""
 
-    def draw(top: float) -> tuple[Array, Array]:
-        runs = rng.permutation(real)[:32] * np.repeat([500, top], 16)[:, None]
+    def draw(kept: float) -> tuple[Array, Array]:
+        successes = (rng.permutation(real)[:32] * EPISODES).round().astype(int)
+        runs = rng.binomial(successes, np.repeat([1, kept], 16)[:, None]) * 500 / EPISODES
         runs[:, 0] = rng.normal(OUTLIER, 100, 32)
         return runs[:16], runs[16:]
 
-    yield "returns", "none", lambda: draw(500)
+    yield "returns", "none", lambda: draw(1)
     # The range is that of the pooled mean, halfway between the two tops, and without the first value.
     share = MARGIN * np.ptp(real.mean(axis=0)[1:]) / real[:, -(real.shape[1] // 4) :].mean()
-    yield "returns", "the margin", lambda: draw(500 * (2 - share) / (2 + share))
+    yield "returns", "the margin", lambda: draw((2 - share) / (2 + share))
 
 
 def others_differ(a: Array, b: Array, rng: np.random.Generator) -> dict[str, bool]:

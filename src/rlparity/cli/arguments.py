@@ -154,6 +154,13 @@ def _add_log_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> Non
             command.add_argument(
                 f"--step-scale{suffix}", type=positive, metavar="X", help=f"multiplies the steps{whose}"
             )
+            command.add_argument(
+                f"--runs-by{suffix}", metavar="NAME|rows|columns|file", help=f"what tells runs apart{whose}"
+            )
+            command.add_argument(
+                f"--where{suffix}", action="append", metavar="NAME=VALUE", help=f"read only such rows{whose}"
+            )
+        command.add_argument("--step-range", metavar="FROM:TO", help="read only these steps")
         _add_json_flag(command)
 
 
