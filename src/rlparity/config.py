@@ -1,16 +1,34 @@
 """Reading and validating settings. Each algorithm supplies its own keys by subclassing `Config`."""
 
+import itertools
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from rlparity.errors import RlparityError, unknown_name
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Sizes = Annotated[tuple[PositiveInt, ...], Field(strict=False)]
+# Far above real use. A slip beyond them would fill the memory or never end, and is better refused at once.
+MOST_LAYERS, MOST_UNITS, MOST_WEIGHTS = 16, 8192, 20_000_000
+LARGEST_BATCH, MOST_REPEATS = 262_144, 1_000_000
+
+
+def _not_too_large(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    weights = sum(inputs * outputs for inputs, outputs in itertools.pairwise(sizes))
+    if len(sizes) > MOST_LAYERS or max(sizes, default=0) > MOST_UNITS or weights > MOST_WEIGHTS:
+        raise ValueError(
+            f"it should have at most {MOST_LAYERS} layers of at most {MOST_UNITS:,} units, "
+            f"with at most {MOST_WEIGHTS:,} weights between them"
+        )
+    return sizes
+
+
+Sizes = Annotated[tuple[PositiveInt, ...], Field(strict=False), AfterValidator(_not_too_large)]
+Count = Annotated[int, Field(ge=0, le=MOST_REPEATS)]
+PositiveCount = Annotated[int, Field(gt=0, le=MOST_REPEATS)]
 
 
 class Config(BaseModel):
@@ -20,6 +38,7 @@ class Config(BaseModel):
     env_id: str
     device: Literal["cpu", "cuda", "cuda-tf32"] = "cpu"
     if TYPE_CHECKING:  # each algorithm places these among its own keys
+        batch_size: int
         cycles: int
         eval_every: int
         eval_episodes: int

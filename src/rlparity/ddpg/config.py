@@ -1,10 +1,10 @@
 """The settings of HER+DDPG. The defaults are the preset `fetch-reach`."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
-from rlparity.config import Config, Share, Sizes
+from rlparity.config import LARGEST_BATCH, Config, Count, PositiveCount, Share, Sizes
 
 
 class DdpgConfig(Config):
@@ -17,19 +17,19 @@ class DdpgConfig(Config):
     tau: Share = 0.0125
     action_l2: NonNegativeFloat = 1.0
     target_clip: tuple[float, float] | None = (-50.0, 0.0)
-    batch_size: PositiveInt = 256
+    batch_size: Annotated[int, Field(gt=0, le=LARGEST_BATCH)] = 256
     buffer_size: PositiveInt = 1_000_000
-    her_k: NonNegativeInt = 4
+    her_k: Annotated[int, Field(ge=0, le=1000)] = 4
     normalize: bool = True
-    cycles: PositiveInt = 36
-    episodes_per_cycle: PositiveInt = 2
-    updates_per_cycle: NonNegativeInt = 40
+    cycles: PositiveCount = 36
+    episodes_per_cycle: PositiveCount = 2
+    updates_per_cycle: Count = 40
     noise_sigma: NonNegativeFloat = 0.2
     random_action_prob: Share = 0.3
     eval_every: NonNegativeInt = 3
-    eval_episodes: NonNegativeInt = 10
+    eval_episodes: Count = 10
     # For Trainers only.
-    steps_per_cycle: NonNegativeInt = 0
+    steps_per_cycle: Count = 0
     warmup_rows: NonNegativeInt = 0
     noise: Literal["gaussian", "ornstein-uhlenbeck"] = "gaussian"
     garage_worker: Literal["DefaultWorker", "FragmentWorker"] = "DefaultWorker"

@@ -12,7 +12,7 @@ from pydantic import (
     field_validator,
 )
 
-from rlparity.config import Config, Share, Sizes
+from rlparity.config import LARGEST_BATCH, MOST_REPEATS, Config, Count, PositiveCount, Share, Sizes
 from rlparity.ppo.contract import Schedule
 
 
@@ -31,14 +31,14 @@ class PpoConfig(Config):
     normalize: bool = True
     task_values: Annotated[tuple[float, ...], Field(strict=False)] = ()
     task_parameter: Annotated[str, Field(validate_default=True)] = ""
-    envs_per_task: PositiveInt = 4
-    rollout_steps: Annotated[int, Field(ge=2)] = 128
+    envs_per_task: Annotated[int, Field(gt=0, le=16_384)] = 4
+    rollout_steps: Annotated[int, Field(ge=2, le=MOST_REPEATS)] = 128
     storage_size: PositiveInt | None = None
-    epochs: PositiveInt = 8
-    batch_size: Annotated[int, Field(validate_default=True, ge=2)] = 128
-    cycles: PositiveInt = 30
+    epochs: PositiveCount = 8
+    batch_size: Annotated[int, Field(validate_default=True, ge=2, le=LARGEST_BATCH)] = 128
+    cycles: PositiveCount = 30
     eval_every: NonNegativeInt = 3
-    eval_episodes: NonNegativeInt = 10
+    eval_episodes: Count = 10
 
     @field_validator("task_parameter")
     @classmethod
