@@ -17,6 +17,11 @@ PACKAGES = (
     "numpy",
     "garage",
     "stable-baselines3",
+    "tf-keras",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
 )
 
 
