@@ -54,6 +54,7 @@ def suite(pytestconfig, tmp_path_factory):
             session=session,
             timeout=selection.timeout,
             scheduler=options.rlparity_scheduler,
+            resume=options.rlparity_resume,
         )
     except RlparityError as error:
         pytest.exit(f"rlparity: {error}", returncode=2)

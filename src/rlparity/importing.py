@@ -2,10 +2,35 @@
 
 import importlib
 import importlib.util
+import site
 import sys
+import sysconfig
 import zlib
+from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+
+_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_INSTALLED = tuple(f"{folder}/" for folder in (*_LIBRARIES, Path(__file__).parent))
+
+
+def is_installed(path: str) -> bool:
+    """Part of Python, of a package or of rlparity, and so not the user's own."""
+    return path.startswith(_INSTALLED)
+
+
+def ignore_users_bytecode() -> None:
+    """Python trusts bytecode after an edit within the same second. Without a file's stats, it compiles."""
+    path_stats = SourceFileLoader.path_stats
+
+    def installed_stats(self: SourceFileLoader, path: str) -> Mapping[str, Any]:
+        if not is_installed(path):
+            raise OSError("a user's source")
+        return path_stats(self, path)
+
+    SourceFileLoader.path_stats = installed_stats  # type: ignore[method-assign]
 
 
 def import_location(location: str) -> ModuleType:

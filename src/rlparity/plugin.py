@@ -47,6 +47,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--rlparity-timeout", metavar="SECONDS", help="for one call into a learner (default: 60)")
     add("--rlparity-scheduler", metavar="ADDRESS", help="run the jobs on this Dask cluster")
     add("--rlparity-fresh", action="store_true", help="bypass the cache of records")
+    add("--rlparity-resume", action="store_true", help="reuse the runs of an interrupted grid of your code")
 
 
 def pytest_configure(config: pytest.Config) -> None:

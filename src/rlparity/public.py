@@ -16,7 +16,6 @@ from rlparity.files import require_writable
 from rlparity.flags import LOOPS, names, optional_count
 from rlparity.records import LoopName
 from rlparity.report import artefacts, terminal
-from rlparity.runs.pool import Pool
 from rlparity.runs.process import WORKER_VARIABLE
 
 PathLike = str | os.PathLike[str]
@@ -104,9 +103,7 @@ def carry_out(
         request.out or artefacts.DEFAULT_FOLDER / artefacts.comparison_slug(comparison), "--out"
     )
     accepted = comparison.baselines.accepted_differences() if accept_stored and comparison.baselines else ()
-    with Pool(
-        request.jobs, request.fresh, progress, timeout=request.timeout, scheduler=request.scheduler
-    ) as pool:
+    with request.pool(progress) as pool:
         result = ladder.check(comparison, rungs, pool, accepted)
     return result, artefacts.write_check(result, out)
 

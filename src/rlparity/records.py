@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pydantic import ConfigDict
 
 from rlparity.config import Config
 
@@ -152,6 +153,8 @@ class Clause:
 
 @dataclass(frozen=True)
 class Record:
+    __pydantic_config__ = ConfigDict(arbitrary_types_allowed=True)
+
     run: Run | None = None
     pace: Pace | None = None  # the one part of a record that a repeat does not repeat
     streams: Mapping[Signal, Stream] = field(default_factory=dict)
@@ -165,6 +168,7 @@ class Record:
     clauses: tuple[Clause, ...] = ()
     refusals: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by rung, why it cannot run
     relabelling: Relabelling | None = None
+    files: tuple[str, ...] = ()  # the user's own, which a cluster must be sent
     notes: tuple[str, ...] = ()
 
 

@@ -19,7 +19,7 @@ from rlparity.files import require_writable
 from rlparity.flags import names, optional_count
 from rlparity.report.artefacts import DEFAULT_FOLDER, comparison_slug, write_check
 from rlparity.report.terminal import footer, rung_text
-from rlparity.runs.cache import cache_folder
+from rlparity.runs.cache import Cache
 from rlparity.runs.pool import Pool
 
 DEFAULT_BACKENDS = "tensorflow,torch"
@@ -55,7 +55,7 @@ class Selection:
             resolve_config(source, options.rlparity_set) for source in options.rlparity_config or [None]
         ]
         if not options.rlparity_fresh:
-            cache_folder()  # an unwritable one is bad input, not an error in a fixture
+            Cache()  # an unwritable one is bad input, not an error in a fixture
         baselines = BaselinesFolder.open(options.rlparity_baselines, required=True)
         comparisons = [
             Comparison(

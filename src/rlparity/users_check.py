@@ -46,6 +46,7 @@ class UsersCheck:
             out=request.out or folder,
             jobs=optional_count(options.rlparity_jobs, "--rlparity-jobs"),
             fresh=options.rlparity_fresh,
+            resume=options.rlparity_resume,
             scheduler=options.rlparity_scheduler,
             timeout=optional_count(options.rlparity_timeout, "--rlparity-timeout"),
         )

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from rlparity.backends import require_backend
@@ -10,11 +10,12 @@ from rlparity.baselines.folder import BaselinesFolder
 from rlparity.baselines.formats import AcceptedDifference
 from rlparity.checks import RUNGS
 from rlparity.checks.accepted import accept, with_accepted_causes
-from rlparity.checks.comparison import Comparison, Side
+from rlparity.checks.comparison import Comparison, Side, training_jobs
 from rlparity.checks.results import RungResult, overall_verdict
 from rlparity.errors import RlparityError
-from rlparity.records import Job, JobKind, Record
+from rlparity.records import Job, Record
 from rlparity.runs.pool import Pool
+from rlparity.runs.store import is_cacheable
 from rlparity.stats.equivalence import Verdict
 
 
@@ -23,7 +24,7 @@ class CheckResult:
     comparison: Comparison
     rungs: dict[str, RungResult]  # every rung, selected or not
     error: str | None  # a crash; the rungs that had finished keep their results
-    reused: Counter[JobKind]
+    reused: Collection[Job]  # those whose records came from the cache
     selected: Sequence[str]
     versions: Sequence[dict[str, str]]  # of each side's environment
 
@@ -39,6 +40,8 @@ def require_runnable(pool: Pool, rungs: Sequence[str], *sides: Side) -> list[dic
     """
     for side in sides:
         require_backend(side.backend, side.python)
+        if "curves" in rungs:
+            pool.store.start_grid(*training_jobs(side, range(1)))
     jobs = [Job("playable", side.backend, side.config, side.config, 0, python=side.python) for side in sides]
     if set(rungs) != {"env"}:  # which takes any task
         pool.run(jobs, label=None)
@@ -72,7 +75,7 @@ def check(
     if comparison.baselines:
         comparison = _with_baselines(comparison, rungs, comparison.baselines)
     results = dict.fromkeys(RUNGS, RungResult("skipped", notes=["not selected"]))
-    error, reused_before = None, pool.reused
+    error, reused_before = None, set(pool.store.reused)
     for name in rungs:
         if error is None:
             try:
@@ -81,7 +84,16 @@ def check(
                 error = str(crash)
         if error is not None:
             results[name] = RungResult("skipped", notes=["not finished, because a backend crashed"])
-    return CheckResult(comparison, results, error, pool.reused - reused_before, rungs, versions)
+    reused, curves = pool.store.reused - reused_before, results["curves"]
+    results["curves"] = dataclasses.replace(curves, notes=[*curves.notes, *resumed_notes(reused)])
+    return CheckResult(comparison, results, error, reused, rungs, versions)
+
+
+def resumed_notes(reused: Collection[Job]) -> list[str]:
+    return [
+        f"--resume reused {count} of the runs of {backend}, on your word that nothing has changed since"
+        for backend, count in sorted(Counter(job.backend for job in reused if not is_cacheable(job)).items())
+    ]
 
 
 def _with_baselines(comparison: Comparison, rungs: Sequence[str], folder: BaselinesFolder) -> Comparison:

@@ -11,6 +11,7 @@ from rlparity.catalogue import resolve_config
 from rlparity.checks.accepted import require_allowable
 from rlparity.checks.comparison import Comparison, make_sides
 from rlparity.records import LoopName
+from rlparity.runs.pool import Pool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,7 @@ class Request:
     out: Path | None = None
     jobs: int | None = None
     fresh: bool = False
+    resume: bool = False
     timeout: float | None = None
     scheduler: str | None = None
 
@@ -47,3 +49,6 @@ class Request:
         for side in (a, b):
             require_backend(side.backend, side.python)
         return Comparison(shared, (a, b), self.seeds, baselines=BaselinesFolder.open(self.baselines))
+
+    def pool(self, progress: bool) -> Pool:
+        return Pool(self.jobs, self.fresh, progress, None, self.timeout, self.scheduler, self.resume)

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 
 from rlparity.cli.arguments import build_parser
 from rlparity.errors import RlparityError
+from rlparity.runs.termination import Terminated, unwinding_on_sigterm
 
 BAD_INPUT_OR_CRASH = 2
-INTERRUPTED = 128 + signal.SIGINT
 
 
+@unwinding_on_sigterm()
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -33,8 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python's own status for this would be 1, which a script reads as "diverged".
         traceback.print_exc()
         message, status = f"a bug in rlparity: {error!r}", BAD_INPUT_OR_CRASH
-    except KeyboardInterrupt:
-        message, status = "interrupted; all workers have been stopped", INTERRUPTED
+    except KeyboardInterrupt as interrupt:
+        ending = signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT
+        message, status = "interrupted; all workers have been stopped", 128 + ending
     print(f"rlparity: {message}", file=sys.stderr)
     if "--json" in argv:
         print(json.dumps({"verdict": None, "error": message}))

@@ -69,6 +69,9 @@ def build_parser() -> argparse.ArgumentParser:
             "--out", type=Path, metavar="DIR", help="the output folder (default: under rlparity-out/)"
         )
         command.add_argument("--fresh", action="store_true", help="bypass the cache of records")
+        command.add_argument(
+            "--resume", action="store_true", help="reuse the runs of an interrupted grid of your own code"
+        )
         command.add_argument("--scheduler", metavar="ADDRESS", help="run the jobs on this Dask cluster")
 
     doctor = commands.add_parser("doctor", help="check a learner against the contract, and say what to fix")

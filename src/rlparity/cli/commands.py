@@ -1,12 +1,11 @@
 """From parsed flags to printed results and an exit status."""
 
-import dataclasses
 import json
 import sys
 from argparse import Namespace
 
 from rlparity.api.bless import Grid, bless
-from rlparity.api.check import check
+from rlparity.api.check import check, resumed_notes
 from rlparity.api.doctor import examine
 from rlparity.api.request import Request
 from rlparity.api.train import train
@@ -25,9 +24,14 @@ from rlparity.runs.pool import Pool
 BLESSED_BY_DEFAULT = ("tensorflow", "torch", "numpy")
 
 
+def _request(arguments: Namespace) -> Request:
+    """A command that takes one backend has it on both sides."""
+    flags = {"b": arguments.a} | vars(arguments)
+    return Request(**{key: flags[key] for key in flags.keys() & Request.__annotations__})
+
+
 def run_check(arguments: Namespace) -> int:
-    request = Request(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Request)})
-    result, files = carry_out(request, progress=True)
+    result, files = carry_out(_request(arguments), progress=True)
     show(arguments, documents.check_document(result), terminal.check_text(result, files))
     if result.error:
         print(f"rlparity: {result.error}", file=sys.stderr)
@@ -37,19 +41,15 @@ def run_check(arguments: Namespace) -> int:
 def run_train(arguments: Namespace) -> int:
     shared = resolve_config(arguments.config, arguments.set)
     out = require_writable(arguments.out or artefacts.DEFAULT_FOLDER, "--out")
-    with Pool(
-        arguments.jobs,
-        arguments.fresh,
-        progress=True,
-        timeout=arguments.timeout,
-        scheduler=arguments.scheduler,
-    ) as pool:
+    with _request(arguments).pool(progress=True) as pool:
         result = train(
             Side("a", arguments.a, shared.config, loop=arguments.loop), range(arguments.seeds), pool
         )
     files = artefacts.write_training(result, shared.name, out)
     document = documents.runs_document(result.side, result.runs, result.stops)
     show(arguments, document, terminal.train_text(result, files))
+    if arguments.json:
+        sys.stderr.writelines(f"rlparity: {note}\n" for note in resumed_notes(result.reused))
     return 1 if result.stops else 0
 
 

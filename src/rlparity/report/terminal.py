@@ -3,7 +3,8 @@
 import itertools
 import shlex
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,11 @@ import numpy as np
 from tabulate import tabulate
 
 from rlparity.api.bless import BlessResult
-from rlparity.api.check import CheckResult
+from rlparity.api.check import CheckResult, resumed_notes
 from rlparity.api.train import TrainResult
 from rlparity.checks.accepted import NEVER_ACCEPTED
 from rlparity.checks.results import CurvesEvidence, Finding, RungResult
-from rlparity.records import Clause, JobKind
+from rlparity.records import Clause, Job
 from rlparity.report.histograms import Pooled, common_edges, pool_intervals
 from rlparity.stats.equivalence import Outcome
 from rlparity.versions import describe_versions
@@ -107,6 +108,7 @@ def train_text(result: TrainResult, files: Sequence[Path]) -> str:
     lines = [_table(rows, ["seed", "steps", "updates", "last success rate", "last return"])] if rows else []
     lines += [f"note: seed {run.seed}: {note}" for run in result.runs for note in run.notes]
     lines += [f"note: {result.side.backend} {result.pace}"] if result.pace else []
+    lines += [f"note: {note}" for note in resumed_notes(result.reused)]
     lines += [
         f"FAILED seed {seed}: {result.side.backend}: {stop.message}" for seed, stop in result.stops.items()
     ]
@@ -138,11 +140,9 @@ def bless_text(result: BlessResult) -> str:
     return "\n".join([*lines, *(f"note: {note}" for note in result.notes)])
 
 
-def footer(
-    files: Sequence[Path], reused: Mapping[JobKind, int], fresh_flag: str = "--fresh"
-) -> Iterator[str]:
-    if reused:
-        counts = ", ".join(f"{count} {kind}" for kind, count in reused.items())
+def footer(files: Sequence[Path], reused: Collection[Job], fresh_flag: str = "--fresh") -> Iterator[str]:
+    if kinds := Counter(job.kind for job in reused):
+        counts = ", ".join(f"{kinds[kind]} {kind}" for kind in sorted(kinds))
         yield f"records reused from the cache: {counts} ({fresh_flag} runs them again)"
     yield from (f"wrote {path}" for path in files)
 

@@ -13,11 +13,10 @@ import distributed
 
 from rlparity.backends import is_built_in
 from rlparity.errors import RlparityError
-from rlparity.records import Job
 from rlparity.runs import node
 from rlparity.runs.parcel import Parcel, pack
-from rlparity.runs.process import POLL_SECONDS, Reply
-from rlparity.runs.wire import encode_job
+from rlparity.runs.process import POLL_SECONDS
+from rlparity.runs.wire import decode_record, encode_job
 from rlparity.runs.workers import Order, Workers
 
 CONNECTING_SECONDS = 10
@@ -48,15 +47,15 @@ class Cluster:
             raise
         self.jobs_at_once: int = max(LEAST_JOBS_AT_ONCE, sum(self._client.nthreads().values()))
         self._here, self._lock = Workers(at_once=1), threading.Lock()
-        self._parcels: dict[tuple[str, ...], tuple[Parcel, Reply]] = {}
+        self._parcels: dict[tuple[str, ...], Parcel] = {}
 
-    def run(self, order: Order, cancelled: Callable[[], bool]) -> Reply:
+    def run(self, order: Order, cancelled: Callable[[], bool]) -> bytes:
         job = order.job
         if job.python:
             raise RlparityError(
                 "a cluster runs jobs in its own Python; drop --scheduler, or --python-a and -b"
             )
-        parcel, trial = self._parcel(order, cancelled)
+        parcel = self._parcel(order, cancelled)
         arguments = encode_job(job), repr(order.serves), order.timeout, parcel, self._installation
         try:
             future = self._client.submit(node.run, *arguments, key=f"rlparity-{job.kind}-{uuid.uuid4().hex}")
@@ -72,12 +71,12 @@ class Cluster:
             ) from error
         if isinstance(answer, str):
             raise RlparityError(answer)
-        return dataclasses.replace(trial, content=answer)
+        return answer
 
     def interrupt(self) -> None:
         self._here.interrupt()
         with self._lock:
-            names = [parcel["name"] for parcel, _ in self._parcels.values()]
+            names = [parcel["name"] for parcel in self._parcels.values()]
             self._parcels.clear()
         if self._client.status == "running":
             with contextlib.suppress(*LOST):
@@ -98,21 +97,18 @@ class Cluster:
                 raise RlparityError(f"the Dask worker {name} cannot run rlparity ({found}); install it there")
             node.require_installation(name, found, self._installation)
 
-    def _parcel(self, order: Order, cancelled: Callable[[], bool]) -> tuple[Parcel, Reply]:
+    def _parcel(self, order: Order, cancelled: Callable[[], bool]) -> Parcel:
         """A short trial on this machine shows which of the user's files a job needs."""
         job = order.job
         key = job.backend, job.config.env_id, job.reference.env_id
         with self._lock:
             if key not in self._parcels:
-                trial = (
-                    Reply(b"", (), time.time_ns()) if _needs_no_files(job) else self._try(order, cancelled)
-                )
-                self._parcels[key] = pack(job, trial.files), trial
+                files: tuple[str, ...] = ()
+                if not is_built_in(job.backend) or ":" in job.config.env_id:
+                    trial = Order(dataclasses.replace(job, kind="trial"), key, order.timeout)
+                    files = decode_record(self._here.run(trial, cancelled)).files
+                self._parcels[key] = pack(job, files)
             return self._parcels[key]
-
-    def _try(self, order: Order, cancelled: Callable[[], bool]) -> Reply:
-        trial = dataclasses.replace(order.job, kind="trial")
-        return self._here.run(Order(trial, order.serves, order.timeout, list_files=True), cancelled)
 
     def _await(self, future: Any, cancelled: Callable[[], bool]) -> bytes | str:
         done, staffed = threading.Event(), time.monotonic()
@@ -129,7 +125,3 @@ class Cluster:
                 )
         answer: bytes | str = future.result()
         return answer
-
-
-def _needs_no_files(job: Job) -> bool:
-    return is_built_in(job.backend) and ":" not in job.config.env_id

@@ -13,7 +13,7 @@ from rlparity.errors import RlparityError
 from rlparity.runs.parcel import Parcel, own_sources, relocate, unpack
 from rlparity.runs.process import Place
 from rlparity.runs.store import source_hashes
-from rlparity.runs.wire import decode_job
+from rlparity.runs.wire import decode_job, decode_record
 from rlparity.runs.workers import Order, Workers
 from rlparity.versions import installed_versions
 
@@ -53,16 +53,15 @@ def run(job_text: str, serves: str, timeout: float, parcel: Parcel, wanted: dict
         return str(error)
     job = relocate(decode_job(job_text), parcel["locations"], root)
     try:
-        reply = _workers(dask_worker.state.nthreads).run(
-            Order(job, serves, timeout, bool(parcel["files"]), place), lambda: parcel["name"] in _ended
-        )
+        order = Order(job, serves, timeout, place)
+        content = _workers(dask_worker.state.nthreads).run(order, lambda: parcel["name"] in _ended)
         # A package that is installed in editable mode is found before the copy in the parcel.
-        for source in own_sources(reply.files):
+        for source in own_sources(decode_record(content).files if parcel["files"] else ()):
             if source.read_bytes() not in parcel["files"].values():
                 raise RlparityError(f"{job.backend} imports {source}, which is not as it is here; update it")
     except RlparityError as error:
         return f"{str(error).replace(str(root), '')}\n  on the Dask worker {dask_worker.name}"
-    return reply.content
+    return content
 
 
 def _unpack_once(parcel: Parcel) -> tuple[Path, Place]:

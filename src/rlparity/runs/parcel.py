@@ -11,7 +11,6 @@ from rlparity.errors import RlparityError
 from rlparity.files import write_atomically
 from rlparity.records import Job
 from rlparity.runs.process import Place
-from rlparity.runs.used_files import is_installed
 
 LARGEST_PARCEL = 100 * 2**20
 
@@ -27,23 +26,14 @@ class Parcel(TypedDict):
 
 
 def own_sources(used: Sequence[str]) -> list[Path]:
-    return [
-        Path(file)
-        for file in used
-        if file.endswith(".py") and not is_installed(file) and Path(file).is_file()
-    ]
+    return [path for path in map(Path, used) if path.suffix == ".py" and path.is_file()]
 
 
 def pack(job: Job, used: Sequence[str]) -> Parcel:
     """The modules, and the data that they read from beside them; never hidden files, which may hold keys."""
-    sources = own_sources(used)
+    sources, files = own_sources(used), filter(Path.is_file, map(Path, used))
     homes = {Path.cwd(), *(source.parent for source in sources)}
-    data = [
-        path
-        for path in (Path(file) for file in used if not is_installed(file))
-        if any(_lies_openly_in(home, path) for home in homes) and path.is_file()
-    ]
-    paths = {*sources, *data}
+    paths = {*sources, *(path for path in files if any(_lies_openly_in(home, path) for home in homes))}
     if sum(path.stat().st_size for path in paths) > LARGEST_PARCEL:
         raise RlparityError(
             f"{job.backend} reads over {LARGEST_PARCEL // 2**20} MB, too much to send with each job; "

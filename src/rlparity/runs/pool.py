@@ -1,23 +1,23 @@
 """Runs jobs side by side, on this machine's cores or on a cluster, and none of them twice."""
 
+import contextlib
 import importlib.util
 import os
 import tempfile
 import threading
-from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
 from rlparity.errors import RlparityError
 from rlparity.flags import DEFAULT_TIMEOUT
-from rlparity.records import Job, JobKind, Record
+from rlparity.records import Job, Record
 from rlparity.runs.cache import Cache
-from rlparity.runs.process import Reply
 from rlparity.runs.store import Store
+from rlparity.runs.termination import unwinding_on_sigterm
 from rlparity.runs.workers import Order, Workers
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Pool:
+class Pool(contextlib.ExitStack):
     """`session` is a folder that other processes of the same command share, as under pytest-xdist."""
 
     def __init__(
@@ -39,33 +39,25 @@ class Pool:
         session: Path | None = None,
         timeout: float | None = None,
         scheduler: str | None = None,
+        resume: bool = False,
     ) -> None:
-        self._cache = None if fresh else Cache()
+        if fresh and resume:
+            raise RlparityError("--resume reads the cache, which --fresh bypasses; drop one of them")
+        super().__init__()
+        cache = None if fresh else Cache()
         self._progress, self._timeout = progress, timeout or DEFAULT_TIMEOUT
         self._cluster = None if scheduler is None else _connect(scheduler, self._timeout)
         self._jobs = jobs or (self._cluster.jobs_at_once if self._cluster else available_cores())
         self._workers = self._cluster or Workers(self._jobs)
-        self._scratch = tempfile.TemporaryDirectory(prefix="rlparity-")
-        self._store = Store(session or Path(self._scratch.name), self._cache, remote=scheduler is not None)
+        self.enter_context(unwinding_on_sigterm())
+        scratch = self.enter_context(tempfile.TemporaryDirectory(prefix="rlparity-"))
+        self.callback(self._workers.close)
+        self.store = Store(session or Path(scratch), cache, scheduler is not None, resume)
         self._aborted = threading.Event()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_exception: object) -> None:
-        self._workers.close()
-        self._scratch.cleanup()
-
-    @property
-    def reused(self) -> Counter[JobKind]:
-        """How many records came from the cache."""
-        return Counter(self._store.reused.values())
-
     def run(self, jobs: Sequence[Job], label: str | None) -> dict[Job, Record]:
-        """`label` names the progress bar. The first error, or Ctrl-C, ends the jobs still running."""
+        """`label` names the progress bar. The first error, Ctrl-C or SIGTERM ends the jobs still running."""
         self._aborted.clear()
-        if self._cache:
-            self._cache.look_again()
         by_backend = sorted(dict.fromkeys(jobs), key=lambda job: (job.backend, job.python or ""))
         with (
             tqdm(
@@ -79,7 +71,7 @@ class Pool:
         ):
             try:
                 futures = {
-                    threads.submit(self._store.fetch, job, self._compute, self._aborted.is_set): job
+                    threads.submit(self.store.fetch, job, self._compute, self._aborted.is_set): job
                     for job in by_backend
                 }
                 records = {}
@@ -100,10 +92,10 @@ class Pool:
         """A worker serves one backend, so that no side can change the other's global state."""
         return job.backend
 
-    def _compute(self, job: Job, list_files: bool) -> Reply:
+    def _compute(self, job: Job) -> bytes:
         # An audit chooses MuJoCo's renderer, which it can do only before any other job has imported MuJoCo.
         serves = self._code_of(job), job.python, job.config.device, job.kind == "task"
-        return self._workers.run(Order(job, serves, self._timeout, list_files), self._aborted.is_set)
+        return self._workers.run(Order(job, serves, self._timeout), self._aborted.is_set)
 
 
 class CataloguePool(Pool):

@@ -1,6 +1,7 @@
 """One worker process, as its parent sees it."""
 
 import contextlib
+import fcntl
 import json
 import os
 import select
@@ -9,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 from rlparity import calls
 from rlparity.errors import RlparityError, show_frames
 from rlparity.records import Job
-from rlparity.runs.wire import LIST_FILES, encode_job
+from rlparity.runs.wire import encode_job
 
 WORKER_VARIABLE = "RLPARITY_WORKER"
 WORKER_ENVIRONMENT = {
@@ -51,13 +51,6 @@ IMPORT_PATIENCE = 3  # times the limit of a call: a framework's first import com
 
 
 @dataclass(frozen=True)
-class Reply:
-    content: bytes
-    files: Sequence[str]  # what the worker has used, if it was asked
-    started: int  # when the worker did, in nanoseconds
-
-
-@dataclass(frozen=True)
 class Place:
     """Where a worker finds a user's files."""
 
@@ -67,19 +60,14 @@ class Place:
 
 class WorkerProcess:
     def __init__(self, python: str | None, device: str, scratch: Path, place: Place | None) -> None:
-        self._started = time.time_ns()
         self._folder = Path(tempfile.mkdtemp(dir=scratch))
         (self._folder / calls.BOARD).write_bytes(b" " * calls.BOARD_SIZE)
-        with (self._folder / "log.txt").open("wb") as log:
+        their_end, self._lifeline = map(open, os.pipe(), ("rb", "wb"))
+        with their_end, (self._folder / "log.txt").open("wb") as log:
             try:
                 self._process = subprocess.Popen(
-                    [
-                        python or sys.executable,
-                        "-P",
-                        "-m",
-                        "rlparity.runs.worker",
-                        self._folder / "record.npz",
-                    ],
+                    [python or sys.executable, "-P", "-m", "rlparity.runs.worker", self._folder],
+                    pass_fds=[their_end.fileno()],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
@@ -93,15 +81,17 @@ class WorkerProcess:
                 )
             except OSError as error:
                 raise RlparityError(f"cannot start {python or sys.executable}: {error.strerror}") from error
+            # However this process ends, its end of the pipe closes. The kernel then sends SIGIO to the
+            # worker's group, which ends it even inside a native call.
+            fcntl.fcntl(their_end, fcntl.F_SETOWN, -self._process.pid)
+            fcntl.fcntl(their_end, fcntl.F_SETFL, os.O_ASYNC)
         self._has_replied = False
 
-    def run(self, job: Job, timeout: float, list_files: bool) -> Reply:
+    def run(self, job: Job, timeout: float) -> bytes:
         """`timeout` limits each call into the learner, not the job."""
-        reply = self._ask(encode_job(job), job, timeout)
-        if list_files and "error" not in reply:
-            reply = self._ask(LIST_FILES, job, timeout)
+        reply = self._ask(job, timeout)
         if "error" not in reply:
-            return Reply((self._folder / "record.npz").read_bytes(), reply.get("files", ()), self._started)
+            return (self._folder / "record.npz").read_bytes()
         backend = f"{job.backend} in {job.python}" if job.python else job.backend
         if job.kind not in ("golden", "task", "trial"):
             raise RlparityError(f"{backend} ({job.kind}, seed {job.seed}): {reply['error']}")
@@ -120,14 +110,14 @@ class WorkerProcess:
 
     def close(self) -> None:
         self.kill()
-        with contextlib.suppress(BrokenPipeError), self._process:  # closes the pipes and waits
-            pass
+        with contextlib.suppress(BrokenPipeError), self._lifeline, self._process:
+            pass  # leaving closes the pipes and waits
 
-    def _ask(self, request: str, job: Job, timeout: float) -> dict[str, Any]:
+    def _ask(self, job: Job, timeout: float) -> dict[str, Any]:
         assert self._process.stdin is not None
         assert self._process.stdout is not None
         with contextlib.suppress(BrokenPipeError):  # a dead worker is reported below, with its log
-            print(request, file=self._process.stdin, flush=True)
+            print(encode_job(job), file=self._process.stdin, flush=True)
         watched, since = ("", ""), time.monotonic()
         while not select.select([self._process.stdout], [], [], POLL_SECONDS)[0]:
             if (call := calls.call_in_progress(self._folder)) != watched:

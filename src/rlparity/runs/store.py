@@ -1,6 +1,8 @@
 """Finished records, so that no job runs twice in one command or, where that is safe, in several."""
 
+import dataclasses
 import hashlib
+import importlib.util
 import json
 import os
 import platform
@@ -13,9 +15,8 @@ import filelock
 
 from rlparity.backends import is_built_in
 from rlparity.files import write_atomically
-from rlparity.records import Job, JobKind, Record
+from rlparity.records import Job, Record
 from rlparity.runs.cache import Cache
-from rlparity.runs.process import Reply
 from rlparity.runs.wire import decode_record, encode_job, read_record
 
 # Nothing in these runs in a worker, so editing them cannot change a record.
@@ -27,6 +28,9 @@ NUMERICAL_VARIABLES = (
     *("ATEN_", "DNNL_", "KERAS_", "KMP_", "MKL_", "MUJOCO_", "NPY_", "OMP_", "ONEDNN_", "OPENBLAS_"),
     *("PYTHONPATH", "TF_", "TORCH_", "XLA_"),
 )
+# People edit these, or run them from a clone, while their version stays the same.
+EDITED_PACKAGES = ("garage", "gymnasium", "gymnasium_robotics", "keras", "stable_baselines3")
+SOURCES = (".py", ".xml")
 LOCK_POLL_SECONDS = 0.2
 
 
@@ -38,14 +42,22 @@ def source_hashes() -> list[str]:
     return [hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(sources)]
 
 
+def _last_edit(package: str) -> float:
+    spec = importlib.util.find_spec(package)
+    folders = (spec and spec.submodule_search_locations) or ()
+    files = (path for folder in folders for path in Path(folder).rglob("*.*") if path.suffix in SOURCES)
+    return max((path.stat().st_mtime for path in files), default=0)
+
+
 def _surroundings() -> str:
-    """Everything besides the job and our source that a record can depend on."""
+    """Everything besides the job and our source that a built-in backend's record can depend on."""
     cpu_info = Path("/proc/cpuinfo")
     cpu_lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
     return json.dumps(
         [
             sys.version,
             sorted({f"{installed.name} {installed.version}" for installed in metadata.distributions()}),
+            list(map(_last_edit, EDITED_PACKAGES)),
             platform.machine(),
             sorted({line for line in cpu_lines if line.startswith(("model name", "flags", "CPU part"))}),
             sorted(item for item in os.environ.items() if item[0].startswith(NUMERICAL_VARIABLES)),
@@ -56,40 +68,52 @@ def _surroundings() -> str:
 class Store:
     """`session` is shared by the processes of one command; `cache`, if given, outlives it."""
 
-    def __init__(self, session: Path, cache: Cache | None, remote: bool) -> None:
-        self._session, self._cache = session, cache
+    def __init__(self, session: Path, cache: Cache | None, remote: bool, resume: bool = False) -> None:
+        self._session, self._cache, self._resume = session, cache, resume
         self._sources = source_hashes()
         # A cluster's processors may round otherwise, so its records are kept apart.
-        self._surroundings = "".join([*self._sources, _surroundings(), "remote" * remote])
-        self.reused: dict[str, JobKind] = {}
+        self._surroundings = "".join([*self._sources, _surroundings() if cache else "", "remote" * remote])
+        self.reused: set[Job] = set()
 
-    def fetch(self, job: Job, compute: Callable[[Job, bool], Reply], give_up: Callable[[], bool]) -> Record:
-        """`compute` is also told whether to list the files that the job used."""
-        key = self._surroundings + encode_job(job) + _whereabouts(job.backend)
-        name = hashlib.sha256(os.fsencode(key)).hexdigest() + ".npz"
-        cache = self._cache if _cacheable(job) else None
+    def start_grid(self, job: Job) -> None:
+        """Drops an earlier grid's runs, or resuming this one would mix in those of older code."""
+        started = self._session / self._prefix(job)
+        if self._cache and not (self._resume or is_cacheable(job) or started.exists()):
+            started.touch()
+            for entry in list(self._cache.entries(started.name)):
+                self._cache.remove(entry)
+
+    def fetch(self, job: Job, compute: Callable[[Job], bytes], give_up: Callable[[], bool]) -> Record:
+        name = f"{self._prefix(job)}{job.seed:016x}.npz"
+        cache = self._cache if is_cacheable(job) or job.kind == "train" else None
         lock = filelock.FileLock(self._session / f"{name}.lock")
         with lock.acquire(poll_interval=LOCK_POLL_SECONDS, cancel_check=give_up):
             if record := read_record(self._session / name):
                 return record
-            if cache and (record := cache.get(name)):
-                self.reused[name] = job.kind
+            if cache and (self._resume or is_cacheable(job)) and (record := read_record(cache.folder / name)):
+                self.reused.add(job)
                 return record
-            reply = compute(job, cache is not None)
-            record = decode_record(reply.content)
-            write_atomically(self._session / name, reply.content)
+            record = decode_record(content := compute(job))
+            write_atomically(self._session / name, content)
             # After an edit in mid-command, the worker may have run other source than the key stands for.
             if cache and _settled(job, record) and self._sources == source_hashes():
-                cache.put(name, job, reply)
+                cache.put(name, job, content)
             return record
 
+    def _prefix(self, job: Job) -> str:
+        """Of the names of a job's records for all seeds. One name means other code in another folder."""
+        folder = "" if is_cacheable(job) else str(Path.cwd())
+        key = self._surroundings + encode_job(dataclasses.replace(job, seed=0)) + folder
+        return hashlib.sha256(os.fsencode(key)).hexdigest()[:48]
 
-def _cacheable(job: Job) -> bool:
-    return not (
-        job.kind == "golden"  # it asks how the task behaves now
+
+def is_cacheable(job: Job) -> bool:
+    """Whether the key covers all that the record depends on. No key can do so for a user's code."""
+    return is_built_in(job.backend) and not (
+        ":" in job.config.env_id  # a user's environment
+        or job.kind == "golden"  # it asks how the environment behaves now
         or (job.kind == "task" and not job.has_golden)  # so does an audit, unless that answers for it
-        or ":" in job.config.env_id  # MuJoCo reads a user's model files unseen
-        or job.python  # the key does not cover another environment's packages
+        or job.python  # the key does not cover another Python's packages
         or job.config.device != "cpu"  # nor a GPU and its driver
     )
 
@@ -98,8 +122,3 @@ def _settled(job: Job, record: Record) -> bool:
     """An audit's findings may be chance, and what it skipped may since have been installed."""
     doubts = record.departures or any(": skipped" in note for note in record.notes)
     return record.stop is None and not (job.kind == "task" and doubts)
-
-
-def _whereabouts(backend: str) -> str:
-    """One name means other code in another folder, or behind another link."""
-    return "" if is_built_in(backend) else f"{Path.cwd()} {Path(backend.rpartition(':')[0]).resolve()}"

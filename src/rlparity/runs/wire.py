@@ -1,57 +1,22 @@
 """Jobs and records as bytes: versioned JSON and npz, never pickle."""
 
+import dataclasses
 import io
 import json
 import zipfile
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from rlparity.catalogue import build_config
 from rlparity.errors import RlparityError
-from rlparity.records import (
-    Clause,
-    Departure,
-    Job,
-    Pace,
-    Record,
-    Relabelling,
-    Run,
-    Shapes,
-    Signal,
-    Stop,
-    Stream,
-)
+from rlparity.records import Job, Record, Signal, Stream
 
-FORMAT_VERSION = 5  # of the exchange with a worker, which may be another installation
-LIST_FILES = "files"  # the one request that is not a job
+FORMAT_VERSION = 6  # of the exchange with a worker, which may be another installation
 DAMAGED = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error)
-
-
-@dataclass(frozen=True)
-class _Header:
-    format_version: int
-    run: Run | None
-    pace: Pace | None
-    stop: Stop | None
-    versions: dict[str, str]
-    shapes: Shapes
-    misfit: str | None
-    departures: tuple[Departure, ...]
-    adopted: tuple[str, ...]
-    clauses: tuple[Clause, ...]
-    refusals: dict[str, tuple[str, ...]]
-    relabelling: Relabelling | None
-    notes: tuple[str, ...]
-    streams: dict[Signal, tuple[str, ...]]  # their columns; the arrays are stored beside the header
-    tensors: list[str]
-
-
-_HEADER = TypeAdapter(_Header)
+_PLAIN_FIELDS = TypeAdapter(Record)  # the arrays are stored beside these
 
 
 def encode_job(job: Job) -> str:
@@ -67,9 +32,13 @@ def decode_job(text: str) -> Job:
 
 
 def encode_record(record: Record) -> bytes:
-    columns = {signal: stream.columns for signal, stream in record.streams.items()}
-    fields: dict[str, Any] = vars(record) | {"streams": columns, "tensors": list(record.tensors)}
-    arrays = {"header": np.frombuffer(_HEADER.dump_json(_Header(FORMAT_VERSION, **fields)), dtype=np.uint8)}
+    header = {
+        "format_version": FORMAT_VERSION,
+        "fields": dataclasses.asdict(dataclasses.replace(record, streams={}, tensors={})),
+        "streams": {signal: stream.columns for signal, stream in record.streams.items()},
+        "tensors": list(record.tensors),
+    }
+    arrays = {"header": np.frombuffer(json.dumps(header).encode(), dtype=np.uint8)}
     for signal, stream in record.streams.items():
         arrays |= {f"{signal} values": stream.values, f"{signal} clock": stream.clock}
     arrays |= {f"tensor {index}": tensor for index, tensor in enumerate(record.tensors.values())}
@@ -80,14 +49,15 @@ def encode_record(record: Record) -> bytes:
 
 def decode_record(content: bytes) -> Record:
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-        fields = vars(_HEADER.validate_json(arrays["header"].tobytes())).copy()
-        _require_format(fields.pop("format_version"))
-        fields["streams"] = {
-            signal: Stream(arrays[f"{signal} values"], arrays[f"{signal} clock"], columns)
-            for signal, columns in fields["streams"].items()
+        header = json.loads(arrays["header"].tobytes())
+        _require_format(header["format_version"])
+        streams = {
+            Signal(signal): Stream(arrays[f"{signal} values"], arrays[f"{signal} clock"], tuple(columns))
+            for signal, columns in header["streams"].items()
         }
-        fields["tensors"] = {name: arrays[f"tensor {index}"] for index, name in enumerate(fields["tensors"])}
-    return Record(**fields)
+        tensors = {name: arrays[f"tensor {index}"] for index, name in enumerate(header["tensors"])}
+    record = _PLAIN_FIELDS.validate_python(header["fields"])
+    return dataclasses.replace(record, streams=streams, tensors=tensors)
 
 
 def read_record(path: Path) -> Record | None:

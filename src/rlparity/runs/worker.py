@@ -4,11 +4,9 @@ import contextlib
 import dataclasses
 import json
 import os
-import queue
 import sys
-import threading
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from rlparity.backends import load_learner
 from rlparity.calls import IMPORT, post_calls_in, posted
@@ -16,9 +14,9 @@ from rlparity.catalogue import ALGORITHMS
 from rlparity.envs.audit import record_task
 from rlparity.envs.golden import record_golden_rollout
 from rlparity.errors import RlparityError, describe_exception
+from rlparity.importing import ignore_users_bytecode, is_installed
 from rlparity.records import Job, Record, Stopped
-from rlparity.runs.used_files import files_used, watch_files
-from rlparity.runs.wire import LIST_FILES, decode_job, encode_record
+from rlparity.runs.wire import decode_job, encode_record
 from rlparity.versions import installed_versions
 
 
@@ -28,18 +26,33 @@ def run_job(job: Job) -> Record:
         learner_class = load_learner(job.config.algorithm, job.backend)
     try:
         if job.kind == "task":
-            record = record_task(job)
-        elif job.kind == "golden":
-            record = record_golden_rollout(job)
-        elif job.kind == "trial":
-            record = Record()
-            with contextlib.suppress(RlparityError):  # it is only run for the files that it uses
-                ALGORITHMS[job.config.algorithm].jobs["doctor"](job, learner_class)
-        else:
-            record = ALGORITHMS[job.config.algorithm].jobs[job.kind](job, learner_class)
+            return record_task(job)
+        if job.kind == "golden":
+            return record_golden_rollout(job)
+        return ALGORITHMS[job.config.algorithm].jobs[job.kind](job, learner_class)
     except Stopped as stopped:
-        record = Record(stop=stopped.stop)
-    return dataclasses.replace(record, versions=installed_versions())
+        return Record(stop=stopped.stop)
+
+
+def _try_out(job: Job) -> Record:
+    """Finds the data files that have to travel to a cluster with a user's code."""
+    read: set[str] = set()
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int) and not arguments[2] & os.O_WRONLY:
+            read.add(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100 - links stay as they are
+
+    sys.addaudithook(note)
+    with contextlib.suppress(RlparityError):  # the real job reports it
+        run_job(dataclasses.replace(job, kind="doctor"))
+    return Record(files=tuple(read))
+
+
+def _own_files(record: Record) -> tuple[str, ...]:
+    # vars(), because a lazy module would import itself on an attribute look-up.
+    modules = (vars(module) for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
+    files = {*record.files, *(module.get("__file__") for module in modules)}
+    return tuple(sorted(file for file in files if isinstance(file, str) and not is_installed(file)))
 
 
 def _take_standard_streams() -> tuple[TextIO, TextIO]:
@@ -50,27 +63,19 @@ def _take_standard_streams() -> tuple[TextIO, TextIO]:
     return requests, replies
 
 
-def _forward_until_closed(requests: TextIO, pending: queue.SimpleQueue[str]) -> None:
-    for line in requests:
-        pending.put(line)
-    os._exit(0)  # the parent is gone, however it ended: leave, even in the middle of a job
-
-
-def main(record_path: Path) -> None:
+def main(folder: Path) -> None:
     requests, replies = _take_standard_streams()
-    post_calls_in(record_path.parent)
-    watch_files()
+    post_calls_in(folder)
+    ignore_users_bytecode()
     # Last on the path: users' modules are found, and one named random.py shadows nothing.
     sys.path.append(str(Path.cwd()))
-    pending: queue.SimpleQueue[str] = queue.SimpleQueue()
-    threading.Thread(target=_forward_until_closed, args=(requests, pending), daemon=True).start()
-    while True:
-        reply: dict[str, object] = {}
+    for request in requests:
+        reply = {}
         try:
-            if (request := pending.get().strip()) == LIST_FILES:
-                reply = {"files": files_used()}
-            else:
-                record_path.write_bytes(encode_record(run_job(decode_job(request))))
+            job = decode_job(request)
+            record = _try_out(job) if job.kind == "trial" else run_job(job)
+            record = dataclasses.replace(record, versions=installed_versions(), files=_own_files(record))
+            (folder / "record.npz").write_bytes(encode_record(record))
         except RlparityError as error:
             reply = {"error": str(error)}
         except Exception as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rlparity.errors import RlparityError
 from rlparity.records import Job
-from rlparity.runs.process import Place, Reply, WorkerProcess
+from rlparity.runs.process import Place, WorkerProcess
 
 # Importing a framework takes seconds, so a few workers wait while the other backend has the cores.
 SPARE_WORKERS = 2
@@ -19,7 +19,6 @@ class Order:
     job: Job
     serves: Hashable  # jobs may share a worker if this and the place are equal
     timeout: float
-    list_files: bool = False
     place: Place | None = None  # None: where the command itself runs
 
 
@@ -31,13 +30,13 @@ class Workers:
         self._idle: dict[WorkerProcess, Order] = {}  # with its last order, longest idle first
         self._busy: dict[WorkerProcess, Order] = {}
 
-    def run(self, order: Order, cancelled: Callable[[], bool]) -> Reply:
+    def run(self, order: Order, cancelled: Callable[[], bool]) -> bytes:
         worker = self._take(order, cancelled)
         healthy = False
         try:
-            reply = worker.run(order.job, order.timeout, order.list_files)
+            record = worker.run(order.job, order.timeout)
             healthy = True
-            return reply
+            return record
         finally:
             with self._lock:
                 del self._busy[worker]
