@@ -45,7 +45,7 @@ def measure(pool: Pool, kind: JobKind, dtype: str, seeds: int) -> list[object]:
         [Job(kind, side.backend, CONFIG, CONFIG, seed, dtype) for side in SIDES] for seed in range(seeds)
     ]
     records = pool.run([job for pair in pairs for job in pair], label=kind)
-    results = [judge_agreement(SIDES, [records[job] for job in pair], PRECISIONS[dtype]) for pair in pairs]
+    results = [judge_agreement(SIDES, [[records[job]] for job in pair], PRECISIONS[dtype]) for pair in pairs]
     alarms = f"{sum(result.status != 'passed' for result in results)} of {seeds}"
     if kind == "twin":
         residual = max(record.streams[Signal.RESIDUAL].values.max() for record in records.values())

@@ -7,13 +7,20 @@ from hypothesis import settings
 from support import FIXTURES, TOY
 
 from rlparity.api.check import check
+from rlparity.api.request import Request
 from rlparity.catalogue import resolve_config
 from rlparity.checks.comparison import Comparison, make_sides
 from rlparity.cli import main
-from rlparity.runs.pool import CataloguePool
+from rlparity.runs.pool import CataloguePool, Pool
+from rlparity.runs.wire import encode_record
+from rlparity.runs.worker import run_job
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "nightly: the rest of an exhaustive table, whose sample always runs")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,6 +56,28 @@ def run_rung(pool):
         return result.rungs[rung]
 
     return run
+
+
+class InProcessPool(Pool):
+    """For learners in NumPy, where the worker process is not what is tested."""
+
+    def _compute(self, job):
+        return encode_record(run_job(job))
+
+
+@pytest.fixture(scope="session")
+def check_in_process():
+    """Holds a class of look_alikes.py to `numpy`, or to another of its classes."""
+
+    def run(b, rungs, *, a=None, config=TOY, settings=(), accepted=(), **options):
+        sides = {"a": f"look_alikes:{a}" if a else "numpy", "b": b if ":" in b else f"look_alikes:{b}"}
+        request = Request(**sides, config=config, set=["cycles=3", *settings], **options)
+        result = check(request.comparison(), rungs.split(), pool, accepted)
+        assert result.error is None
+        return result
+
+    with InProcessPool(jobs=1, fresh=True) as pool:
+        yield run
 
 
 @dataclass

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from rlparity.ddpg.contract import Spec
 from rlparity.stats.align import Curve
@@ -29,3 +30,17 @@ def only_finding(result):
     assert result.status == "failed"
     (finding,) = result.findings
     return finding
+
+
+def named(result):
+    """The causes of a check's findings, which are in the order of the rungs."""
+    return [found.cause for rung in result.rungs.values() for found in rung.findings]
+
+
+def sampled(rows, quick):
+    """A table's rows as parameters. Those whose first entry does not end in one of `quick` run nightly."""
+    assert all(any(row[0].endswith(name) for row in rows) for name in quick)
+    return [
+        pytest.param(*row, id=row[0], marks=() if row[0].endswith(quick) else pytest.mark.nightly)
+        for row in rows
+    ]

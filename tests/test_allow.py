@@ -1,10 +1,14 @@
 """`--allow` and accepted differences excuse what they name, and nothing else."""
 
+import json
+import re
+
 import pytest
-from support import TOY
+from support import TOY, named
 
 from rlparity.api.check import check
 from rlparity.api.request import Request
+from rlparity.baselines.folder import BaselinesFolder
 from rlparity.baselines.formats import AcceptedDifference
 from rlparity.catalogue import resolve_config
 
@@ -75,3 +79,70 @@ def test_an_accepted_cause_is_adopted_and_reported_once_it_has_gone(climb, learn
     result = climb(learner, accepted=[entry])
     assert result.verdict == "equivalent"
     assert note in result.rungs["update"].notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("learner", "rung", "verdict"),
+    [
+        ("Noisy", "rollout twin", "equivalent"),
+        ("SometimesRandom", "rollout", "equivalent"),
+        ("NoisyOpposite", "rollout", "diverged"),
+        ("NoisyOpposite", "twin", "diverged"),
+        ("NoisyShifted", "rollout", "diverged"),
+        ("NoisyTarget", "twin", "diverged"),
+        ("VeryNoisy", "rollout", "inconclusive"),
+        ("OrnsteinUhlenbeck", "rollout", "inconclusive"),
+    ],
+)
+def test_the_actions_beneath_allowed_noise_are_compared(check_in_process, learner, rung, verdict):
+    assert check_in_process(learner, rung, allow=["noisy-evaluation"]).verdict == verdict
+
+
+def test_noise_on_networks_that_the_reference_lacks_is_inconclusive(check_in_process):
+    result = check_in_process("NoisyExtra", "rollout", a="ExtraWeights", allow=["noisy-evaluation"])
+    assert result.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("learner", "causes"), [("NoisyHalved", []), ("NoisyOpposite", [None])])
+def test_noise_and_a_scale_can_be_allowed_together(check_in_process, learner, causes):
+    assert named(check_in_process(learner, "rollout", allow=["noisy-evaluation", "action-scale"])) == causes
+
+
+def test_an_allowance_does_not_cover_another_setting_of_the_loop(check_in_process):
+    twin = check_in_process("unruly:HalvedActions", "twin", allow=["action-scale"], set_b=["buffer_size=30"])
+    assert twin.verdict == "inconclusive"
+    assert "buffer_size: 1000000 against 30" in twin.rungs["twin"].notes[0]
+
+
+@pytest.mark.parametrize(
+    ("rung", "learner", "others"),
+    [
+        ("update", "ScaledRewards", ["MoreScaledRewards", "ScaledRewardsAndDropsLastRow"]),
+        ("twin", "ScaledRewards", ["MoreScaledRewards", "ScaledRewardsAndDropsLastRow"]),
+        ("rollout", "Opposite", ["OppositeAndShiftedInFloat32"]),
+        ("replay", "replay_faults:LosesTerminals", ["replay_faults:InvertsFlags"]),
+    ],
+)
+def test_an_entry_without_a_cause_migrates_to_one_that_hides_nothing(
+    check_in_process, tmp_path, rung, learner, others
+):
+    def judge(learner, version, entry):
+        side = learner if ":" in learner else f"look_alikes:{learner}"
+        document = {
+            "format_version": version,
+            "differences": [entry | {"backends": ["numpy", side], "side": side}],
+        }
+        (tmp_path / "accepted-differences.json").write_text(json.dumps(document))
+        return check_in_process(
+            learner, rung, accepted=BaselinesFolder(tmp_path).accepted_differences()
+        ).rungs[rung]
+
+    old = {"config": resolve_config(TOY, ["cycles=3"]).name, "rung": rung, "cause": None, "reason": "known"}
+    passed = judge(learner, 1, old)
+    (warning,) = passed.stale
+    assert (passed.status, "It covered: " in warning) == ("passed", True)
+    new = json.loads(re.search("in its place: (.*)", warning)[1])
+    assert (judge(learner, 2, new).status, judge(learner, 2, new).stale) == ("passed", [])
+    assert [judge(other, 2, new).status for other in others] == ["failed"] * len(others)
+    refused = judge(learner, 2, old)
+    assert (refused.status, any(note.endswith(json.dumps(new)) for note in refused.notes)) == ("failed", True)

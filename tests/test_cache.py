@@ -4,17 +4,17 @@ import os
 import py_compile
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import pytest
-from support import SHORT_FETCH, TOY
+from support import FETCH, SHORT_FETCH, TOY
 
 from rlparity.catalogue import resolve_config
 from rlparity.records import Departure, Job, Record
 from rlparity.runs import store
 from rlparity.runs.cache import Cache
-from rlparity.runs.process import Reply
 from rlparity.runs.wire import encode_record
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -22,27 +22,30 @@ pytestmark = pytest.mark.usefixtures("cache")
 REUSED = "reused from the cache"
 CHECK = ("check", "numpy", "port.py:Learner", *SHORT_FETCH, "--only", "rollout")
 PORT = """
-import json, os, pathlib
 from helper import SCALE
 from unruly import NumpyLearner
-try:
-    from extra import SCALE
-except ImportError:
-    pass
-SCALE *= json.loads(pathlib.Path("scale.json").read_text()) * float(os.environ.get("PORT_SCALE", 1))
 
 class Learner(NumpyLearner):
     def act(self, observations):
-        import late
-        return super().act(observations) * SCALE * late.SCALE
+        return super().act(observations) * SCALE
 """
 
 
 @pytest.fixture
 def port(tmp_path):
-    files = {"port.py": PORT, "helper.py": "SCALE = 1.0", "late.py": "SCALE = 1.0", "scale.json": "1.0"}
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
+    (tmp_path / "port.py").write_text(PORT)
+    (tmp_path / "helper.py").write_text("SCALE = 1.0")
+
+
+def reuses(folder, backend="numpy", config=FETCH, seed=0, resume=False, starts=True):
+    """Whether a new command takes a training run from the cache."""
+    config = resolve_config(config).config
+    job = Job("train", backend, config, config, seed)
+    records = store.Store(Path(tempfile.mkdtemp(dir=folder)), Cache(), remote=False, resume=resume)
+    if starts:
+        records.start_grid(job)
+    records.fetch(job, lambda _job: encode_record(Record()), lambda: False)
+    return job in records.reused
 
 
 def test_the_cache_answers_only_the_same_question(rlparity, monkeypatch):
@@ -66,59 +69,43 @@ def test_a_truncated_record_is_run_again_and_no_other(rlparity):
     assert rlparity(*train, "--json").out == first.out
 
 
-@pytest.mark.usefixtures("port")
-def test_a_users_unchanged_learner_is_reused(rlparity):
-    train = ("train", "port.py:Learner", *SHORT_FETCH)
-    assert REUSED not in rlparity(*train).out
-    assert "1 train" in rlparity(*train).out
+def test_an_edit_of_a_library_is_never_answered_from_the_cache(tmp_path, monkeypatch):
+    (source := tmp_path / "library" / "__init__.py").parent.mkdir()
+    source.touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(store, "EDITED_PACKAGES", ["library"])
+    assert [reuses(tmp_path), reuses(tmp_path)] == [False, True]
+    os.utime(source, (0, 0))
+    assert not reuses(tmp_path)
 
 
 @pytest.mark.usefixtures("port")
-@pytest.mark.parametrize(
-    ("file", "text"),
-    [
-        ("port.py", PORT.replace("SCALE * late", "SCALE / 2 * late")),
-        ("helper.py", "SCALE = 0.5"),
-        ("late.py", "SCALE = 0.5"),
-        ("extra.py", "SCALE = 0.5"),
-        ("scale.json", "0.5"),
-    ],
-    ids=["its file", "an import", "an import in a method", "a module that was missing", "its data"],
-)
-def test_an_edit_is_never_answered_from_the_cache(rlparity, file, text):
-    assert rlparity(*CHECK).status == 0
-    Path(file).write_text(text)
-    assert rlparity(*CHECK).status == 1
-
-
-@pytest.mark.usefixtures("port")
-def test_nor_is_an_edit_that_keeps_the_size_and_the_time(rlparity):
+def test_a_users_code_runs_afresh_even_after_an_edit_that_keeps_the_size_and_the_time(rlparity):
     helper = Path("helper.py")
     py_compile.compile(helper)
     assert rlparity(*CHECK).status == 0
+    assert {entry.backend for entry in Cache().entries()} == {"numpy"}
     before = helper.stat()
     helper.write_text("SCALE = 0.5")
     os.utime(helper, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert rlparity(*CHECK).status == 1
+    assert rlparity(*CHECK, "--resume").status == 1
 
 
-@pytest.mark.usefixtures("port")
-def test_nor_is_a_variable_that_the_learner_reads(rlparity, monkeypatch):
-    assert rlparity(*CHECK).status == 0
-    monkeypatch.setenv("PORT_SCALE", "0.5")
-    assert rlparity(*CHECK).status == 1
+@pytest.mark.parametrize(("backend", "config"), [("port.py:Learner", FETCH), ("numpy", TOY)])
+def test_a_users_runs_are_reused_only_at_their_word_and_never_those_of_an_earlier_grid(
+    tmp_path, backend, config
+):
+    def grid(seeds, resume):
+        return [reuses(tmp_path, backend, config, seed, resume, starts=not seed) for seed in range(seeds)]
+
+    assert grid(3, resume=False) == [False] * 3
+    assert grid(1, resume=False) == [False]  # interrupted, perhaps after an edit
+    assert grid(3, resume=True) == [True, False, False]
 
 
-@pytest.mark.usefixtures("port")
-def test_nor_is_an_edit_made_while_the_job_ran(rlparity):
-    Path("late.py").write_text("import pathlib; SCALE = 1; pathlib.Path(__file__).write_text('SCALE = 0.5')")
-    assert rlparity(*CHECK, "--jobs", "1").status == 0
-    assert rlparity(*CHECK).status == 1
-
-
-def test_a_users_task_is_never_cached(rlparity, cache):
-    assert rlparity("train", "numpy", "--config", TOY).status == 0
-    assert list(cache.iterdir()) == []
+def test_resume_and_fresh_contradict_each_other(rlparity):
+    finished = rlparity("train", "numpy", "--resume", "--fresh")
+    assert (finished.status, "drop one of them" in finished.err) == (2, True)
 
 
 def test_an_audit_is_reused_only_if_it_was_whole_and_a_golden_rollout_still_runs(rlparity, monkeypatch):
@@ -140,7 +127,7 @@ def test_an_audit_is_reused_only_if_it_was_whole_and_a_golden_rollout_still_runs
 def test_an_audit_that_found_something_is_not_kept(tmp_path, departures, kept):
     config = resolve_config("fetch-reach").config
     audit = Job("task", "numpy", config, config, seed=0, has_golden=True)
-    reply = Reply(encode_record(Record(departures=departures)), files=[], started=time.time_ns())
+    reply = encode_record(Record(departures=departures))
     store.Store(tmp_path, Cache(), remote=False).fetch(audit, lambda *_: reply, lambda: False)
     assert len(list(Cache().entries())) == kept
 
@@ -161,8 +148,10 @@ def test_a_killed_grid_resumes(rlparity, tmp_path):
         while not (tmp_path / "asleep").exists() and process.poll() is None:
             time.sleep(0.1)
         process.kill()
-    assert "2 train" in rlparity(*train).out
-    assert rlparity(*train, "--json").out == rlparity(*train, "--json", "--fresh").out
+    assert "--resume reused 2 of the runs of port.py:Learner" in rlparity(*train, "--resume").out
+    resumed = rlparity(*train, "--json", "--resume")
+    assert "reused 3 of the runs" in resumed.err
+    assert resumed.out == rlparity(*train, "--json", "--fresh").out
 
 
 def test_the_command_shows_and_clears_records_and_nothing_else(rlparity, cache):

@@ -5,15 +5,20 @@ import sys
 import tomllib
 
 import pytest
-from support import FETCH, FIXTURES, ROOT, only_finding
+from support import FETCH, FIXTURES, ROOT, only_finding, sampled
 
 from rlparity.ddpg import DDPG
 
 # By module, so that a framework's worker stays warm.
 FAULTS = sorted(tomllib.loads((FIXTURES / "faults.toml").read_text("utf-8"))["faults"])
+QUICK = (
+    *(":LateActions", ":Unsquashed", ":IgnoresSeed", ":DefaultAdam", ":DiscountAndHuber", ":ActorRate"),
+    *(":DelayedTargets", ":ZeroesAfterStep", ":Float32Decay", ":RmsProp", ":ScaledActions", ":LeakyActor"),
+    *(":CosineRate", ":Float32LateFreeze", ":NanCritic", ":DropsLastBatch"),
+)
 
 
-@pytest.mark.parametrize(("learner", "rung", "causes", "words"), FAULTS, ids=[row[0] for row in FAULTS])
+@pytest.mark.parametrize(("learner", "rung", "causes", "words"), sampled(FAULTS, QUICK))
 def test_a_planted_fault_is_caught_and_named(run_rung, learner, rung, causes, words):
     result = run_rung(rung, "numpy", learner, config=FETCH, shared=["cycles=5"])
     assert result.status == "failed"

@@ -1,6 +1,7 @@
 import json
 import shlex
 import sys
+from importlib import metadata
 
 import matplotlib.image
 import pytest
@@ -24,11 +25,13 @@ CHECK = ("check", "numpy", "numpy", "--config", TOY)
         ("check numpy unruly:Raise", "did you mean 'Raises'?"),
         ("check numpy numpy --set-b herk=0", "did you mean 'her_k'?"),
         ("check numpy numpy --set env_id=FetchReach-v3", "did you mean 'FetchReach-v4'?"),
-        ("check numpy numpy --set env_id=Pendulum-v1", "is not goal-conditioned"),
+        ("check numpy numpy --set env_id=Pendulum-v1", "is not goal-conditioned, so set her_k = 0"),
         ("check numpy numpy --config fetch-rech", "did you mean 'fetch-reach'?"),
         ("check numpy numpy --config gone.toml", "gone.toml: No such file"),
         ("check numpy numpy --only rolout", "did you mean 'rollout'?"),
         ("check numpy numpy --seeds 0", "not a whole number from 1"),
+        ("train numpy --seeds 10001", "from 1 to 10,000"),
+        ("train numpy --config ppo-reach --set cycles=1000001", "less than or equal to 1000000"),
         ("check numpy numpy --baselines gone", "rlparity baselines --dir gone"),
         ("check numpy numpy --out a-file/out", "cannot write to the folder a-file/out"),
         ("check numpy numpy --allow taus", "did you mean 'tau'?"),
@@ -80,6 +83,7 @@ def test_a_learner_that_prints_and_scribbles_spoils_nothing(rlparity):
         "findings": [],
         "notes": ["not selected"],
     }
+    assert finished.json["versions"]["jax"] == metadata.version("jax")
     assert "twin:" in finished.err  # the progress bar
 
 

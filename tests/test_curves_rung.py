@@ -7,21 +7,25 @@ import pytest
 from support import STEPS, only_finding
 
 from rlparity.baselines.folder import BaselinesFolder
+from rlparity.baselines.formats import AcceptedDifference
 from rlparity.catalogue import resolve_config
 from rlparity.checks import curves
+from rlparity.checks.accepted import accept
 from rlparity.checks.comparison import Comparison, make_sides
 from rlparity.records import Interval, Record, Run
 
 GOOD = (0, 0, 0.2, 0.8, 1, 1, 1, 1, 1, 1, 1, 1)
 COLLAPSED = (0, 0, 0.2, 0.8, 1, 1, 1, 0.9, 0.2, 0.1, 0, 0)  # at step 2,700
+SLOW = (0, 0, 0, 0, 0, 0.2, 0.8, 1, 1, 1, 1, 1)
 WANDERING = (0, 0, 0.2, 0.3, 0.2, 0, 0, 0, 0, 0, 0, 0)
 INTERVAL = Interval(0, (-1, 0), (1,), -1, -1, -1, -1, 0.8, 0.5, None, None, None, 0)
 
 
-def climb(success_of_b, dry_from=10_000):
+def climb(success_of_b, dry_from=10_000, allowed=(), accepted=()):
     """Plays the rung on made-up runs; a's are all good. Returns the result and the seeds it asked for."""
     shared = resolve_config()
-    comparison, records = Comparison(shared, make_sides(shared, ("numpy", "torch"))), {}
+    sides = (dataclasses.replace(side, allowed=allowed) for side in make_sides(shared, ("numpy", "torch")))
+    comparison, records = Comparison(shared, tuple(sides)), {}
     intervals = [
         dataclasses.replace(INTERVAL, step=step, negative_share=0.5 * (step < dry_from)) for step in STEPS
     ]
@@ -29,7 +33,7 @@ def climb(success_of_b, dry_from=10_000):
         for job in missing:
             success = GOOD if job.backend == "numpy" else success_of_b(job.seed)
             records[job] = Record(Run(job.seed, STEPS, success, success, 3600, 1440, intervals))
-    return curves.judge(comparison, records), len(records) // 2
+    return accept(curves.judge(comparison, records), "curves", comparison, accepted), len(records) // 2
 
 
 @pytest.mark.parametrize(
@@ -74,6 +78,27 @@ def test_each_collapsed_seed_is_listed_with_when_its_negative_examples_ran_out(d
 def test_collapse_is_named_only_when_it_explains_the_divergence(success_of_b, side, cause):
     finding = only_finding(climb(success_of_b)[0])
     assert (finding.side, finding.cause) == (side, cause)
+
+
+@pytest.mark.parametrize(
+    ("success_of_b", "status"),
+    [
+        (lambda seed: COLLAPSED if seed % 2 else GOOD, "passed"),
+        (lambda seed: COLLAPSED if seed % 2 else SLOW, "failed"),
+        (lambda seed: COLLAPSED, "inconclusive"),
+    ],
+)
+def test_where_collapse_is_allowed_the_other_runs_are_compared(success_of_b, status):
+    assert climb(success_of_b, allowed=("collapse",))[0].status == status
+
+
+def test_an_accepted_divergence_does_not_cover_a_larger_one():
+    extent = only_finding(climb(lambda seed: SLOW)[0]).extent
+    known = {"backends": ("numpy", "torch"), "config": "fetch-reach", "rung": "curves", "side": "both"}
+    entry = AcceptedDifference(**known, cause=None, place=extent.place, size=extent.size, reason="slower")
+    assert extent.place == "the curves, with torch lower"
+    assert climb(lambda seed: SLOW, accepted=[entry])[0].status == "passed"
+    assert climb(lambda seed: WANDERING, accepted=[entry])[0].status == "failed"
 
 
 def test_correct_learners_are_equivalent_and_within_their_band(run_rung, toy_baselines):

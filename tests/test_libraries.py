@@ -1,9 +1,10 @@
 """garage and SB3, as released."""
 
+import subprocess
 import sys
 
 import pytest
-from support import TOY, only_finding
+from support import ROOT, TOY, only_finding
 
 from rlparity.api.check import check
 from rlparity.api.request import Request
@@ -46,9 +47,9 @@ def test_with_whole_episodes_it_does(run_rung):
 @pytest.mark.parametrize(
     ("backend", "preset", "noise"),
     [
-        ("garage-torch", "garage-relabelling", "gaussian"),
+        pytest.param("garage-torch", "garage-relabelling", "gaussian", marks=pytest.mark.nightly),
         ("sb3", "sb3-reach", "gaussian"),
-        ("sb3", "sb3-reach", "ornstein-uhlenbeck"),
+        pytest.param("sb3", "sb3-reach", "ornstein-uhlenbeck", marks=pytest.mark.nightly),
     ],
 )
 def test_a_pipelines_noise_is_as_configured_and_not_otherwise(run_rung, backend, preset, noise):
@@ -129,6 +130,31 @@ def test_a_setting_that_cannot_be_honoured_is_refused_by_name(pool, backend, run
     with pytest.raises(RlparityError) as error:
         check(Request(a=backend, b=backend, **options).comparison(), [rung], pool)
     assert [line.split()[3] for line in str(error.value).splitlines() if "honour" in line] == refused
+
+
+def test_the_adapter_marks_time_limits_and_sizes_the_buffer_as_garage_does():
+    command = [sys.executable, ROOT / "tests" / "garage_properties.py"]
+    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert finished.stdout == "all hold\n", finished.stderr
+
+
+def test_sb3_gives_compute_reward_each_steps_info(pool):
+    toy = ["env_id='tasks:RewardNeedsInfo-v0'", "hidden_sizes=[8]", "cycles=1", "updates_per_cycle=2"]
+    (run,) = train(Side("a", "sb3", override(PRESETS["sb3-reach"], toy), loop="own"), range(1), pool).runs
+    assert run.intervals[0].max < 0  # even a reached goal costs its step's effort
+
+
+@pytest.mark.parametrize(
+    ("backend", "preset"), [("sb3", "sb3-reach"), ("garage-torch", "garage-relabelling")]
+)
+def test_a_librarys_buffer_and_loop_take_an_environment_without_goals(pool, run_rung, backend, preset):
+    pendulum = ["env_id=Pendulum-v1", "her_k=0"]
+    assert run_rung("replay", backend, backend, shared=pendulum).status == "passed"
+    config = override(
+        PRESETS[preset], [*pendulum, "hidden_sizes=[8]", "warmup_rows=0", "cycles=1", "eval_episodes=1"]
+    )
+    (run,) = train(Side("a", backend, config, loop="own"), range(1), pool).runs
+    assert (run.updates, run.env_steps, run.intervals[0].relabelled_share) == (40, 400, 0)
 
 
 def test_but_only_for_rungs_that_use_it(run_rung):

@@ -3,17 +3,19 @@
 import tomllib
 
 import pytest
-from support import FIXTURES
+from support import FIXTURES, sampled
 
 from rlparity.ppo import PPO
 
 # By module, so that a framework's worker stays warm.
 FAULTS = sorted(tomllib.loads((FIXTURES / "ppo-faults.toml").read_text("utf-8"))["faults"])
-
-
-@pytest.mark.parametrize(
-    ("learner", "rung", "causes", "words", "preset"), FAULTS, ids=[row[0] for row in FAULTS]
+QUICK = (
+    *(":Squeezes", ":OversizedStorage", ":OneDoneFlag", ":Relu", ":LateDones", ":StepsScheduleFirst"),
+    *(":LeaksThroughBatchMean", ":CleanRlStyle", ":ScaledAct", ":LateLambda"),
 )
+
+
+@pytest.mark.parametrize(("learner", "rung", "causes", "words", "preset"), sampled(FAULTS, QUICK))
 def test_a_planted_fault_is_caught_and_named(run_rung, learner, rung, causes, words, preset):
     result = run_rung(rung, "numpy", learner, config=preset, shared=["cycles=5"])
     assert result.status == "failed"

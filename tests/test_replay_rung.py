@@ -3,13 +3,17 @@
 import tomllib
 
 import pytest
-from support import FIXTURES, only_finding
+from support import FIXTURES, named, only_finding, sampled
 
 FAULTS = tomllib.loads((FIXTURES / "replay-faults.toml").read_text("utf-8"))["faults"]
+QUICK = (
+    *(":KeepsGoals", ":GoalsOneLate", ":CrossesEpisodes", ":SamplesNan", ":OneArray", ":StaleAndTimeout"),
+    *(":StoresResets", ":OneDrawForAll", ":RelabelsHalf", ":InvertsFlags"),
+)
 BARE = "sb3-reach"
 
 
-@pytest.mark.parametrize(("faulty", "loop", "causes", "words"), FAULTS, ids=[row[0] for row in FAULTS])
+@pytest.mark.parametrize(("faulty", "loop", "causes", "words"), sampled(FAULTS, QUICK))
 def test_a_planted_fault_is_caught_and_named(run_rung, faulty, loop, causes, words):
     result = run_rung("replay", "numpy", faulty, config=BARE, loop=loop)
     found = sorted((finding.side, finding.cause or "") for finding in result.findings)
@@ -49,3 +53,19 @@ def test_an_allowed_fault_passes_with_a_note(rlparity):
     finished = rlparity("check", "numpy", "numpy", *arguments)
     assert finished.status == 0
     assert "allowed: the batches of b" in finished.out
+
+
+@pytest.mark.parametrize(
+    ("buffer", "allowed", "left"),
+    [
+        ("ResetsAndTimeout", "reset-observation", "timeout-as-terminal"),
+        ("UnwrittenAndKeepsGoals", "unwritten-slot", "no-relabelling"),
+    ],
+)
+def test_an_allowed_fault_does_not_hide_another_in_the_same_batches(check_in_process, buffer, allowed, left):
+    options = {"config": BARE, "loop": "own" if "Resets" in buffer else "shared", "allow": [allowed]}
+    assert named(check_in_process(f"replay_faults:{buffer}", "replay", **options)) == [left]
+
+
+def test_a_buffer_may_ask_the_environment_whether_a_step_ends_an_episode(check_in_process):
+    assert check_in_process("replay_faults:RecomputesFlags", "replay").verdict == "equivalent"

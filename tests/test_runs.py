@@ -8,7 +8,7 @@ import time
 
 import psutil
 import pytest
-from support import FIXTURES, SHORT_FETCH, TOY
+from support import SHORT_FETCH, TOY
 
 from rlparity.records import Pace
 from rlparity.stopwatch import Stopwatch
@@ -43,27 +43,38 @@ def test_the_pace_leaves_out_the_first_cycle_and_evaluation(monkeypatch):
     assert stopwatch.pace == Pace(steps_per_second=50, updates_per_second=20)
 
 
-@pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
-def test_no_worker_outlives_the_command(tmp_path, ending, status):
-    command = [
-        sys.executable,
-        "-m",
-        "rlparity",
-        "train",
-        f"{FIXTURES}/unruly.py:Sleeps",
-        "--config",
-        TOY,
-        "--seeds",
-        "9",
-        "--jobs",
-        "2",
-    ]
+SPINNER = """
+import itertools, os, pathlib, subprocess
+from unruly import NumpyLearner
+class Learner(NumpyLearner):
+    def update(self, batch):
+        subprocess.Popen(["sleep", "600"])
+        pathlib.Path(f"busy-{os.getpid()}").touch()
+        sum(itertools.count())  # no signal handler or thread of Python's gets a turn
+"""
+COMMAND = ["-m", "rlparity", "train", "port.py:Learner", "--config", TOY, "--seeds", "9", "--jobs", "2"]
+CHECK = f"check('numpy', 'port.py:Learner', config={TOY!r}, only='update')"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "ending", "status"),
+    [
+        (COMMAND, signal.SIGINT, 130),
+        (COMMAND, signal.SIGTERM, 143),
+        (COMMAND, signal.SIGKILL, -signal.SIGKILL),
+        (["-c", f"import rlparity; rlparity.{CHECK}"], signal.SIGTERM, -signal.SIGTERM),
+    ],
+)
+def test_no_worker_outlives_the_command(tmp_path, monkeypatch, arguments, ending, status):
+    (tmp_path / "port.py").write_text(SPINNER)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    command = [sys.executable, *arguments]
     # A background job, as CI may be, passes an ignored SIGINT on; a handled one is reset in the child.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
     signal.signal(signal.SIGINT, previous)
     try:
-        while not (tmp_path / "asleep").exists():  # until a worker is in the middle of a job
+        while not any(tmp_path.glob("busy-*")):  # until a worker is in the middle of a job
             assert process.poll() is None
             time.sleep(0.1)
         workers = psutil.Process(process.pid).children(recursive=True)
@@ -71,7 +82,8 @@ def test_no_worker_outlives_the_command(tmp_path, ending, status):
         errors = process.communicate(timeout=60)[1]
     finally:
         process.kill()
-    assert (process.returncode, len(workers)) == (status, 2)
+    assert (process.returncode, len(workers) >= 3) == (status, True)
+    assert ending == signal.SIGKILL or not any(tmp_path.glob("rlparity-*/*/log.txt"))
     assert "Traceback" not in errors
     left = psutil.wait_procs(workers, timeout=10)[1]
     assert [worker for worker in left if worker.status() != psutil.STATUS_ZOMBIE] == []

@@ -36,6 +36,12 @@ def test_the_suites_pass_and_give_the_same_records_under_xdist(suites, pytester)
     assert first.read_bytes() == second.read_bytes()
 
 
+def test_a_grid_resumes_at_the_users_word(suites):
+    suites("-k", "curves", "--rlparity-seeds=2").stdout.no_fnmatch_line("*reused*")
+    resumed = suites("-k", "curves", "--rlparity-seeds=2", "--rlparity-resume")
+    resumed.stdout.fnmatch_lines(["*--resume reused 2 of the runs of numpy, on your word*"])
+
+
 def test_ids_name_the_pair_the_config_and_the_seeds(suites):
     grid = [
         "--rlparity-backends=tensorflow,torch,numpy",

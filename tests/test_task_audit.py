@@ -1,7 +1,13 @@
 """`rlparity env`: each planted fault gives its one cause, and sound tasks pass."""
 
+import dataclasses
+
 import pytest
 from support import FIXTURES, TOY, only_finding
+
+from rlparity.catalogue import resolve_config
+from rlparity.checks.accepted import accept
+from rlparity.checks.comparison import Comparison
 
 FILE = FIXTURES / "task_faults.py"
 
@@ -115,3 +121,7 @@ def test_a_learner_that_hovers_has_return_without_success(run_rung):
     assert [(found.side, found.cause) for found in result.findings] == [
         (side, "return-without-success") for side in "ab"
     ]
+    allowed = [
+        dataclasses.replace(side.side, allowed=("return-without-success",)) for side in result.evidence.sides
+    ]
+    assert accept(result, "curves", Comparison(resolve_config(TOY), allowed), ()).status == "inconclusive"

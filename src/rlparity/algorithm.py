@@ -1,6 +1,6 @@
 """All that the rungs and the workers know of an algorithm."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,5 +12,6 @@ from rlparity.records import Job, JobKind, Record
 class Algorithm:
     config_type: type[Config]
     presets: Mapping[str, Config]
+    learner_keys: Collection[str]  # the settings that reach the learner; the others are the loop's
     jobs: Mapping[JobKind, Callable[[Job, type[Any]], Record]]  # each takes the learner's class
     causes: Mapping[str, str]  # those that can be allowed, each with the rung that looks for it

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from rlparity.records import Array
+from rlparity.records import Array, Extent
 
 ULPS = 4  # a step rounds a few times on its way into a weight
 # Adam divides by a gradient's own size, so a gradient's rounding shows as a share of the rate.
@@ -14,6 +14,10 @@ FLOAT32_PERCENTILE = 90
 # Of an output's largest entry, or of 1. Correct float32 code stays under a tenth of this.
 DIRECT_SHARE = 2e-5
 SMALLEST_BUDGET = 1e-30
+# Between an action and the reference's: over 100 times the noise that benchmarks/noise.py measures.
+ACTION_ERROR = {"float64": 1e-12, "float32": 1e-4}
+# The share by which rounding may change the measured size of one and the same difference.
+SAME_SIZE = {"float64": 1e-5, "float32": 0.02}
 
 
 def rounding(before: Array, after: Array, dtype: str) -> Array:
@@ -55,3 +59,7 @@ def score(error: Array, budget: Array, dtype: str) -> float:
 def describe_score(value: float) -> str:
     shown = f"{value:,.0f}" if 10 <= value < 1e7 else f"{value:.2g}"
     return f"{shown} times the rounding budget"
+
+
+def extent(place: str, size: float, dtype: str) -> Extent:
+    return Extent(place, size, SAME_SIZE[dtype] * size)

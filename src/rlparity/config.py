@@ -2,13 +2,15 @@
 
 import itertools
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from rlparity.errors import RlparityError, unknown_name
+
+T = TypeVar("T")
 
 Share = Annotated[float, Field(ge=0, le=1)]
 # Far above real use. A slip beyond them would fill the memory or never end, and is better refused at once.
@@ -72,16 +74,21 @@ class Config(BaseModel):
             advice = advice.replace("a valid tuple", "a list, such as [64, 64]")
             raise RlparityError(f"{key} = {value!r} is not valid: {advice}") from error
 
+    def as_spec(self, spec_type: type[T], **given: Any) -> T:
+        """What a learner is told. Fields that are not given are the settings of the same names."""
+        settings = {name: getattr(self, name) for name in spec_type.__annotations__.keys() - given}
+        return spec_type(**settings | given | {"device": self.device_kind})
+
     def settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
-    def differences(self, other: "Config") -> list[str]:
+    def differences(self, other: "Config", ignoring: Container[str] = ()) -> list[str]:
         """Each setting that differs, as 'key: ours against theirs'."""
         ours, theirs = self.settings(), other.settings()
         return [
             f"{key}: {ours.get(key)} against {theirs.get(key)}"
             for key in ours | theirs
-            if ours.get(key) != theirs.get(key)
+            if ours.get(key) != theirs.get(key) and key not in ignoring
         ]
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 __all__ = ["Buffer", "PpoLearner", "Report", "RolloutStorage", "Rows", "State", "Trainer", "TrainerSpec"]
 
-State = dict[str, NDArray[Any]]  # "observation", "achieved_goal" and "desired_goal"
+State = Any  # a dict of "observation", "achieved_goal" and "desired_goal"; without goals, a flat array
 Rows = Mapping[str, Any]  # "observations", "actions", "rewards", "next_observations" and "terminals"
 
 

@@ -1,8 +1,8 @@
 """What a worker is asked to do and what it reports. The rungs judge these records and nothing else."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -95,7 +95,6 @@ class Signal(StrEnum):
     BATCH = "batch"
     WEIGHTS = "update"
     POLICY_OUTPUT = "policy output"
-    REPEATED_OUTPUT = "repeated output"
     ORACLE_OUTPUT = "oracle output"
     RESIDUAL = "residual"
     SCORE = "score"  # a residual in rounding budgets
@@ -126,6 +125,18 @@ class Stopped(Exception):
 
 
 @dataclass(frozen=True)
+class Extent:
+    """Where an unexplained difference is and how large, so that accepting it hides no other."""
+
+    place: str
+    size: float = 0.0
+    tolerance: float = 0.0  # how far the size of the same difference may vary between runs
+
+    def __add__(self, other: "Extent") -> "Extent":
+        return Extent(self.place, self.size + other.size, self.tolerance + other.tolerance)
+
+
+@dataclass(frozen=True)
 class Departure:
     """One way in which a learner is not the reference."""
 
@@ -133,6 +144,8 @@ class Departure:
     explanation: str
     first_at: str | None = None
     remaining_score: float | None = None  # of the oracle with that cause adopted
+    extent: Extent | None = None
+    hides: str | None = None  # what cannot be compared while it is there
 
 
 @dataclass(frozen=True)
@@ -168,8 +181,19 @@ class Record:
     clauses: tuple[Clause, ...] = ()
     refusals: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by rung, why it cannot run
     relabelling: Relabelling | None = None
+    draws_random_numbers: bool = False  # in its update
     files: tuple[str, ...] = ()  # the user's own, which a cluster must be sent
     notes: tuple[str, ...] = ()
+
+
+def first_of_each(departures: Iterable[Departure]) -> tuple[Departure, ...]:
+    """One for each cause, and for each place of the unexplained ones. It hides what any of them does."""
+    firsts: dict[str, Departure] = {}
+    for found in departures:
+        key = found.cause or (found.extent.place if found.extent else found.explanation)
+        first = firsts.get(key, found)
+        firsts[key] = replace(first, hides=first.hides or found.hides)
+    return tuple(firsts.values())
 
 
 def require_finite(values: ArrayLike, what: str) -> None:
@@ -183,12 +207,15 @@ class Tracer:
     def __init__(self) -> None:
         self._rows: dict[Signal, list[Array]] = defaultdict(list)
         self._clocks: dict[Signal, list[int]] = defaultdict(list)
-        self._columns: dict[Signal, Sequence[str]] = {}
+        self._columns: dict[Signal, tuple[str, ...]] = {}
         self._now = 0
 
     def add(self, signal: Signal, values: ArrayLike) -> None:
-        self._rows[signal].append(np.array(values, dtype=np.float64).ravel())
-        self._clocks[signal].append(self._now)
+        self.add_rows(signal, np.reshape(values, (1, -1)))
+
+    def add_rows(self, signal: Signal, rows: Array) -> None:
+        self._rows[signal].append(rows.astype(np.float64))
+        self._clocks[signal] += [self._now] * len(rows)
         self._now += 1
 
     def add_named(self, signal: Signal, values: Mapping[str, float]) -> None:
@@ -197,9 +224,7 @@ class Tracer:
 
     def record(self) -> Record:
         streams = {
-            signal: Stream(
-                np.stack(rows), np.array(self._clocks[signal]), tuple(self._columns.get(signal, ()))
-            )
+            signal: Stream(np.vstack(rows), np.array(self._clocks[signal]), self._columns.get(signal, ()))
             for signal, rows in self._rows.items()
         }
         return Record(streams=streams)

@@ -128,7 +128,8 @@ def _require_agreement(
         ]:
             raise _Refused(*findings)
         for name in rungs:
-            if (rung := result.rungs[name]).status != "passed":
+            yield from (rung := result.rungs[name]).stale
+            if rung.status != "passed":
                 yield f"{' against '.join(pair)}, {name} {rung.status}: {rung.notes[0]}"
 
 

@@ -1,5 +1,6 @@
 """Stable-Baselines3's DDPG and `HerReplayBuffer`, unedited."""
 
+import copy
 import types
 from collections.abc import Mapping
 from typing import Any
@@ -9,12 +10,14 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box, flatdim
 from stable_baselines3 import DDPG, HerReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from rlparity.ddpg.contract import Batch, Spec
+from rlparity.envs.task import GoalTask, has_goals
 from rlparity.experimental import Report, Rows, State, TrainerSpec
 from rlparity.harness.networks import Weights
 from rlparity.records import Array
@@ -43,12 +46,39 @@ def _as_rows(samples: Any) -> Rows:
     return {**samples._asdict(), "terminals": samples.dones}
 
 
+class _Info(dict[str, Any]):
+    """Copied once, when it is made. SB3 would copy it again for each sampled row."""
+
+    def __deepcopy__(self, _memo: object) -> "_Info":
+        return self
+
+
+class _ForHer(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """SB3 expects `compute_reward` to take batches of goals and infos, which Gymnasium does not promise."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self.compute_reward = GoalTask(str(env), env).rewards
+
+    def step(self, action: Any) -> Any:
+        *outcome, info = self.env.step(action)
+        return *outcome, _Info(copy.deepcopy(info))
+
+
+def _make_env(spec: TrainerSpec) -> gymnasium.Env[Any, Any]:
+    env = spec.make_env()
+    return _ForHer(env) if has_goals(env) else env
+
+
 class Sb3Buffer:
     def __init__(self, spec: TrainerSpec) -> None:
         np.random.seed(spec.seed)  # noqa: NPY002 - SB3 draws from the global generator
-        env: Any = DummyVecEnv([spec.make_env])
-        self._buffer = HerReplayBuffer(
-            spec.buffer_size, env.observation_space, env.action_space, env, "cpu", n_sampled_goal=spec.her_k
+        env: Any = _make_env(spec)
+        sizes = spec.buffer_size, env.observation_space, env.action_space
+        self._buffer: Any = (
+            HerReplayBuffer(*sizes, DummyVecEnv([lambda: env]), "cpu", n_sampled_goal=spec.her_k)
+            if has_goals(env)
+            else ReplayBuffer(*sizes, "cpu")
         )
 
     def add(
@@ -81,10 +111,12 @@ class Sb3Trainer:
         return _learners_refusals(settings) | refusals
 
     def run(self, report: Report) -> None:
-        spec, env = self._spec, self._spec.make_env()
+        spec, env = self._spec, _make_env(self._spec)
+        # Without copy_info_dict, compute_reward would get empty infos.
+        her = {"n_sampled_goal": spec.her_k, "copy_info_dict": True} if has_goals(env) else None
         ones = np.ones(flatdim(env.action_space))
         model: Any = DDPG(
-            "MultiInputPolicy",
+            "MultiInputPolicy" if her else "MlpPolicy",
             env,
             buffer_size=spec.buffer_size,
             learning_starts=0,
@@ -92,8 +124,8 @@ class Sb3Trainer:
             train_freq=(spec.episodes_per_cycle, "episode"),
             gradient_steps=spec.updates_per_cycle,
             action_noise=NOISES[spec.noise](0 * ones, spec.noise_sigma * ones),
-            replay_buffer_class=HerReplayBuffer,
-            replay_buffer_kwargs={"n_sampled_goal": spec.her_k},
+            replay_buffer_class=HerReplayBuffer if her else None,
+            replay_buffer_kwargs=her,
             **_update_arguments(spec),
         )
         model.set_logger(Logger(None, []))

@@ -8,14 +8,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from rlparity.baselines.formats import (
-    FORMAT_VERSION,
-    AcceptedDifference,
-    AcceptedDifferences,
-    Band,
-    Golden,
-    Stored,
-)
+from rlparity.baselines.formats import AcceptedDifference, AcceptedDifferences, Band, Golden, Stored
 from rlparity.catalogue import NamedConfig, build_config
 from rlparity.errors import RlparityError
 from rlparity.files import data_root, slug
@@ -88,8 +81,8 @@ class BaselinesFolder:
 
     def accepted_differences(self) -> list[AcceptedDifference]:
         path = self.path / "accepted-differences.json"
-        stored = self._read(path, AcceptedDifferences, "mend it by hand", required=False)
-        return stored.differences if stored else []
+        stored = self._read(path, AcceptedDifferences, "fix it by hand", required=False)
+        return stored.migrated() if stored else []
 
     def _command(self, *arguments: str) -> str:
         words = ["rlparity", "baselines", *arguments, "--dir"]
@@ -104,7 +97,7 @@ class BaselinesFolder:
         try:
             document = json.loads(path.read_bytes())
             version = document.get("format_version") if isinstance(document, dict) else None
-            if isinstance(version, int) and version > FORMAT_VERSION:
+            if isinstance(version, int) and version > model.newest_format:
                 raise RlparityError(
                     f"the baseline {path} has format {version}, from a newer rlparity; upgrade rlparity"
                 )

@@ -1,7 +1,7 @@
 """The files of a baselines folder. Users keep them, so a change here needs a new version and a migration."""
 
 import itertools
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -14,6 +14,7 @@ Metric = Literal["success_rate", "mean_return"]
 
 class Stored(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    newest_format: ClassVar[int] = FORMAT_VERSION
 
 
 class Band(Stored):
@@ -68,9 +69,18 @@ class AcceptedDifference(Stored):
     rung: str
     side: str  # the backend that the finding blames, or "both"
     cause: str | None
+    place: str | None = None  # of a difference without a cause; format 1 has neither this nor its size
+    size: float = 0.0
     reason: Annotated[str, Field(min_length=1)]
 
 
 class AcceptedDifferences(Stored):
+    newest_format = 2
+
     format_version: int
     differences: list[AcceptedDifference]
+
+    def migrated(self) -> list[AcceptedDifference]:
+        """From format 2 on, an entry without a cause or a place matches no finding."""
+        nowhere = {"place": ""} if self.format_version > 1 else {}
+        return [entry.model_copy(update=nowhere if entry.place is None else {}) for entry in self.differences]

@@ -1,27 +1,23 @@
 """`--allow` and accepted differences turn known findings into notes."""
 
 import dataclasses
+import json
+import math
 from collections.abc import Sequence
 
 from rlparity.baselines.formats import AcceptedDifference
 from rlparity.catalogue import ALGORITHMS
 from rlparity.checks.comparison import Comparison
-from rlparity.checks.results import RungResult
+from rlparity.checks.results import Finding, RungResult, Status
 from rlparity.errors import RlparityError, unknown_name
+from rlparity.records import Extent
 
 NEVER_ACCEPTED = ("non-finite", "simulator-drift")
 # The causes that no algorithm owns, each with its rung.
-TASK_CAUSES = dict.fromkeys(
-    (
-        "unseeded",
-        "goal-set",
-        "reset-leaks-state",
-        "render-changes-physics",
-        "reward-mismatch",
-        "terminates-on-success",
-    ),
-    "env",
-) | {"return-without-success": "curves"}
+ENV_CAUSES = (
+    "unseeded goal-set reset-leaks-state render-changes-physics reward-mismatch terminates-on-success"
+)
+TASK_CAUSES = dict.fromkeys(ENV_CAUSES.split(), "env") | {"return-without-success": "curves"}
 
 
 def _allowable(algorithm: str) -> dict[str, str]:
@@ -31,7 +27,7 @@ def _allowable(algorithm: str) -> dict[str, str]:
 def require_allowable(causes: Sequence[str], algorithm: str) -> None:
     for cause in causes:
         if cause in NEVER_ACCEPTED:
-            raise RlparityError(f"{cause} cannot be allowed; mend it, or leave its rung out with --only")
+            raise RlparityError(f"{cause} cannot be allowed; fix it, or leave its rung out with --only")
         if cause not in _allowable(algorithm):
             raise unknown_name("cause", cause, _allowable(algorithm))
 
@@ -56,41 +52,63 @@ def with_accepted_causes(comparison: Comparison, accepted: Sequence[AcceptedDiff
 def accept(
     result: RungResult, rung: str, comparison: Comparison, accepted: Sequence[AcceptedDifference]
 ) -> RungResult:
+    """What is left decides: other findings fail, and what an excused one hides is inconclusive."""
     if result.status == "skipped":
         return result
     entries = [entry for entry in _relevant(comparison, accepted) if entry.cause or entry.rung == rung]
-    reasons = {(entry.side, entry.cause): entry.reason for entry in entries}
     backends: dict[str, str] = {side.label: side.backend for side in comparison.sides}
-    findings, notes, seen = [], list(result.notes), set()
+    findings, notes, hidden, warnings, matched = [], list(result.notes), [], [], []
     for finding in result.findings:
         key = (backends.get(finding.side, finding.side), finding.cause)
-        blamed = [side for side in comparison.sides if finding.side in (side.label, "both")]
-        allowed = all(finding.cause in side.allowed for side in blamed)
-        if (
-            (allowed or key in reasons)
-            and finding.cause not in NEVER_ACCEPTED
-            and not finding.against_baseline
-        ):
-            notes.append(
-                f"accepted ({reasons[key]}): {finding.text}" if key in reasons else f"allowed: {finding.text}"
-            )
-            seen.add(key)
+        similar = [entry for entry in entries if (entry.side, entry.cause) == key]
+        covering = [entry for entry in similar if _covers(entry, finding)]
+        if finding.cause in NEVER_ACCEPTED or finding.against_baseline:
+            findings.append(finding)
+        elif covering or finding.is_allowed(comparison.sides):
+            matched += covering
+            why = f"accepted ({covering[0].reason})" if covering else "allowed"
+            notes.append(f"{why}: {finding.text}")
+            if finding.cause is None and all(entry.place is None for entry in covering):
+                warnings.append(
+                    "an accepted difference of format 1 has no cause, place or size, and so hides any other. "
+                    f"It covered: {finding.text}. Paste this in its place: {_entry_for(finding, covering[0])}"
+                )
+            elif finding.hides:
+                hidden.append(f"not all was compared: {finding.hides}")
         else:
             findings.append(finding)
-    stale = [
+            if similar:
+                notes.append(
+                    f"no entry has this place and size; it would be: {_entry_for(finding, similar[0])}"
+                )
+    warnings += [
         f"an accepted difference did not occur and can be removed: "
         f"{entry.cause or 'unexplained'} on {entry.side} ({entry.reason})"
         for entry in entries
-        if entry.rung == rung and (entry.side, entry.cause) not in seen
+        if entry.rung == rung and entry not in matched
     ]
     home = _allowable(comparison.shared.config.algorithm)
-    stale += [
+    named = {found.cause for found in result.findings} | {entry.cause for entry in entries}
+    warnings += [
         f"--allow {cause} was not needed: the sides do not differ in that way"
         for cause in comparison.sides[0].allowed
-        if home.get(cause) == rung and cause not in {named for _, named in (*seen, *reasons)}
+        if home.get(cause) == rung and cause not in named
     ]
-    status = "passed" if result.findings and not findings else result.status
-    return dataclasses.replace(result, status=status, findings=findings, notes=notes + stale, stale=stale)
+    is_open = hidden or result.status == "inconclusive"
+    status: Status = "failed" if findings else "inconclusive" if is_open else "passed"
+    notes = [*dict.fromkeys(hidden), *notes, *warnings]
+    return dataclasses.replace(result, status=status, findings=findings, notes=notes, stale=warnings)
+
+
+def _covers(entry: AcceptedDifference, finding: Finding) -> bool:
+    extent = finding.extent or Extent(finding.text)
+    is_as_large = math.isclose(entry.size, extent.size, rel_tol=1e-6, abs_tol=extent.tolerance)
+    return bool(entry.cause) or entry.place is None or (entry.place == extent.place and is_as_large)
+
+
+def _entry_for(finding: Finding, similar: AcceptedDifference) -> str:
+    extent = finding.extent or Extent(finding.text)
+    return json.dumps(similar.model_dump() | {"place": extent.place, "size": float(f"{extent.size:.7g}")})
 
 
 def _relevant(comparison: Comparison, accepted: Sequence[AcceptedDifference]) -> list[AcceptedDifference]:

@@ -2,86 +2,82 @@
 
 from collections.abc import Sequence
 
-from rlparity.checks.blame import blame, compare_shapes
+from rlparity.catalogue import ALGORITHMS
+from rlparity.checks.actions import NOISE, action_departures
+from rlparity.checks.blame import RANDOM_UPDATES, blame, compare_shapes
 from rlparity.checks.comparison import Side
-from rlparity.checks.departure import first_departure
-from rlparity.checks.parting import Gap, Parting, Precision, find_parting
-from rlparity.checks.results import Finding, RungResult
-from rlparity.records import Departure, Record, Signal
-
-UNEXPLAINED = "this rung cannot say why; `structure` and `update` name the causes that show at once"
+from rlparity.checks.departure import update_departures
+from rlparity.checks.env import SIMULATOR_PACKAGES
+from rlparity.checks.parting import Precision, find_parting
+from rlparity.checks.results import Finding, RungResult, Status
+from rlparity.records import Record, Signal
 
 
 def judge_agreement(
-    sides: Sequence[Side], records: Sequence[Record], precision: Precision, excuse_actions: bool = False
+    sides: Sequence[Side],
+    by_side: Sequence[Sequence[Record]],
+    precision: Precision,
+    random_updates: bool = False,
 ) -> RungResult:
-    if findings := list(compare_shapes(sides, records)):
+    """Each side has a record for each set of weights. The findings of a pass are the allowed ones."""
+    pair = [records[0] for records in by_side]
+    if findings := list(compare_shapes(sides, pair, hides="the sides cannot play from the same weights")):
         return RungResult("failed", findings)
-    parting = find_parting(records[0], records[1], precision)
-    if records[0].misfit:
-        return _judge_without_oracle(sides, records, parting, precision, records[0].misfit)
-    allowed = [side.allowed if excuse_actions else () for side in sides]
-    gaps = [first_departure(record, precision, own) for record, own in zip(records, allowed, strict=True)]
-    if all(gaps):
-        return _judge_without_oracle(sides, records, parting, precision, f"first at {gaps[0]}")
-    if any(gaps):
-        departures = [[Departure(None, UNEXPLAINED, str(gap))] if gap else [] for gap in gaps]
-        return RungResult("failed", list(blame(sides, departures, [gap is not None for gap in gaps])))
-    # Strictly, a side departs that passed only thanks to what is allowed. It will not stay with the other.
-    excused = [
-        side
-        for side, record in zip(sides, records, strict=True)
-        if record.adopted or (side.allowed and first_departure(record, precision))
+    found = [
+        [
+            *action_departures(own, precision, side.allowed),
+            *update_departures(own[0], precision, side.allowed),
+        ]
+        for side, own in zip(sides, by_side, strict=True)
     ]
-    if parting.gap and excused:
-        return _judge_excused(sides, records, parting, excused)
-    if parting.sudden and _can_tell(parting.gap, records, precision):
+    findings = list(blame(sides, found, [bool(own) for own in found]))
+    excused = [finding for finding in findings if finding.is_allowed(sides)]
+    faults = [finding for finding in findings if finding not in excused]
+    if (len({own.side for own in faults}) == 1 and not pair[0].misfit) or NOISE in {
+        own.cause for own in faults
+    }:
+        return RungResult("failed", findings)
+
+    def result(status: Status, note: str | None) -> RungResult:
+        return RungResult(status, excused, [note] if note else [])
+
+    how = pair[0].misfit or (faults and f"first at {faults[0].first_at}")
+    both_depart = f"both sides depart from the reference ({how})" if how else None
+    partings = (find_parting(a, b, precision) for a, b in zip(*by_side, strict=True))
+    parting = max(partings, key=lambda own: (own.sudden, bool(own.gap)))
+    if (gap := parting.gap) is None:
+        return result("passed", both_depart and f"{both_depart} but agree with each other")
+    updates = pair[0].streams.get(Signal.WEIGHTS)
+    has_trained = updates is not None and gap.clock >= updates.clock[0]
+    if has_trained and random_updates:
+        return result("inconclusive", RANDOM_UPDATES)
+    # The same episodes gave other batches: no learner has a part in that.
+    is_first_batch = (gap.signal, gap.number) == (Signal.BATCH, 1)
+    is_excused = bool(excused or pair[0].adopted or pair[1].adopted) and not is_first_batch
+    # Once float32 networks train, one flipped ReLU parts two correct ones at a stroke.
+    if parting.sudden and not is_excused and (precision.dtype == "float64" or not has_trained):
         context = "both learners follow the reference, so their settings or tasks differ"
-        return _parted(sides, parting, context)
-    a, b = (side.config.model_copy(update={"device": "cpu"}) for side in sides)  # which is only rounding
-    if parting.sudden and (settings := a.differences(b)):
-        note = f"the sides part at {parting.gap}; float32 cannot tell rounding from {'; '.join(settings)}"
-        return RungResult("inconclusive", notes=[note])
-    if parting.gap:
-        note = (
-            f"rounding grew until {parting.gap}; that is chaos, as both sides follow the reference throughout"
+        context = "both depart from the reference, and from each other" if both_depart else context
+        message, departure = (
+            f"{sides[0]} and {sides[1]} part; {context}",
+            gap.as_unexplained("", precision.dtype),
         )
-        return RungResult("passed", notes=[f"in {precision.dtype}, {note}"])
-    return RungResult("passed")
-
-
-def _judge_without_oracle(
-    sides: Sequence[Side], records: Sequence[Record], parting: Parting, precision: Precision, how: str
-) -> RungResult:
-    if parting.sudden and _can_tell(parting.gap, records, precision):
-        return _parted(sides, parting, "both depart from the reference, and from each other")
-    note = f"both sides depart from the reference ({how})"
-    if parting.gap:
-        return RungResult(
-            "inconclusive", notes=[f"{note} and drift apart by {parting.gap}: chaos or a fault"]
-        )
-    return RungResult("passed", notes=[f"{note} but agree with each other"])
-
-
-def _judge_excused(
-    sides: Sequence[Side], records: Sequence[Record], parting: Parting, excused: Sequence[Side]
-) -> RungResult:
-    assert parting.gap is not None
-    if parting.gap.signal == Signal.BATCH and parting.gap.number == 1:  # the same episodes, other batches
-        return _parted(sides, parting, "no allowed cause acts before that, so their settings differ")
-    note = (
-        f"with what is allowed for {' and '.join(side.label for side in excused)}, both sides follow the "
-        f"reference throughout; they are not compared with each other past {parting.gap}"
+        return RungResult("failed", [Finding.of("both", message, departure), *excused])
+    harmless = "what is allowed" if is_excused else f"rounding in {precision.dtype}"
+    if both_depart:
+        return result("inconclusive", f"{both_depart} and diverge at {gap}, by {harmless} or by a fault")
+    if (parting.sudden or is_excused) and (settings := "; ".join(_loop_differences(sides, pair))):
+        return result("inconclusive", f"the sides diverge at {gap}, by {harmless} or by {settings}")
+    return result(
+        "passed", f"{harmless} makes the sides diverge at {gap}; both follow the reference throughout"
     )
-    return RungResult("passed", notes=[note])
 
 
-def _can_tell(gap: Gap | None, records: Sequence[Record], precision: Precision) -> bool:
-    """Once float32 networks train, one flipped ReLU parts two correct ones at a stroke."""
-    updates = records[0].streams.get(Signal.WEIGHTS)
-    return gap is not None and (precision.dtype == "float64" or not updates or gap.clock < updates.clock[0])
-
-
-def _parted(sides: Sequence[Side], parting: Parting, context: str) -> RungResult:
-    finding = Finding("both", None, f"{sides[0]} and {sides[1]} part; {context}", first_at=str(parting.gap))
-    return RungResult("failed", [finding])
+def _loop_differences(sides: Sequence[Side], pair: Sequence[Record]) -> list[str]:
+    """What the reference cannot see, as it checks only the learners."""
+    (a, b), (ours, theirs) = (side.config for side in sides), (record.versions for record in pair)
+    return a.differences(b, {*ALGORITHMS[a.algorithm].learner_keys, "eval_every", "eval_episodes"}) + [
+        f"{package}: {ours.get(package)} against {theirs.get(package)}"
+        for package in SIMULATOR_PACKAGES
+        if ours.get(package) != theirs.get(package)
+    ]

@@ -1,7 +1,9 @@
 """Do they learn equally well? A seed grid in float32, against each other and against stored bands."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
+from rlparity.baselines.formats import Metric
 from rlparity.checks.bands import band_findings, band_notes, with_band
 from rlparity.checks.collapse import negative_examples, negative_shares, side_negative_examples
 from rlparity.checks.comparison import Comparison, Records, training_jobs
@@ -10,8 +12,8 @@ from rlparity.checks.learning import divergence, outcome_notes, shape_notes
 from rlparity.checks.metric import as_curves, choose_metric
 from rlparity.checks.pace import describe_pace
 from rlparity.checks.results import CurvesEvidence, Finding, RungResult, SideRuns, Status
-from rlparity.records import Job, Run, Stop
-from rlparity.stats.equivalence import EACH_OF_SEVERAL_LOOKS, LOOKS, ONE_LOOK, compare_curves
+from rlparity.records import Extent, Job, Run, Stop
+from rlparity.stats.equivalence import EACH_OF_SEVERAL_LOOKS, LOOKS, ONE_LOOK, Levels, Outcome, compare_curves
 from rlparity.stats.shape import Shape, count_collapsed
 
 
@@ -54,7 +56,9 @@ def _current_look(comparison: Comparison, records: Records) -> int:
             return seeds
         result = _judge_look(comparison, records, seeds)
         outcome = result.evidence and result.evidence.outcome
-        if result.findings or not (outcome and outcome.more_seeds_help):
+        if not (outcome and all(found.is_allowed(comparison.sides) for found in result.findings)):
+            return seeds
+        if not (outcome.more_seeds_help or (outcome.verdict == "diverged" and result.findings[0].hides)):
             return seeds
     return LOOKS[-1]
 
@@ -72,8 +76,7 @@ def _judge_look(comparison: Comparison, records: Records, seeds: int) -> RungRes
     outcome = compare_curves(as_curves(a.runs, metric), as_curves(b.runs, metric), levels)
     sides = [with_band(side, comparison, metric) for side in (a, b)]
     findings = [
-        *divergence([str(side) for side in comparison.sides], outcome),
-        *(found for side in sides if metric == "success_rate" for found in _hovering(side)),
+        *_learning_findings(comparison, sides, metric, outcome, levels),
         *(found for side in sides for found in band_findings(side, comparison)),
     ]
     above_band = any(side.band and len(side.band.above) for side in sides)
@@ -90,6 +93,34 @@ def _judge_look(comparison: Comparison, records: Records, seeds: int) -> RungRes
         notes += [f"{side.side}: {remark}" for remark in remarks if remark]
     status: Status = "failed" if findings else "passed" if outcome.verdict == "equivalent" else "inconclusive"
     return RungResult(status, findings, notes, CurvesEvidence(metric, sides, outcome, alarming))
+
+
+def _learning_findings(
+    comparison: Comparison, sides: Sequence[SideRuns], metric: Metric, outcome: Outcome, levels: Levels
+) -> list[Finding]:
+    findings = list(divergence([str(side.side) for side in sides], outcome))
+    if findings and findings[0].is_allowed(comparison.sides):  # a collapse: the other runs are still compared
+        index, curves = "ab".index(findings[0].side), [as_curves(side.runs, metric) for side in sides]
+        runs = zip(curves[index], outcome.shapes[index], strict=True)
+        curves[index] = [curve for curve, shape in runs if shape.collapse_step is None]
+        none_left = Outcome("inconclusive", "no run is left")
+        outcome = compare_curves(curves[0], curves[1], levels) if curves[index] else none_left
+        if outcome.verdict == "diverged":
+            findings.append(
+                Finding("both", None, f"the runs that did not collapse diverge too: {outcome.reason}")
+            )
+    findings += (found for side in sides if metric == "success_rate" for found in _hovering(side))
+    hides = f"apart from what is allowed, {outcome.reason}" if outcome.verdict == "inconclusive" else None
+    return [dataclasses.replace(own, extent=_extent(comparison, outcome), hides=hides) for own in findings]
+
+
+def _extent(comparison: Comparison, outcome: Outcome) -> Extent | None:
+    """The largest difference in a score. Both it and an accepted size are estimates from a few seeds."""
+    if not outcome.differences:
+        return None
+    area, largest = outcome.differences[0], max(outcome.differences, key=lambda own: abs(own.b - own.a))
+    place = f"the curves, with {comparison.sides[area.b < area.a].backend} lower"
+    return Extent(place, abs(largest.b - largest.a), 2**0.5 * largest.half_width)
 
 
 def _stopped(side: SideRuns) -> Finding:

@@ -1,11 +1,11 @@
-"""Where a recorded learner first does what the oracle beside it does not."""
+"""The first update in which a recorded learner does what the reference beside it does not."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from rlparity.checks.parting import EMPTY, Gap, Precision, earliest, first_gap
-from rlparity.records import Array, Record, Signal
+from rlparity.records import Departure, Record, Signal
 
 # Correct float64 code stays below 1e-14, and constants rounded to float32 below this.
 RESIDUAL_TOLERANCE = 1e-8
@@ -14,25 +14,19 @@ LASTING_UPDATES = 150
 RATIO_TOLERANCE = 1e-3  # rounding moves single entries of a step, but not their median
 SCHEDULE_UPDATES = 50
 SCHEDULE_SPREAD = 0.1  # another rate scales all entries alike; other faults scale them unevenly
-SMALLEST_SCALE = 1e-3  # an output that ignores the actor is not a scaled one
+UNEXPLAINED = "this rung cannot say why; `structure` and `update` name the causes that show at once"
+SCHEDULE = "lr-schedule"
 
 
-def output_gap(record: Record, other: Signal, tolerance: float) -> Gap | None:
-    """The first of the policy's outputs that is unlike `other`."""
-    outputs = record.streams[Signal.POLICY_OUTPUT]
-    return first_gap(
-        Signal.POLICY_OUTPUT, np.abs(outputs.values - record.streams[other].values), outputs, tolerance
-    )
-
-
-def first_departure(record: Record, precision: Precision, allowed: Collection[str] = ()) -> Gap | None:
-    """The first action or update that is not the oracle's. An allowed cause excuses the actions."""
-    actions = output_gap(record, Signal.ORACLE_OUTPUT, precision.action_error)
-    if actions and (
-        "noisy-evaluation" in allowed or ("action-scale" in allowed and affine_fit([record], precision))
-    ):
-        actions = None
-    return earliest(actions, update_gap(record, precision, allowed))
+def update_departures(record: Record, precision: Precision, allowed: Collection[str]) -> Iterator[Departure]:
+    gap = update_gap(record, precision, allowed)
+    # Where a schedule is allowed, the reference has followed it: what is left is something else.
+    if gap and SCHEDULE not in allowed and (fit := schedule_fit(record, gap)):
+        yield Departure(SCHEDULE, fit, str(gap))
+    elif gap:
+        yield gap.as_unexplained(UNEXPLAINED, precision.dtype)
+    elif SCHEDULE in record.adopted:  # still reported, so that one that has gone is noticed
+        yield Departure(SCHEDULE, "the learning rate changes during training")
 
 
 def update_gap(record: Record, precision: Precision, allowed: Collection[str] = ()) -> Gap | None:
@@ -50,8 +44,8 @@ def update_gap(record: Record, precision: Precision, allowed: Collection[str] = 
     padded = np.pad(scores.values, ((0, LASTING_UPDATES - 1), (0, 0)))
     lasting = np.lib.stride_tricks.sliding_window_view(padded, LASTING_UPDATES, axis=0).min(axis=2)
     off_ratio = np.abs(ratios.values - 1)
-    if "lr-schedule" in allowed:
-        off_ratio[1:] = 0
+    if SCHEDULE in allowed:
+        off_ratio[1:] = -ratios.values[1:]  # any rate will do, but no step backwards
     return earliest(
         direct_gap,
         first_gap(Signal.WEIGHTS, lasting, scores, 1, f"over budget {LASTING_UPDATES} times in a row"),
@@ -71,7 +65,8 @@ def schedule_fit(record: Record, gap: Gap) -> str | None:
     off = np.abs(ratio - 1) > RATIO_TOLERANCE
     if off[0] or not off.any() or ratio.min() < 0:
         return None
-    start = int(off.argmax())
+    if ratio[start := int(off.argmax())] == 0:  # updates that are skipped look the same
+        return None
     departure = np.median(np.abs(ratio[start : start + SCHEDULE_UPDATES] - 1))
     unevenness = np.percentile(spread[min(start, gap.number - 1) : start + SCHEDULE_UPDATES], 90)
     if not unevenness < SCHEDULE_SPREAD * departure:
@@ -80,30 +75,3 @@ def schedule_fit(record: Record, gap: Gap) -> str | None:
         f"the {network}'s learning rate starts right, but is {ratio[start]:.4g} times that at update "
         f"{start + 1:,} and {ratio[-1]:.4g} times at update {len(ratio):,}"
     )
-
-
-def affine_fit(records: Sequence[Record], precision: Precision) -> str | None:
-    """Says how the outputs are a scaled and shifted oracle's, if one fit holds for every set of weights."""
-    outputs, expected = (
-        np.vstack([record.streams[signal].values for record in records])
-        for signal in (Signal.POLICY_OUTPUT, Signal.ORACLE_OUTPUT)
-    )
-    fits = [
-        np.linalg.lstsq(np.column_stack([column, np.ones_like(column)]), output)[0]
-        for column, output in zip(expected.T, outputs.T, strict=True)
-    ]
-    scales, shifts = np.transpose(fits)
-    # A learner may hold its scale in float32, and then round the product to it, whatever its dtype.
-    tolerance = max(precision.action_error, 4 * float(np.finfo(np.float32).eps)) * max(
-        np.abs(outputs).max(), 1
-    )
-    error = np.abs(expected * scales + shifts - outputs).max()
-    plain_error = np.abs(expected - outputs).max()
-    if error > tolerance or plain_error <= 2 * tolerance or np.abs(scales).min() < SMALLEST_SCALE:
-        return None
-    return f"act returns the actor's output times {_show(scales)} plus {_show(shifts)}"
-
-
-def _show(values: Array) -> str:
-    shown = [f"{value + 0.0:g}" for value in values.round(5)]
-    return shown[0] if len(set(shown)) == 1 else f"[{', '.join(shown)}]"

@@ -81,16 +81,8 @@ def _judge_side(comparison: Comparison, side: Side, records: Records) -> RungRes
     env_id, audit = side.config.env_id, records[_audit_job(comparison, side)]
     if audit.stop:
         return RungResult("failed", [Finding(side.label, "non-finite", f"{env_id}: {audit.stop.message}")])
-    findings = [
-        Finding(
-            side.label,
-            found.cause,
-            f"{env_id} does not agree with itself",
-            first_at=found.first_at,
-            explanation=found.explanation,
-        )
-        for found in audit.departures
-    ]
+    message = f"{env_id} does not agree with itself"
+    findings = [Finding.of(side.label, message, found) for found in audit.departures]
     if any(found.cause in ("unseeded", "goal-set") for found in findings):
         golden = RungResult("skipped", notes=["golden rollout: skipped, since no episode repeats"])
     else:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlparity.records import Array, Record, Signal, Stream
+from rlparity import budget
+from rlparity.records import Array, Departure, Record, Signal, Stream
 
 COMPARED = (Signal.OBSERVATION, Signal.ACTION, Signal.REWARD, Signal.SUCCESS, Signal.BATCH, Signal.WEIGHTS)
 # A simulator is not continuous: of two states this far apart, one may touch a contact or a joint
@@ -22,10 +23,9 @@ class Precision:
 
 
 PRECISIONS = {
-    # `action_error` is over 100 times the noise that benchmarks/noise.py measures. `parted` lies above
-    # float32's spacing, because tasks round their actions to float32.
-    "float64": Precision("float64", action_error=1e-12, parted=1e-6, jump=1e6),
-    "float32": Precision("float32", action_error=1e-4, parted=2e-4, jump=1e3),
+    # `parted` lies above float32's spacing, because tasks round their actions to float32.
+    "float64": Precision("float64", budget.ACTION_ERROR["float64"], parted=1e-6, jump=1e6),
+    "float32": Precision("float32", budget.ACTION_ERROR["float32"], parted=2e-4, jump=1e3),
 }
 
 
@@ -36,6 +36,7 @@ class Gap:
     column: str
     size: float  # infinite where the two sides' events do not correspond
     clock: int
+    mean: float  # of all the stream's differences
     wording: str = "a difference of {:.2g}"
 
     def __str__(self) -> str:
@@ -44,6 +45,10 @@ class Gap:
                 f"{self.signal} {self.number:,}, which the other side lacks or has in another shape or order"
             )
         return f"{self.signal} {self.number:,}, {self.column}: {self.wording.format(self.size)}"
+
+    def as_unexplained(self, explanation: str, dtype: str) -> Departure:
+        extent = budget.extent(f"{self.signal} {self.number:,}, {self.column}", self.mean, dtype)
+        return Departure(None, explanation, str(self), extent=extent)
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,8 @@ def first_gap(
         return None
     row, column = beyond[0]
     name = stream.columns[column] if stream.columns else f"entry {column}"
-    return Gap(signal, int(row) + 1, name, float(sizes[row, column]), int(stream.clock[row]), wording)
+    mean = float(np.nan_to_num(sizes, posinf=1).mean())
+    return Gap(signal, int(row) + 1, name, float(sizes[row, column]), int(stream.clock[row]), mean, wording)
 
 
 def earliest(*gaps: Gap | None) -> Gap | None:

@@ -23,18 +23,11 @@ def judge(comparison: Comparison, records: Records) -> RungResult:
             if (shared := departure in other.departures) and side.label == "b":
                 continue
             whose = f"both {sides[0]} and {sides[1]}" if shared else side
-            findings.append(
-                Finding(
-                    "both" if shared else side.label,
-                    departure.cause,
-                    f"the batches of {whose} are not what the task and the config call for",
-                    first_at=departure.first_at,
-                    explanation=departure.explanation,
-                )
-            )
+            message = f"the batches of {whose} are not what the task and the config call for"
+            findings.append(Finding.of("both" if shared else side.label, message, departure))
     a, b = (record.relabelling for record in pair)
     if a and b and a.share and b.share:
-        if a.strategy != b.strategy and not any(found.cause == "future-index" for found in findings):
+        if a.strategy != b.strategy and "other" not in (a.strategy, b.strategy):
             message = (
                 f"{sides[0]} takes its new goals by the strategy {a.strategy}, and {sides[1]} by {b.strategy}"
             )

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from rlparity.baselines.formats import Metric
 from rlparity.checks.comparison import Side
-from rlparity.records import Array, Run, Stop
+from rlparity.records import Array, Departure, Extent, Run, Stop
 from rlparity.stats.band import BandFit
 from rlparity.stats.equivalence import Outcome, Verdict
 
@@ -24,6 +24,15 @@ class Finding:
     first_at: str | None = None
     explanation: str | None = None  # of the cause, or of why there is none
     remaining_score: float | None = None  # of the oracle with the cause adopted
+    extent: Extent | None = None
+    hides: str | None = None  # what cannot be compared while it is there
+
+    @classmethod
+    def of(cls, side: Literal["a", "b", "both"], message: str, departure: Departure) -> Self:
+        return cls(side, message=message, **vars(departure))
+
+    def is_allowed(self, sides: Sequence[Side]) -> bool:
+        return all(self.cause in side.allowed for side in sides if self.side in (side.label, "both"))
 
     @property
     def text(self) -> str:
@@ -68,7 +77,7 @@ class RungResult:
     notes: Sequence[str] = ()
     evidence: CurvesEvidence | None = None
     charts: Sequence[Chart] = ()
-    stale: Sequence[str] = ()  # those of the notes that say an allowance is no longer needed
+    stale: Sequence[str] = ()  # those of the notes that ask for an allowance to be changed or removed
 
 
 def overall_status(results: Iterable[RungResult]) -> Status:

@@ -26,7 +26,7 @@ def judge(comparison: Comparison, records: Records) -> RungResult:
     a, b = ({departure.cause: departure for departure in record.departures} for record in pair)
     # Two samples of one initialiser are never equal, so there the draws decide, and not the wording.
     shared = {cause for cause in a if cause in b and (cause == INITIALISER or a[cause] == b[cause])}
-    findings = [*compare_shapes(sides, pair)]
+    findings = [*compare_shapes(sides, pair, hides=None)]
     if INITIALISER in shared or (all(record.misfit for record in pair) and INITIALISER not in a | b):
         findings += _compare_initial_weights(sides, pair)
     if any(finding.cause == INITIALISER for finding in findings):

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from rlparity.checks.agreement import judge_agreement
-from rlparity.checks.blame import blame, judge_stops, lacks_dtype
+from rlparity.checks.blame import blame, finest_jobs, judge_stops, lacks_dtype
 from rlparity.checks.comparison import Comparison, Records, Side
-from rlparity.checks.departure import RESIDUAL_TOLERANCE, first_departure, schedule_fit
+from rlparity.checks.departure import RESIDUAL_TOLERANCE, update_gap
 from rlparity.checks.parting import PRECISIONS, Precision, find_parting, gaps_by_event
-from rlparity.checks.results import Chart, Finding, RungResult
+from rlparity.checks.results import Chart, RungResult
 from rlparity.records import Array, Job, Record, Signal
 
 
@@ -23,7 +23,12 @@ def plan(comparison: Comparison, records: Records) -> list[Job]:
     if not all(job in records for job in trials):
         return trials
     dtype = "float32" if any(lacks_dtype(records[job]) for job in trials) else "float64"
-    return [comparison.shadowed_job("twin", side, comparison.first_seed, dtype) for side in comparison.sides]
+    jobs = [comparison.shadowed_job("twin", side, comparison.first_seed, dtype) for side in comparison.sides]
+    # If the reference can stand in for neither side, `update` says whether both draw random numbers.
+    done = [records[job] for job in jobs if job in records]
+    if len(done) == 2 and all(record.misfit or update_gap(record, PRECISIONS[dtype]) for record in done):
+        jobs += [job for side in comparison.sides for job in finest_jobs(comparison, "update", side, records)]
+    return jobs
 
 
 def judge(comparison: Comparison, records: Records) -> RungResult:
@@ -32,44 +37,20 @@ def judge(comparison: Comparison, records: Records) -> RungResult:
             "skipped", notes=["it needs the shared loop's random streams; leave out --loop own"]
         )
     sides, jobs = comparison.sides, plan(comparison, records)
-    pair, precision = [records[job] for job in jobs], PRECISIONS[jobs[0].dtype]
+    pair, precision = [records[job] for job in jobs[:2]], PRECISIONS[jobs[0].dtype]
     if stopped := judge_stops(sides, pair):
         return stopped
-    result = judge_agreement(sides, pair, precision, excuse_actions=True)
-    if not any(record.misfit for record in pair):
-        result = dataclasses.replace(
-            result, findings=[_named(found, sides, pair, precision) for found in result.findings]
-        )
+    random_updates = sum(records[job].draws_random_numbers for job in jobs[2:]) == 2
+    result = judge_agreement(sides, [pair[:1], pair[1:]], precision, random_updates)
     result = dataclasses.replace(result, charts=list(_charts(sides, pair, precision)))
+    if not random_updates and any(departures := [record.departures for record in pair]):
+        findings = [*result.findings, *blame(sides, departures, [bool(own) for own in departures])]
+        return dataclasses.replace(result, status="failed", findings=findings)
     if result.status != "passed":
         return result
-    if any(departures := [record.departures for record in pair]):
-        findings = list(blame(sides, departures, [bool(own) for own in departures]))
-        return dataclasses.replace(result, status="failed", findings=findings)
     if Signal.WEIGHTS not in pair[0].streams:
         return RungResult("inconclusive", notes=["training made no update, so there is none to compare"])
-    return dataclasses.replace(
-        result,
-        findings=list(_allowed_schedules(sides, pair)),
-        notes=[_summary(pair, precision), *result.notes],
-    )
-
-
-def _named(finding: Finding, sides: Sequence[Side], pair: Sequence[Record], precision: Precision) -> Finding:
-    for side, record in zip(sides, pair, strict=True):
-        # Where a schedule is allowed, the oracle has followed it: what is left is something else.
-        if side.label == finding.side and "lr-schedule" not in side.allowed:
-            gap = first_departure(record, precision, side.allowed)
-            if gap and (fit := schedule_fit(record, gap)):
-                return dataclasses.replace(finding, cause="lr-schedule", explanation=fit)
-    return finding
-
-
-def _allowed_schedules(sides: Sequence[Side], pair: Sequence[Record]) -> Iterator[Finding]:
-    """Still reported, to be accepted, so that one that has gone is noticed."""
-    for side, record in zip(sides, pair, strict=True):
-        if "lr-schedule" in record.adopted:
-            yield Finding(side.label, "lr-schedule", f"the learning rate of {side} changes during training")
+    return dataclasses.replace(result, notes=[_summary(pair, precision), *result.notes])
 
 
 def _summary(pair: Sequence[Record], precision: Precision) -> str:

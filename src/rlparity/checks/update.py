@@ -1,12 +1,14 @@
 """Is one update the same? Each side against the oracle; where that cannot settle it, against each other."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
+from statistics import geometric_mean
 
 import numpy as np
 
 from rlparity import budget
-from rlparity.checks.blame import blame, compare_shapes, finest_jobs, judge_stops
+from rlparity.checks.blame import RANDOM_UPDATES, blame, compare_shapes, finest_jobs, judge_stops
 from rlparity.checks.comparison import Comparison, Records, Side
 from rlparity.checks.results import Chart, Finding, RungResult
 from rlparity.records import Array, Job, Record, Signal
@@ -14,7 +16,8 @@ from rlparity.records import Array, Job, Record, Signal
 
 def plan(comparison: Comparison, records: Records) -> list[Job]:
     jobs = [job for side in comparison.sides for job in finest_jobs(comparison, "update", side, records)]
-    return jobs + (_direct_jobs(comparison, records) if all(job in records for job in jobs) else [])
+    direct = _direct_jobs(comparison, records) if all(job in records for job in jobs) else []
+    return jobs + [job for pair in direct for job in pair]
 
 
 def judge(comparison: Comparison, records: Records) -> RungResult:
@@ -22,27 +25,35 @@ def judge(comparison: Comparison, records: Records) -> RungResult:
     pair = [records[job] for job in jobs]
     if stopped := judge_stops(sides, pair):
         return stopped
+    random_updates = all(record.draws_random_numbers for record in pair)
     if direct := _direct_jobs(comparison, records):
-        return _judge_directly(sides, [records[job] for job in direct], direct[0].dtype)
+        results = (_judge_directly(sides, jobs, records, random_updates) for jobs in direct)
+        return max(results, key=lambda result: (result.status == "failed", result.status == "inconclusive"))
     scores = {side.label: record.streams.get(Signal.SCORE) for side, record in zip(sides, pair, strict=True)}
     shared = _named(pair[0]) & _named(pair[1])
     own = [
-        [found for found in record.departures if (found.cause, found.explanation) not in shared]
-        for record in pair
+        [own for own in record.departures if (own.cause, own.explanation) not in shared] for record in pair
     ]
     # The oracle takes on any plain network's shape, so here only one that it cannot run is a misfit.
     foreign = [record if _is_foreign(record) else dataclasses.replace(record, misfit=None) for record in pair]
-    findings = [*compare_shapes(sides, foreign), *blame(sides, own, [_departs(record) for record in pair])]
+    findings = list(compare_shapes(sides, foreign, hides="the sides cannot be given the same weights"))
+    blamed = blame(sides, own, [_is_foreign(record) or bool(record.departures) for record in pair])
+    findings += (finding for finding in blamed if finding.cause or not random_updates)
     notes = [f"both sides have {cause}: {explanation}" for cause, explanation in sorted(shared)]
     for side, job, record in zip(sides, jobs, pair, strict=True):
         if (stream := scores[side.label]) and not record.departures:
             shape = f", with networks of its own shape ({record.misfit})" if record.misfit else ""
             used = f"{stream.values[-1].max():.2g} of the rounding budget"
-            notes.append(f"in {job.dtype}, {side.label} follows the reference within {used}{shape}")
+            trained = f", and also as it trains, on batches of {side.config.batch_size:,}"
+            notes.append(f"in {job.dtype}, {side.label} follows the reference within {used}{shape}{trained}")
+        if record.draws_random_numbers and not random_updates:
+            notes.append(f"only the update of {side.label} draws random numbers; `rlparity diff` shows where")
         notes += [f"{side.label}: {note}" for note in record.notes]
     lines: dict[str, Array] = {label: stream.values[-1] for label, stream in scores.items() if stream}
     ticks = next((stream.columns for stream in scores.values() if stream), ())
     chart = Chart("Error per update, against the reference", "rounding budgets", lines, 1.0, ticks=ticks)
+    if random_updates:
+        return RungResult("inconclusive", findings, [RANDOM_UPDATES, *notes])
     return RungResult("failed" if findings else "passed", findings, notes, charts=[chart] if lines else [])
 
 
@@ -50,26 +61,24 @@ def _oracle_jobs(comparison: Comparison, records: Records) -> list[Job]:
     return [finest_jobs(comparison, "update", side, records)[-1] for side in comparison.sides]
 
 
-def _direct_jobs(comparison: Comparison, records: Records) -> list[Job]:
-    """Needed where neither side is the reference and no named cause says how."""
+def _direct_jobs(comparison: Comparison, records: Records) -> list[list[Job]]:
+    """A pair for each dtype, where neither side is the reference and no named cause says how."""
     jobs = _oracle_jobs(comparison, records)
     a, b = (records[job] for job in jobs)
-    if a.stop or b.stop or a.shapes != b.shapes or not (_is_unexplained(a) and _is_unexplained(b)):
+    if (
+        a.stop
+        or b.stop
+        or (a.shapes, _named(a)) != (b.shapes, _named(b))
+        or not all(map(_is_unexplained, (a, b)))
+    ):
         return []
-    if _named(a) != _named(b):
-        return []
-    dtype = "float64" if all(job.dtype == "float64" for job in jobs) else "float32"
-    return [
-        comparison.shadowed_job("probes", side, comparison.first_seed, dtype) for side in comparison.sides
-    ]
+    job = functools.partial(comparison.shadowed_job, "probes", seed=comparison.first_seed)
+    dtypes = ("float64", "float32") if all(own.dtype == "float64" for own in jobs) else ("float32",)
+    return [[job(side, dtype=dtype) for side in comparison.sides] for dtype in dtypes]
 
 
 def _is_foreign(record: Record) -> bool:
     return Signal.SCORE not in record.streams
-
-
-def _departs(record: Record) -> bool:
-    return _is_foreign(record) or bool(record.departures)
 
 
 def _is_unexplained(record: Record) -> bool:
@@ -80,7 +89,10 @@ def _named(record: Record) -> set[tuple[str, str]]:
     return {(found.cause, found.explanation) for found in record.departures if found.cause}
 
 
-def _judge_directly(sides: Sequence[Side], pair: Sequence[Record], dtype: str) -> RungResult:
+def _judge_directly(
+    sides: Sequence[Side], jobs: Sequence[Job], records: Records, random_updates: bool
+) -> RungResult:
+    pair, dtype = [records[job] for job in jobs], jobs[0].dtype
     if stopped := judge_stops(sides, pair):
         return stopped
     a, b = pair
@@ -101,13 +113,17 @@ def _judge_directly(sides: Sequence[Side], pair: Sequence[Record], dtype: str) -
             f"in {dtype} within {worst_by_seed[seed]:.2g} of the rounding budget"
         )
         return RungResult("passed", notes=[note], charts=charts)
-    place = next(place for place, scores in by_place.items() if scores[seed] > 1)
+    if random_updates:
+        return RungResult("inconclusive", notes=[RANDOM_UPDATES])
+    over = {place: scores[seed] for place, scores in by_place.items() if scores[seed] > 1}
+    place, score = next(iter(over.items()))
     finding = Finding(
         "both",
         None,
         f"{sides[0]} and {sides[1]} both depart from the reference, and from each other",
-        first_at=f"{place}: {budget.describe_score(by_place[place][seed])}",
+        first_at=f"{place}: {budget.describe_score(score)}",
         explanation="the reference cannot stand in for either side",
+        extent=budget.extent(f"{place}, in {dtype}", geometric_mean(over.values()), dtype),
     )
     return RungResult("failed", [finding], charts=charts)
 

@@ -57,6 +57,7 @@ class Update:
     before: Weights
     batch: Batch
     after: Weights
+    count: int = 0  # of the learner's updates, with this one
     # Forward passes, which a search for the cause needs hundreds of times.
     passes: dict[Hashable, tuple[list[Array], list[Array]]] = field(default_factory=dict)
 

@@ -45,6 +45,8 @@ class Conventions(Loss, Stepping):
     """One network's. The defaults, with a spec's numbers, are the reference."""
 
     follows_old_weights: bool = False
+    period: int = 1  # a target moves in every so many updates,
+    first_move: int = 1  # from this one on
 
     @classmethod
     def reference(cls, spec: Spec, network: str) -> Self:

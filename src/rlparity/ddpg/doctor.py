@@ -8,7 +8,7 @@ from rlparity.ddpg.layout import find_action_layer, first_misfit
 from rlparity.ddpg.probes import random_batch
 from rlparity.envs.task import GoalTask
 from rlparity.harness.doctor import Visit
-from rlparity.records import Job, Record
+from rlparity.records import Array, Job, Record
 
 
 def record_doctor(job: Job, learner_class: type[Any]) -> Record:
@@ -24,5 +24,5 @@ class _Visit(Visit[Spec, GuardedLearner]):
             return f"other networks than the reference's ({misfit}); the other side must have the same"
         return misfit and f"plain networks, but not the reference's ({misfit})"
 
-    def update_with(self, rows: int) -> None:
+    def update_with(self, rows: Array) -> None:
         self._learner.update(random_batch(self._spec, rows, 1.0, self._rng))

@@ -1,9 +1,6 @@
 """A DDPG learner behind the guard, and the spec that it is built from."""
 
-from typing import cast
-
 from rlparity.calls import guarded
-from rlparity.ddpg.config import DdpgConfig
 from rlparity.ddpg.contract import METHODS, NETWORKS, Batch, Spec, unstack
 from rlparity.envs.task import GoalTask
 from rlparity.harness.guard import Guard
@@ -12,31 +9,13 @@ from rlparity.records import Job
 
 def make_specs(job: Job, task: GoalTask) -> tuple[Spec, Spec]:
     """The learner's, and the oracle's."""
-    spec, reference = (
-        Spec(
-            obs_dim=task.observation_dim + task.goal_dim,
-            action_dim=task.action_dim,
-            hidden_sizes=config.hidden_sizes,
-            actor_lr=config.actor_lr,
-            critic_lr=config.critic_lr,
-            discount=config.discount,
-            tau=config.tau,
-            action_l2=config.action_l2,
-            target_clip=config.target_clip,
-            dtype=job.dtype,
-            seed=job.seed,
-            device=config.device_kind,
-        )
-        for config in cast(tuple[DdpgConfig, ...], (job.config, job.reference))
-    )
+    sizes = {"obs_dim": task.input_dim, "action_dim": task.action_dim, "dtype": job.dtype, "seed": job.seed}
+    spec, reference = (config.as_spec(Spec, **sizes) for config in (job.config, job.reference))
     return spec, reference
 
 
 class GuardedLearner(Guard[Spec]):
     networks, methods = NETWORKS, METHODS
-
-    def update(self, batch: Batch) -> None:
-        self._update(batch)
 
     @property
     def takes_stacks(self) -> bool:

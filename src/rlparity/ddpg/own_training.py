@@ -19,8 +19,9 @@ from rlparity.records import Job, Record, require_finite
 
 def train_in_own_loop(job: Job, trainer_class: type[Any]) -> Record:
     config = cast(DdpgConfig, job.config)
-    watch = Watch(lambda: make_env(config.env_id), job.seed)
-    report = _Report(config, job.seed, watch)
+    task = GoalTask(config.env_id)
+    watch = Watch(lambda: make_env(config.env_id), job.seed, task.has_goals)
+    report = _Report(config, job.seed, watch, task)
     run_trainer(trainer_class, trainer_spec(config, job.seed, watch), report)
     if report.cycles != config.cycles or not watch.steps:
         raise RlparityError(
@@ -31,8 +32,8 @@ def train_in_own_loop(job: Job, trainer_class: type[Any]) -> Record:
 
 
 class _Report:
-    def __init__(self, config: DdpgConfig, seed: int, watch: Watch) -> None:
-        self._config, self._watch, self._task = config, watch, GoalTask(config.env_id)
+    def __init__(self, config: DdpgConfig, seed: int, watch: Watch, task: GoalTask) -> None:
+        self._config, self._watch, self._task = config, watch, task
         self._evaluation_resets = np.random.default_rng([seed, 1])
         self.log = GoalRunLog(self._task, config.discount)
         self.cycles = self.updates = 0

@@ -1,5 +1,6 @@
 """The border between rlparity and a Trainer or a Buffer, which may be anybody's code."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -42,7 +43,7 @@ def run_trainer(trainer_class: type[Any], spec: TrainerSpec, report: object) -> 
 
 
 def act(policy: Policy, state: State, size: int, when: str) -> Array:
-    action = np.array(policy({key: np.array(part) for key, part in state.items()}), np.float64)
+    action = np.array(policy(copy.deepcopy(state)), np.float64)
     if action.shape != (size,):
         raise RlparityError(f"the policy returned shape {action.shape}; it should return {(size,)}")
     require_finite(action, f"the policy's action {when}")
@@ -56,6 +57,9 @@ def read_rows(rows: Rows, watch: Watch) -> tuple[Sample, Array]:
     size = len(rows["actions"])
 
     def column(name: str, part: str | None = None) -> Array:
+        if part == "desired_goal" and not watch.has_goals:
+            return np.zeros((size, 0))
+        part = part if watch.has_goals else None
         if part and not (isinstance(rows[name], Mapping) and part in rows[name]):
             raise RlparityError(f"a batch's {name} should be a dict with observation and desired_goal")
         values = np.asarray(rows[name][part] if part else rows[name]).astype(np.float64)

@@ -1,21 +1,24 @@
 """A few updates on made-up weights and batches, chosen so that every term of the update shows."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from rlparity import budget
 from rlparity.ddpg.contract import NETWORKS, Batch, Spec, Update
+from rlparity.ddpg.conventions import Loss
 from rlparity.ddpg.guard import GuardedLearner
-from rlparity.harness.diagnosis import PROBE_SEEDS
-from rlparity.harness.probes import by_optimiser, probe_weights
+from rlparity.harness.networks import network_of, select
+from rlparity.harness.probes import BaseProber, by_optimiser, probe_weights
 from rlparity.records import Array
 
-BATCH_SIZE = 32
+L = TypeVar("L", bound=Loss)
+
 USUAL_BOUNDS = (-50.0, 0.0)  # where a learner would clip targets though the config does not
 
 
@@ -50,9 +53,16 @@ class ProbeUpdate(Update):
     probe: Probe
     number: int  # from 1, within its probe
     dtype: str
+    unclipped: bool  # whether the probe took the bounds off the targets
 
     def __str__(self) -> str:
         return f"update {self.number} of the {self.probe.name} probe"
+
+    def as_probed(self, loss: L) -> L:
+        return dataclasses.replace(loss, clip_low=-np.inf, clip_high=np.inf) if self.unclipped else loss
+
+    def moves(self, network: str) -> bool:
+        return any((old != self.after[name]).any() for name, old in select(self.before, network).items())
 
     def budget(self, name: str, predicted: Array, pace: float) -> Array:
         """`pace` is the network's learning rate, or a target's tau."""
@@ -72,70 +82,57 @@ class ProbeUpdate(Update):
         return score
 
 
-@dataclass(frozen=True)
-class Trace:
-    """Consecutive updates of one optimiser, from its first."""
+class Prober(BaseProber[Spec, ProbeUpdate]):
+    guard = GuardedLearner
 
-    reference: Spec
-    unclipped: bool  # whether the probes took the bounds off the targets
-    updates: Sequence[ProbeUpdate]
-
-
-@dataclass(frozen=True)
-class Prober:
-    learner_class: type[Any]
-    spec: Spec
-    reference: Spec
-    batch_size: int = BATCH_SIZE
-
-    def chained(self, seed: int) -> Iterator[Trace]:
-        """Probes share a learner where they can, since building and compiling one may take seconds."""
-        for unclipped, group in itertools.groupby(probes_for(self.reference), self._unclipped):
-            learner, reference = self._start(unclipped)
+    def chained(self, seed: int) -> Sequence[Sequence[ProbeUpdate]]:
+        traces: list[Sequence[ProbeUpdate]] = []
+        for _, group in itertools.groupby(probes_for(self.reference), self._unclipped):
             probes = list(group)
-            by_probe = [self._run(learner, probe, seed) for probe in probes]
-            for updates in by_optimiser(by_probe, again=self._run(learner, probes[0], seed)):
-                yield Trace(reference, unclipped, updates)
+            learner = self._start(probes[0])
+            *by_probe, again = (list(self._run(learner, probe, seed)) for probe in [*probes, probes[0]])
+            traces += by_optimiser(by_probe, again)
+        return traces
 
-    def separate(self, seed: int) -> Iterator[ProbeUpdate]:
-        """Each probe on a learner of its own."""
+    def separate(self, seed: int) -> Iterator[tuple[str, Array, Array]]:
         for probe in probes_for(self.reference):
-            yield from self._run(self._start(self._unclipped(probe))[0], probe, seed)
+            for update in self._run(self._start(probe), probe, seed):
+                for name, after in update.after.items():
+                    before = update.before[name]
+                    # A target's too, since it inherits the rounding of its online network's steps.
+                    rate = self.reference.pace(network_of(name).removeprefix("target_"))
+                    scale = np.abs(after - before) if probe is NULL else rate
+                    yield f"{update}, {name}", after, budget.step_budget(before, after, scale, update.dtype)
+
+    def long_run(self, updates: int) -> Iterator[ProbeUpdate]:
+        probe = Probe("long", updates, {}, 1.0)
+        return self._run(self._start(probe), probe, self.spec.seed)
 
     def _unclipped(self, probe: Probe) -> bool:
         """Bounds far from a probe's values would turn its small errors into large ones."""
         low, high = self.reference.target_clip or USUAL_BOUNDS
         return not low <= probe.value <= high
 
-    def _start(self, unclipped: bool) -> tuple[GuardedLearner, Spec]:
-        spec, reference = (
-            dataclasses.replace(spec, target_clip=None) if unclipped else spec
-            for spec in (self.spec, self.reference)
-        )
-        return GuardedLearner(self.learner_class, spec), reference
+    def _start(self, probe: Probe) -> GuardedLearner:
+        spec = dataclasses.replace(self.spec, target_clip=None) if self._unclipped(probe) else self.spec
+        return GuardedLearner(self.learner_class, spec)
 
-    def _run(self, learner: GuardedLearner, probe: Probe, seed: int) -> list[ProbeUpdate]:
-        rng = np.random.default_rng([seed, *probe.name.encode()])
-        before = probe_weights(learner.shapes(), probe.outputs, probe.value, rng, self.spec.dtype)
+    def _run(self, learner: GuardedLearner, probe: Probe, seed: int) -> Iterator[ProbeUpdate]:
+        rng, dtype = np.random.default_rng([seed, *probe.name.encode()]), self.spec.dtype
+        before = probe_weights(learner.shapes(), probe.outputs, probe.value, rng, dtype)
         learner.load_weights(before)
-        # Sizes differ between seeds: at any one size, a summed loss takes the steps of a smaller epsilon.
-        size = self.batch_size + 4 * (seed % PROBE_SEEDS)
-        updates = []
+        made = functools.partial(ProbeUpdate, probe=probe, dtype=dtype, unclipped=self._unclipped(probe))
         for number in range(1, probe.updates + 1):
-            batch = random_batch(self.spec, size, probe.rewards, rng)
-            learner.update(batch)
-            after = learner.get_weights()
-            updates.append(
-                ProbeUpdate(before, batch, after, probe=probe, number=number, dtype=self.spec.dtype)
-            )
+            learner.update(batch := random_batch(self.spec, self.rows(seed, rng), probe.rewards, rng))
+            yield made(before, batch, after := learner.get_weights(), learner.updates, number=number)
             before = after
-        return updates
 
 
-def random_batch(spec: Spec, size: int, rewards: float, rng: np.random.Generator) -> Batch:
+def random_batch(spec: Spec, rows: Array, rewards: float, rng: np.random.Generator) -> Batch:
+    size = len(rows)
     columns = (
-        rng.standard_normal((size, spec.obs_dim)),
-        rng.uniform(-1, 1, (size, spec.action_dim)),
+        rng.standard_normal((size, spec.obs_dim))[rows],
+        rng.uniform(-1, 1, (size, spec.action_dim))[rows],
         rewards * rng.permutation(np.linspace(-1, 1, size)),
         rng.standard_normal((size, spec.obs_dim)),
         np.arange(size) % 4 == 0,

@@ -7,7 +7,8 @@ import numpy as np
 
 from rlparity.ddpg.config import DdpgConfig
 from rlparity.ddpg.pipeline import buffer_of, trainer_of
-from rlparity.envs.task import GoalTask
+from rlparity.envs.task import GOAL_KEYS, GoalTask
+from rlparity.errors import RlparityError
 from rlparity.harness.refusals import declared_refusals, refusal
 from rlparity.records import Job, Record
 
@@ -25,6 +26,11 @@ KEYS_BY_RUNG: dict[str, Container[str]] = {
 
 def record_playable(job: Job, _backend_class: type[Any]) -> Record:
     task = GoalTask(job.config.env_id)
+    if cast(DdpgConfig, job.config).her_k and not task.has_goals:
+        raise RlparityError(
+            f"the task {job.config.env_id} is not goal-conditioned, so set her_k = 0; relabelling needs "
+            f"compute_reward and observations with the keys {', '.join(GOAL_KEYS)}"
+        )
     task.play(lambda _observation, _goal: np.zeros(task.action_dim), job.seed)
     return Record()
 

@@ -1,4 +1,4 @@
-"""The log of a run on a goal-conditioned task."""
+"""The log of a run of DDPG."""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,8 +16,9 @@ class GoalRunLog(RunLog):
 
     def note_episode(self, episode: Episode, policy_outputs: Array) -> None:
         self.batches.note_actions(policy_outputs)
-        goal = episode.achieved_goals[-1:]
-        self.batches.reached_reward = self._task.rewards(goal, goal, np.array(episode.infos[-1:]))[0]
+        if self._task.has_goals:
+            goal = episode.achieved_goals[-1:]
+            self.batches.reached_reward = self._task.rewards(goal, goal, np.array(episode.infos[-1:]))[0]
 
     def _notes(self, intervals: Sequence[Interval]) -> Iterator[str]:
         return impossible_values(intervals, self._discount)

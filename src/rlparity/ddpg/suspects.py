@@ -1,7 +1,7 @@
 """The catalogue: each known way in which a DDPG update has differed, as a change of conventions."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,16 +9,27 @@ from rlparity.ddpg.conventions import Conventions
 from rlparity.ddpg.probes import USUAL_BOUNDS
 from rlparity.harness.suspects import Number, Suspect, decades, optimiser_suspects
 
+WARM_UP = Suspect(
+    "lr-schedule",
+    "the learning rate starts at {pace:.9g}, and is {was.pace:g} later",
+    {},
+    [Number("pace", ())],
+)
 
-def suspects_for(network: str, was: Conventions) -> list[Suspect]:
+
+def suspects_for(network: str, was: Conventions, moves: Sequence[int]) -> list[Suspect]:
+    """`moves` holds the first updates in which a network that waits has moved."""
     if network.startswith("target_"):
-        return list(_polyak(was))
+        return list(_polyak(was, moves))
     own = [*_td_target(was), *_critic_loss()] if network == "critic" else list(_actor_loss(was))
     return [*own, *_either_loss(), *optimiser_suspects()]
 
 
-def _polyak(was: Conventions) -> Iterator[Suspect]:
-    yield Suspect("target-frozen", "the weights do not move in ten updates", {"pace": 0.0})
+def _polyak(was: Conventions, moves: Sequence[int]) -> Iterator[Suspect]:
+    yield Suspect("target-frozen", "the weights do not move in thousands of updates", {"pace": 0.0})
+    if len(moves) == 3 and moves[0] <= (period := moves[1] - moves[0]) == moves[2] - moves[1]:
+        text = "the weights move every {period} updates, from update {first_move} on, not in each"
+        yield Suspect("target-period", text, {"period": period, "first_move": moves[0]})
     yield Suspect("tau", "tau is reversed: {pace:g}, not {was.pace:g}", {"pace": 1 - was.pace})
     yield Suspect("tau", "tau is {pace:.9g}, not {was.pace:g}", {}, [Number("pace", decades(-3, 0))])
     yield Suspect(

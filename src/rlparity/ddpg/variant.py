@@ -12,7 +12,8 @@ def polyak_step(update: Update, entries: Entries, conventions: Conventions) -> A
     online = update.before if conventions.follows_old_weights else update.after
     target = pick(update.before, entries)
     towards = pick(online, {name.removeprefix("target_"): indices for name, indices in entries.items()})
-    moved: Array = target + conventions.pace * (towards - target)
+    is_due = (update.count - conventions.first_move) % conventions.period == 0
+    moved: Array = target + is_due * conventions.pace * (towards - target)
     return moved
 
 

@@ -1,12 +1,14 @@
 """A task whose every value says which episode and step it is from, so that any batch can be traced back."""
 
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.wrappers import TransformObservation
 
 from rlparity.envs.task import GOAL_KEYS
 from rlparity.records import Array
@@ -17,6 +19,7 @@ ACTIONS = 2
 UNIT = 2.0**-16
 GOAL_STEP = -100  # the "step" of the goal that an episode sets, which no state reaches
 EPISODE_COST = 256  # in a reward; more than any difference of steps
+CODES = spaces.Box(-1, 1, (2,), np.float64)
 
 
 def encode(episode: int, step: int) -> Array:
@@ -36,8 +39,12 @@ def state_of(episode: int, step: int) -> dict[str, Array]:
     return dict(zip(GOAL_KEYS, codes, strict=True))
 
 
-def compute_reward(achieved: Array, desired: Array, _info: object = None) -> Array:
-    reward: Array = -np.abs(np.subtract(achieved, desired)) @ (np.array([EPISODE_COST, 1]) / UNIT)
+def goals_set(episodes: Array) -> Array:
+    return np.column_stack([-UNIT * episodes, np.full(len(episodes), UNIT * GOAL_STEP)])
+
+
+def compute_reward(achieved_goal: Array, desired_goal: Array, info: object = None) -> Array:
+    reward: Array = -np.abs(np.subtract(achieved_goal, desired_goal)) @ (np.array([EPISODE_COST, 1]) / UNIT)
     return reward
 
 
@@ -46,17 +53,22 @@ class Played:
     length: int  # at which it ends: by the time limit, or before that in a terminal state
     actions: list[Array] = field(default_factory=list)
 
+    def is_terminal(self, step: int) -> bool:
+        return self.length < TIME_LIMIT and step >= self.length
+
 
 @dataclass
 class Ledger:
     """What really happened, in all instances of the task."""
 
     equal_lengths: bool
+    has_goals: bool = True
     episodes: dict[int, Played] = field(default_factory=dict)
 
     def build(self) -> gymnasium.Env[Any, Any]:
         spec = EnvSpec("Coded-v0", lambda: _CodedTask(self), max_episode_steps=TIME_LIMIT)  # type: ignore[arg-type]
-        return gymnasium.make(spec, disable_env_checker=True)
+        env = gymnasium.make(spec, disable_env_checker=True)
+        return env if self.has_goals else TransformObservation(env, itemgetter("observation"), CODES)
 
     def begin(self) -> int:
         episode = len(self.episodes) + 1
@@ -66,12 +78,14 @@ class Ledger:
 
 
 class _CodedTask(gymnasium.Env[Any, Any]):
+    """It has the methods of Gymnasium-Robotics' `GoalEnv`, for one goal or for a batch."""
+
     compute_reward = staticmethod(compute_reward)
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.action_space = spaces.Box(-1, 1, (ACTIONS,))
-        self.observation_space = spaces.Dict(dict.fromkeys(GOAL_KEYS, spaces.Box(-1, 1, (2,), np.float64)))
+        self.observation_space = spaces.Dict(dict.fromkeys(GOAL_KEYS, CODES))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         super().reset(seed=seed)
@@ -83,4 +97,12 @@ class _CodedTask(gymnasium.Env[Any, Any]):
         played.actions.append(np.array(action, dtype=np.float64).reshape(ACTIONS))
         state = state_of(self._episode, len(played.actions))
         reward = float(compute_reward(state["achieved_goal"], state["desired_goal"]))
-        return state, reward, played.length < TIME_LIMIT and len(played.actions) >= played.length, False, {}
+        return state, reward, played.is_terminal(len(played.actions)), False, {"is_success": False}
+
+    def compute_terminated(self, achieved_goal: Array, desired_goal: Array, info: object = None) -> Any:
+        episodes, codes = self._ledger.episodes, decode(np.reshape(achieved_goal, (-1, 2)))
+        flags = [episode in episodes and episodes[episode].is_terminal(step) for episode, step in codes]
+        return np.reshape(flags, np.shape(achieved_goal)[:-1])[()]
+
+    def compute_truncated(self, achieved_goal: Array, desired_goal: Array, info: object = None) -> Any:
+        return np.zeros(np.shape(achieved_goal)[:-1], dtype=bool)[()]  # the time limit is a wrapper's

@@ -1,9 +1,9 @@
-"""A goal-conditioned Gymnasium task, seen as flat arrays and actions within ±1."""
+"""A Gymnasium environment, with goals or without, seen as flat arrays and actions within ±1."""
 
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -80,31 +80,34 @@ def _flattener(space: spaces.Space[Any]) -> Callable[[Any], Any]:
     return functools.partial(spaces.flatten.dispatch(type(space)), space)
 
 
+def has_goals(env: gymnasium.Env[Any, Any]) -> bool:
+    keys = env.observation_space.spaces if isinstance(env.observation_space, spaces.Dict) else {}
+    return set(GOAL_KEYS) <= set(keys) and env.has_wrapper_attr("compute_reward")
+
+
+def flat_unless_goals(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+    if not env.observation_space.is_np_flattenable:
+        raise RlparityError(f"the task needs observations of a fixed size, not {env.observation_space}")
+    return env if has_goals(env) else gymnasium.wrappers.FlattenObservation(env)
+
+
 class GoalTask:
+    """Where the environment has no goals, they have no entries."""
+
     def __init__(self, env_id: str, env: gymnasium.Env[Any, Any] | None = None) -> None:
-        self._env = env or make_env(env_id)
-        self.state: dict[str, Any] = {}  # the latest observation, as the task gave it
-        self._env_id = env_id
-        observation_space, action_space = self._env.observation_space, self._env.action_space
-        if not (
-            isinstance(observation_space, spaces.Dict)
-            and set(GOAL_KEYS) <= set(observation_space.spaces)
-            and self._env.has_wrapper_attr("compute_reward")
-        ):
-            raise RlparityError(
-                f"the task {env_id} is not goal-conditioned: it needs compute_reward and observations with "
-                f"the keys {', '.join(GOAL_KEYS)}; set env_id to a task such as FetchReach-v4"
-            )
+        self._env, self._env_id = flat_unless_goals(env or make_env(env_id)), env_id
+        self.state: Any = {}  # the latest observation, as a Trainer's policy gets it
+        self.has_goals, action_space = has_goals(self._env), self._env.action_space
         if not (isinstance(action_space, spaces.Box) and action_space.is_bounded()):
             raise RlparityError(f"the task {env_id} needs a bounded Box of actions, not {action_space}")
-        self._spaces = observation_space
-        self._flatteners = [(key, _flattener(observation_space[key])) for key in GOAL_KEYS]
+        self._spaces = cast(Any, self._env.observation_space)
+        self._flatteners = [(key, _flattener(self._spaces[key])) for key in GOAL_KEYS if self.has_goals]
         self._rescale = rescaler(action_space)
-        self._compute_reward = self._env.get_wrapper_attr("compute_reward")
+        self._compute_reward: Any = self.has_goals and self._env.get_wrapper_attr("compute_reward")
         self._takes_batches: bool | None = None
-        self.observation_dim = spaces.flatdim(observation_space["observation"])
-        self.goal_dim = spaces.flatdim(observation_space["desired_goal"])
-        self.action_dim = spaces.flatdim(action_space)
+        self.input_dim, self.action_dim = spaces.flatdim(self._spaces), spaces.flatdim(action_space)
+        if self.has_goals:
+            self.input_dim = sum(spaces.flatdim(self._spaces[key]) for key in ("observation", "desired_goal"))
         self.longest_episode = longest_episode(self._env)
 
     def play(self, policy: Policy, seed: int) -> Episode:
@@ -120,15 +123,8 @@ class GoalTask:
             if terminated or truncated:
                 require_finite(rewards, "the task's rewards")
                 observations, achieved, desired = (np.stack(column) for column in zip(*states, strict=True))
-                return Episode(
-                    observations,
-                    achieved,
-                    desired,
-                    np.stack(actions),
-                    np.array(rewards),
-                    infos,
-                    bool(terminated),
-                )
+                steps = np.stack(actions), np.array(rewards), infos
+                return Episode(observations, achieved, desired, *steps, bool(terminated))
         raise endless(self._env_id, self.longest_episode)
 
     def rewards(self, achieved: Array, desired: Array, infos: Array) -> Array:
@@ -163,8 +159,9 @@ class GoalTask:
             return False
         return np.shape(batch) == (len(rows),) and np.allclose(batch, rows)
 
-    def _observe(self, state: dict[str, Any]) -> list[Array]:
+    def _observe(self, state: Any) -> list[Array]:
         self.state = state
         parts = [np.array(flatten(state[key]), dtype=np.float64) for key, flatten in self._flatteners]
+        parts = parts or [np.array(state, dtype=np.float64), np.zeros(0), np.zeros(0)]
         require_finite(np.concatenate(parts), "the task's observations")
         return parts

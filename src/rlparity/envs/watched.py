@@ -8,22 +8,22 @@ import numpy as np
 
 from rlparity import calls
 from rlparity.envs.building import Env
-from rlparity.envs.task import rescaler
+from rlparity.envs.task import flat_unless_goals, rescaler
 from rlparity.records import Array, require_finite
 
 
 class Watch:
-    def __init__(self, build: Callable[[], Env], seed: int) -> None:
-        self._build, self._seeds = build, np.random.default_rng(seed)
+    def __init__(self, build: Callable[[], Env], seed: int, has_goals: bool) -> None:
+        self._build, self._seeds, self.has_goals = build, np.random.default_rng(seed), has_goals
         self._goals: set[bytes] = set()
         self.steps = 0
 
     def make_env(self) -> Env:
         # Even, since evaluations have the odd seeds.
-        return _Watched(self._build(), self, seed=2 * int(self._seeds.integers(2**30)))
+        return _Watched(flat_unless_goals(self._build()), self, seed=2 * int(self._seeds.integers(2**30)))
 
-    def note(self, state: dict[str, Any]) -> None:
-        self._goals.add(np.asarray(state["desired_goal"], np.float32).tobytes())
+    def note(self, state: Any) -> None:
+        self._goals.add(np.asarray(state["desired_goal"] if self.has_goals else (), np.float32).tobytes())
 
     def never_set(self, goals: Array) -> Array:
         """Which of these goals no instance has asked for: those are relabelled."""

@@ -11,7 +11,7 @@ from rlparity.harness.guard import Guard, S, offered_dtypes
 from rlparity.harness.layout import shared_weights
 from rlparity.harness.networks import Weights
 from rlparity.harness.probes import JITTER
-from rlparity.records import Clause, Record, Stopped
+from rlparity.records import Array, Clause, Record, Stopped
 
 G = TypeVar("G", bound=Guard[Any])
 
@@ -46,7 +46,7 @@ class Visit(Generic[S, G]):
     def describe_misfit(self) -> str | None:
         raise NotImplementedError
 
-    def update_with(self, rows: int) -> None:
+    def update_with(self, rows: Array) -> None:
         raise NotImplementedError
 
     def own_checks(self) -> Mapping[str, Callable[[], str]]:
@@ -93,7 +93,9 @@ class Visit(Generic[S, G]):
         self._learner.act(observations[:1])
         actions = self._learner.act(observations)
         if not np.allclose(actions, self._learner.act(observations)):
-            raise RlparityError("one input gave two actions; leave exploration noise and dropout out of act")
+            raise RlparityError(
+                "one input gave two actions; leave exploration noise, dropout and changes of state out of act"
+            )
         self._load(seed=1)
         if np.array_equal(actions, self._learner.act(observations)):
             raise RlparityError("other weights gave the same actions; act should use what set_weights sets")
@@ -102,7 +104,7 @@ class Visit(Generic[S, G]):
     def _update(self) -> str:
         before = self._learner.get_weights()
         for size in (32, 7):
-            self.update_with(size)
+            self.update_with(np.arange(size))
         if _same(before, self._learner.get_weights()):
             raise RlparityError("no weight changed; update should step the networks that get_weights returns")
         return "takes batches of any size, and changes the weights"

@@ -105,7 +105,7 @@ class Guard(Generic[S]):
         require_finite(actions, f"the actions {self._when()}")
         return actions
 
-    def _update(self, batch: object) -> Any:
+    def update(self, batch: Any) -> Any:
         copy = self._copy_fields(batch)
         self.updates += 1
         returned = guarded("update", lambda: self._learner.update(copy))

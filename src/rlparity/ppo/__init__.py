@@ -4,7 +4,8 @@ from rlparity.algorithm import Algorithm
 from rlparity.ppo.audit import record_replay
 from rlparity.ppo.closed_loop import record_rollout, record_twin
 from rlparity.ppo.config import PRESETS, PpoConfig
-from rlparity.ppo.probing import record_probes, record_update
+from rlparity.ppo.contract import Spec
+from rlparity.ppo.diagnosis import record_probes, record_update
 from rlparity.ppo.refusals import record_playable, record_refusals
 from rlparity.ppo.structure import record_doctor, record_structure
 from rlparity.ppo.training import record_training
@@ -24,6 +25,7 @@ CAUSES = {
 PPO = Algorithm(
     config_type=PpoConfig,
     presets=PRESETS,
+    learner_keys=Spec.__annotations__.keys(),
     jobs={
         "playable": record_playable,
         "refusals": record_refusals,

@@ -15,10 +15,11 @@ from rlparity.ppo.config import PpoConfig
 from rlparity.ppo.guard import GuardedLearner, make_specs
 from rlparity.ppo.loop import Loop
 from rlparity.ppo.storage import COLUMNS, Storage
-from rlparity.records import Array, Departure, Job, Record
+from rlparity.records import Array, Departure, Extent, Job, Record, first_of_each
 
 FEWEST_ROLLOUTS = 3
 FEWEST_STEPS = 4 * coded.TIME_LIMIT  # in which episodes end in both ways
+UNALIGNED = "its rows cannot be matched to the steps"
 
 Columns = Mapping[str, Array]
 
@@ -70,7 +71,7 @@ def record_replay(job: Job, learner_class: type[Any]) -> Record:
     own = getattr(learner_class, "storage_class", None)
     learner = GuardedLearner(learner_class, make_specs(job, tasks[0])[0])
     loop = Loop(learner, tasks, config, _GuardedStorage(own or Storage, steps))
-    found: dict[str | None, Departure] = {}
+    found: list[Departure] = []
     rollouts = max(FEWEST_ROLLOUTS, -(-FEWEST_STEPS // steps))
     for number in range(1, rollouts + 1):
         stored = vars(loop.collect())
@@ -79,11 +80,10 @@ def record_replay(job: Job, learner_class: type[Any]) -> Record:
             name: np.stack(column, axis=1, dtype=float)
             for name, *column in zip(COLUMNS, *by_env, strict=True)
         }
-        for departure in _departures(stored, truth, f"rollout {number}"):
-            found.setdefault(departure.cause, departure)
+        found += _departures(stored, truth, f"rollout {number}")
     whose = "its own storage" if own else "rlparity's storage, as it declares no storage_class"
     note = f"{loop.env_steps:,} steps of {len(ledger.episodes)} episodes went through {whose}"
-    return Record(departures=tuple(found.values()), notes=(note,))
+    return Record(departures=first_of_each(found), notes=(note,))
 
 
 def _departures(stored: Columns, truth: Columns, place: str) -> Iterator[Departure]:
@@ -92,19 +92,22 @@ def _departures(stored: Columns, truth: Columns, place: str) -> Iterator[Departu
         blank = ~np.nan_to_num(observations).any(axis=2)
         if blank.any():
             explanation = f"{blank.sum()} of its {blank.size} rows were never written: they are zeros or NaN"
-            yield Departure("unwritten-slot", explanation, place)
+            yield Departure("unwritten-slot", explanation, place, hides=UNALIGNED)
             return
     for name in COLUMNS:
         if stored[name].shape != truth[name].shape:
-            yield Departure(
-                None, f"its {name} have shape {stored[name].shape}, not {truth[name].shape}", place
-            )
+            explanation = f"its {name} have shape {stored[name].shape}, not {truth[name].shape}"
+            yield Departure(None, explanation, place, hides=UNALIGNED)
             return
     wrong = {name: _differs(stored[name], truth[name]) for name in COLUMNS}
     for name in (name for name in COLUMNS if wrong[name].any()):
         step, env = np.argwhere(wrong[name])[0]
         cause, explanation = _explain(name, wrong[name], stored, truth)
-        yield Departure(cause, explanation, f"{place}, step {step + 1} of environment {env}, {name}")
+        first_at, extent = (
+            f"{place}, step {step + 1} of environment {env}, {name}",
+            Extent(name, wrong[name].mean()),
+        )
+        yield Departure(cause, explanation, first_at, extent=extent)
 
 
 def _explain(name: str, wrong: Array, stored: Columns, truth: Columns) -> tuple[str | None, str]:

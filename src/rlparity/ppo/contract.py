@@ -4,6 +4,8 @@ import itertools
 from dataclasses import dataclass
 from typing import Literal, Self
 
+import numpy as np
+
 from rlparity.records import Array, Shapes
 
 Schedule = Literal["constant", "linear", "cosine"]
@@ -49,6 +51,11 @@ class Rollout:
     terminated: Array
     truncated: Array
     tasks: Array
+
+    @property
+    def rows(self) -> tuple[Array, Array]:
+        """The observations and the actions, with steps and environments on one axis."""
+        return np.concatenate(self.observations), np.concatenate(self.actions)
 
     def of_task(self, task: int) -> Self:
         own = self.tasks == task

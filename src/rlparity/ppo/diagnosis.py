@@ -1,25 +1,27 @@
-"""Holds a learner's probes to the oracle, and says why they differ."""
+"""The jobs of the `update` rung: holds a learner's probes to the reference, and says why they differ."""
 
 import dataclasses
-import functools
-from collections.abc import Iterator, Sequence
-from statistics import median
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
-from rlparity.harness.diagnosis import Diagnosis, Scores, probe_seeds
+from rlparity.harness.diagnosis import Diagnosis, Explained
 from rlparity.harness.fitting import Case
-from rlparity.harness.layout import shapes_of
+from rlparity.harness.layout import first_difference
 from rlparity.harness.networks import Weights
 from rlparity.harness.optimiser import pick, some_entries
-from rlparity.harness.search import Explanation
+from rlparity.harness.search import Search
 from rlparity.ppo.advantages import estimate
 from rlparity.ppo.contract import ESTIMATES, LOSSES, OUTPUTS, weight_shapes
 from rlparity.ppo.conventions import Conventions, Loss
+from rlparity.ppo.guard import make_specs
+from rlparity.ppo.leaks import find_leak
 from rlparity.ppo.oracle import Evaluation, Objective, Oracle
-from rlparity.ppo.probes import Prober, ProbeUpdate
+from rlparity.ppo.probes import SCHEDULE_UPDATES, Prober, ProbeUpdate
 from rlparity.ppo.suspects import suspects_for
-from rlparity.records import Array
+from rlparity.records import Array, Job, Record
 
 RETURNED = {"outputs": OUTPUTS, "advantages": ESTIMATES, "losses": LOSSES}
 LOSS_FIELDS = tuple(field.name for field in dataclasses.fields(Loss))
@@ -27,75 +29,68 @@ LOSS_FIELDS = tuple(field.name for field in dataclasses.fields(Loss))
 Traces = Sequence[Sequence[ProbeUpdate]]  # each holds consecutive updates of one optimiser
 
 
-class Examination(Diagnosis[Conventions]):
-    parts = (*RETURNED, "step")
-
-    def __init__(self, prober: Prober) -> None:
-        self._reference = Conventions.reference(prober.reference)
-        self._by_seed: list[Traces] = []
-        self.scores = []
-        for seed in probe_seeds(prober.spec.seed):
-            self._by_seed.append(prober.chained(seed))
-            self.shapes = shapes_of(self._by_seed[0][0][0].before)
-            if self.shapes == weight_shapes(prober.reference):
-                self.scores.append(_scores(self.parts, self._reference, self._by_seed[-1]))
-            if not self.departs:
-                break
-
-    def part_of(self, tensor: str) -> str:
-        return next((part for part, names in RETURNED.items() if tensor in names), "step")
-
-    def case(self, part: str, earlier: Sequence[Explanation[Conventions]]) -> Case[Conventions]:
-        """A part's search starts from what the earlier ones found, which shows in it too."""
-        was, first = earlier[-1].conventions if earlier else self._reference, self._by_seed[0]
-
-        def score(rules: Conventions) -> float:
-            by_seed = (_scores([part], rules, traces).values() for traces in self._by_seed)
-            return median(max(max(tensors.values()) for tensors in scores) for scores in by_seed)
-
-        if part == "step":
-            return Case(was, suspects_for(part, was), _Steps(first, was).residuals, score, first[0][0].dtype)
-        return Case(
-            was, suspects_for(part, was), functools.partial(_residuals, part, first), score, "float64"
-        )
+def record_update(job: Job, learner_class: type[Any]) -> Record:
+    prober = Prober(learner_class, *make_specs(job), config=job.config)
+    examination = Examination(prober)
+    record = examination.record(first_difference(examination.shapes, weight_shapes(prober.reference)))
+    is_named = any(found.cause == "task-leak" for found in record.departures)
+    # Noise changes a task's losses from call to call, as a leak would.
+    if prober.spec.tasks == 1 or is_named or record.draws_random_numbers:
+        return record
+    if leak := find_leak(job, learner_class):
+        return dataclasses.replace(record, departures=(leak, *record.departures))
+    note = f"each of the {prober.spec.tasks} tasks has the losses that it has on its own transitions alone"
+    return dataclasses.replace(record, notes=(note,))
 
 
-def _predictions(part: str, rules: Conventions, traces: Traces) -> Iterator[tuple[ProbeUpdate, Weights]]:
-    for trace in traces:
-        oracle = Oracle(rules)
+def record_probes(job: Job, learner_class: type[Any]) -> Record:
+    return Prober(learner_class, *make_specs(job), config=job.reference).comparable()
+
+
+class Examination(Diagnosis[Prober, ProbeUpdate, Conventions]):
+    parts, shares_conventions = (*RETURNED, "step"), True
+
+    def has_reference(self) -> bool:
+        return self.shapes == weight_shapes(self.prober.reference)
+
+    def reference(self, prober: Prober, part: str) -> Conventions:
+        return dataclasses.replace(Conventions.reference(prober.reference), total_updates=SCHEDULE_UPDATES)
+
+    def predict(
+        self, part: str, conventions: Conventions, trace: Iterable[ProbeUpdate]
+    ) -> Iterator[tuple[ProbeUpdate, Weights]]:
+        oracle = Oracle(conventions)
         for update in trace:
-            weights, batch = update.before, update.batch
             if part == "step":
-                yield update, oracle.step(weights, Objective(weights, batch, rules).gradient())
+                gradient = Objective(update.before, update.batch, conventions).gradient()
+                yield update, oracle.step(update.before, gradient)
             else:
-                yield update, dict(zip(RETURNED[part], _returned(part, rules, update), strict=True))
+                yield update, dict(zip(RETURNED[part], _returned(part, conventions, update), strict=True))
+
+    def explain(self, part: str, earlier: Conventions | None) -> Explained[Conventions]:
+        """A part's search starts from what the earlier ones found, which shows in it too."""
+        was, score = earlier or self.reference(self.prober, part), partial(self.median_score, part)
+        steps, dtype = part == "step", self.prober.spec.dtype
+        residuals = _Steps(self.by_seed[0], was).residuals if steps else partial(self._residuals, part)
+        case = Case(was, suspects_for(part, was), residuals, score, dtype if steps else "float64")
+        return case, Search(case).run()
+
+    def _residuals(self, part: str, rules: Conventions) -> Array:
+        return np.concatenate(
+            [
+                ((tensor - update.returned[name]) / update.budget(name, update.returned[name], 0)).ravel()
+                for update, predicted in self.predict(part, rules, self.updates)
+                for name, tensor in predicted.items()
+            ]
+        )
 
 
 def _returned(part: str, rules: Conventions, update: ProbeUpdate) -> Sequence[Array]:
     if part == "outputs":
-        return Evaluation(update.before, update.batch.observations, update.batch.actions, rules).outputs
+        return Evaluation(update.before, *update.rollout.rows, rules).outputs
     if part == "advantages":
         return estimate(update.before, update.rollout, rules)
     return Objective(update.before, update.batch, rules).losses
-
-
-def _scores(parts: Sequence[str], rules: Conventions, traces: Traces) -> Scores:
-    scores: Scores = {}
-    for part in parts:
-        for update, predicted in _predictions(part, rules, traces):
-            own = {name: update.score(name, tensor, rules.pace) for name, tensor in predicted.items()}
-            scores.setdefault(str(update), {}).update(own)
-    return scores
-
-
-def _residuals(part: str, traces: Traces, rules: Conventions) -> Array:
-    return np.concatenate(
-        [
-            ((tensor - update.returned[name]) / update.budget(name, update.returned[name], 0)).ravel()
-            for update, predicted in _predictions(part, rules, traces)
-            for name, tensor in predicted.items()
-        ]
-    )
 
 
 class _Steps:
@@ -109,7 +104,7 @@ class _Steps:
             {name: at.budget(name, after, was.pace) for name, after in at.after.items()} for at in updates
         )
         self._budgets = np.concatenate([pick(own, self._entries) for own in budgets])
-        self._gradients = functools.lru_cache(maxsize=8)(self._compute_gradients)
+        self._gradients = lru_cache(maxsize=8)(self._compute_gradients)
 
     def residuals(self, rules: Conventions) -> Array:
         loss, predicted = Loss(**{name: getattr(rules, name) for name in LOSS_FIELDS}), []

@@ -13,8 +13,6 @@ from rlparity.ppo.config import PpoConfig
 from rlparity.ppo.contract import ESTIMATES, LOSSES, METHODS, NETWORKS, OUTPUTS, Batch, Rollout, Spec
 from rlparity.records import Array, Job, require_finite
 
-SETTINGS = [name for name in Spec.__dataclass_fields__ if name in PpoConfig.model_fields and name != "device"]
-
 
 def make_tasks(config: PpoConfig, count: int) -> list[FlatTask]:
     """The variants take turns."""
@@ -28,18 +26,16 @@ def make_specs(job: Job, task: FlatTask | None = None) -> tuple[Spec, Spec]:
     """The learner's, and the oracle's. Both have the learner's tasks, which decide the inputs."""
     task, tasks = task or FlatTask(job.config.env_id), cast(PpoConfig, job.config).tasks
     spec, reference = (
-        Spec(
+        config.as_spec(
+            Spec,
             obs_dim=task.observation_dim + (tasks if tasks > 1 else 0),
             action_dim=task.action_dim,
             policy="categorical" if task.discrete else "gaussian",
-            total_updates=config.total_updates,
             tasks=tasks,
             dtype=job.dtype,
             seed=job.seed,
-            device=config.device_kind,
-            **{name: getattr(config, name) for name in SETTINGS},
         )
-        for config in cast(tuple[PpoConfig, ...], (job.config, job.reference))
+        for config in (job.config, job.reference)
     )
     return spec, reference
 
@@ -61,7 +57,7 @@ class GuardedLearner(Guard[Spec]):
         return self._shaped("advantages", ESTIMATES, estimates, rollout.rewards.shape)
 
     def update(self, batch: Batch) -> Sequence[Array]:
-        losses = self._update(batch)
+        losses = super().update(batch)
         return self._shaped(
             "update", LOSSES, self._arrays("update", LOSSES, lambda: losses), (self.spec.tasks,)
         )

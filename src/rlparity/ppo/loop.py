@@ -91,9 +91,7 @@ class Loop:
 
 def prepare(learner: GuardedLearner, rollout: Rollout) -> Batch:
     """All of a rollout's rows, as the learner sees them before it trains on any."""
-    observations, actions = (
-        column.reshape(-1, *column.shape[2:]) for column in (rollout.observations, rollout.actions)
-    )
+    observations, actions = rollout.rows
     values, log_probs, _ = learner.evaluate(observations, actions)
     advantages, returns = learner.advantages(rollout)
     tasks = np.tile(rollout.tasks, len(rollout.rewards))

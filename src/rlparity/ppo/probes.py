@@ -3,20 +3,19 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from rlparity import budget
-from rlparity.harness.diagnosis import PROBE_SEEDS
 from rlparity.harness.layout import output_layer, shapes_of
 from rlparity.harness.networks import Weights, network_of
-from rlparity.harness.probes import by_optimiser, probe_weights
+from rlparity.harness.probes import BaseProber, by_optimiser, probe_weights
+from rlparity.ppo.config import PpoConfig
 from rlparity.ppo.contract import ESTIMATES, LOG_STD, LOSSES, NETWORKS, OUTPUTS, Batch, Rollout, Spec
 from rlparity.ppo.guard import GuardedLearner
 from rlparity.records import Array
 
-ROLLOUT_STEPS = 8
 ENVS_PER_TASK = 4
 SCHEDULE_UPDATES = 12  # the probes walk nearly a whole schedule, in which one update off is plain to see
 LOG_RATIOS = 0.8  # spread within plus and minus this, so on either side of any usual clip range
@@ -71,44 +70,41 @@ class ProbeUpdate:
         return budget.score(self.after[name] - predicted, self.budget(name, predicted, rate), self.dtype)
 
 
-class Prober:
-    def __init__(self, learner_class: type[Any], spec: Spec, reference: Spec) -> None:
-        self.learner_class = learner_class
-        self.spec, self.reference = (
-            dataclasses.replace(own, total_updates=SCHEDULE_UPDATES) for own in (spec, reference)
-        )
+class Prober(BaseProber[Spec, ProbeUpdate]):
+    guard = GuardedLearner
 
-    def chained(self, seed: int) -> Sequence[list[ProbeUpdate]]:
-        """Runs of consecutive updates of one optimiser. Probes share a learner, as one may compile slowly."""
-        learner = GuardedLearner(self.learner_class, self.spec)
-        by_probe = [list(_run(learner, probe, seed)) for probe in PROBES]
-        return by_optimiser(by_probe, again=list(_run(learner, NULL, seed)))
+    def chained(self, seed: int) -> Sequence[Sequence[ProbeUpdate]]:
+        learner = self._start()
+        *by_probe, again = (list(self._run(learner, probe, seed)) for probe in (*PROBES, NULL))
+        return by_optimiser(by_probe, again)
 
-    def separate(self, seed: int) -> Iterator[ProbeUpdate]:
-        for probe in PROBES:
-            yield from _run(GuardedLearner(self.learner_class, self.spec), probe, seed)
+    def separate(self, seed: int) -> Iterator[tuple[str, Array, Array]]:
+        for update in (update for probe in PROBES for update in self._run(self._start(), probe, seed)):
+            for name, values in {**update.returned, **update.after}.items():
+                yield f"{update}, {name}", values, update.budget(name, values, self.reference.learning_rate)
 
+    def _start(self) -> GuardedLearner:
+        spec = dataclasses.replace(self.spec, total_updates=SCHEDULE_UPDATES)
+        return GuardedLearner(self.learner_class, spec)
 
-def _run(learner: GuardedLearner, probe: Probe, seed: int) -> Iterator[ProbeUpdate]:
-    rng, spec = np.random.default_rng([seed, *probe.name.encode()]), learner.spec
-    before = _weights(learner, probe, rng)
-    learner.load_weights(before)
-    # Sizes differ between seeds: at any one size, a summed loss takes the steps of a smaller epsilon.
-    steps = ROLLOUT_STEPS + seed % PROBE_SEEDS
-    for number in range(1, probe.updates + 1):
-        # Small rewards would leave normalised advantages to rounding and to the guard under their spread.
-        rollout = random_rollout(spec, steps, max(probe.errors, 1), rng)
-        batch = random_batch(learner, steps * ENVS_PER_TASK * spec.tasks, probe, rng)
-        returned = (
-            *learner.evaluate(batch.observations, batch.actions),
-            *learner.advantages(rollout),
-            *learner.update(batch),
-        )
-        named = dict(zip((*OUTPUTS, *ESTIMATES, *LOSSES), returned, strict=True))
-        yield ProbeUpdate(
-            probe, number, spec.dtype, before, rollout, batch, named, after := learner.get_weights()
-        )
-        before = after
+    def _run(self, learner: GuardedLearner, probe: Probe, seed: int) -> Iterator[ProbeUpdate]:
+        rng, spec = np.random.default_rng([seed, *probe.name.encode()]), learner.spec
+        before, config = _weights(learner, probe, rng), cast(PpoConfig, self.config)
+        learner.load_weights(before)
+        for number in range(1, probe.updates + 1):
+            rows = self.rows(seed, rng, spec.tasks)
+            envs = config.envs if self.trains else ENVS_PER_TASK * spec.tasks
+            steps = config.rollout_steps if self.trains else len(rows) // envs
+            # Small rewards would leave normalised advantages to rounding and to the guard under their spread.
+            rollout = random_rollout(spec, (steps, envs), max(probe.errors, 1), rng)
+            batch = random_batch(learner, rows, probe, rng)
+            returned = [*learner.evaluate(*rollout.rows), *learner.advantages(rollout)]
+            named = dict(
+                zip((*OUTPUTS, *ESTIMATES, *LOSSES), [*returned, *learner.update(batch)], strict=True)
+            )
+            after = learner.get_weights()
+            yield ProbeUpdate(probe, number, spec.dtype, before, rollout, batch, named, after)
+            before = after
 
 
 def _weights(learner: GuardedLearner, probe: Probe, rng: np.random.Generator) -> Weights:
@@ -121,12 +117,14 @@ def _weights(learner: GuardedLearner, probe: Probe, rng: np.random.Generator) ->
     return weights
 
 
-def random_rollout(spec: Spec, steps: int, rewards: float, rng: np.random.Generator) -> Rollout:
+def random_rollout(spec: Spec, shape: tuple[int, int], rewards: float, rng: np.random.Generator) -> Rollout:
     """Episodes end in both ways, in the middle of the rollout and on its last step."""
-    envs = ENVS_PER_TASK * spec.tasks
+    steps, envs = shape
     terminated, truncated = np.zeros((2, steps, envs))
-    terminated[2, ::4] = terminated[-1, 1::4] = terminated[-3, 3::4] = 1
-    truncated[3, 1::4] = truncated[-1, 2::4] = truncated[-3, ::4] = 1
+    terminated[2 % steps, ::4] = terminated[-1, 1::4] = terminated[-3 % steps, 3::4] = 1
+    truncated[3 % steps, 1::4] = truncated[-1, 2::4] = truncated[-3 % steps, ::4] = 1
+    truncated[63::64] = 1  # rounding builds up along an episode
+    truncated *= 1 - terminated  # in a short rollout they coincide
     observations, finals = _rounded(rng.standard_normal((2, steps + 1, envs, spec.obs_dim)), spec)
     return Rollout(
         observations=observations[:-1],
@@ -139,10 +137,10 @@ def random_rollout(spec: Spec, steps: int, rewards: float, rng: np.random.Genera
     )
 
 
-def random_batch(learner: GuardedLearner, rows: int, probe: Probe, rng: np.random.Generator) -> Batch:
+def random_batch(learner: GuardedLearner, inputs: Array, probe: Probe, rng: np.random.Generator) -> Batch:
     """Around the learner's own outputs, so that the clips bind on some rows and not on others."""
-    spec, errors = learner.spec, probe.errors
-    observations = _rounded(rng.standard_normal((rows, spec.obs_dim)), spec)
+    spec, errors, rows = learner.spec, probe.errors, len(inputs)
+    observations = _rounded(rng.standard_normal((rows, spec.obs_dim))[inputs], spec)
     actions = random_actions(spec, (rows,), rng)
     values, log_probs, _ = (part.round(DECIMALS) for part in learner.evaluate(observations, actions))
 

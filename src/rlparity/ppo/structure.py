@@ -13,7 +13,7 @@ from rlparity.harness.layout import first_difference
 from rlparity.ppo.contract import OUTPUTS, Spec, weight_shapes
 from rlparity.ppo.guard import GuardedLearner, make_specs
 from rlparity.ppo.probes import PLAIN, random_actions, random_batch, random_rollout
-from rlparity.records import Departure, Job, Record
+from rlparity.records import Array, Departure, Job, Record
 
 
 def record_structure(job: Job, learner_class: type[Any]) -> Record:
@@ -50,7 +50,7 @@ class _Visit(Visit[Spec, GuardedLearner]):
         misfit = first_difference(self._shapes, weight_shapes(self._spec))
         return misfit and f"other networks than the reference's ({misfit}); the other side must have the same"
 
-    def update_with(self, rows: int) -> None:
+    def update_with(self, rows: Array) -> None:
         self._learner.update(random_batch(self._learner, rows, PLAIN, self._rng))
 
     def own_checks(self) -> Mapping[str, Callable[[], str]]:
@@ -62,5 +62,5 @@ class _Visit(Visit[Spec, GuardedLearner]):
         return "returns a value, a log-probability and an entropy for each row"
 
     def _advantages(self) -> str:
-        self._learner.advantages(random_rollout(self._spec, 5, 1.0, self._rng))
+        self._learner.advantages(random_rollout(self._spec, (5, 4 * self._spec.tasks), 1.0, self._rng))
         return "returns an advantage and a return for each step of each environment"

@@ -4,12 +4,13 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import akro
 import garage
 import numpy as np
 from garage.experiment import SnapshotConfig
 from garage.experiment.deterministic import set_seed
 from garage.np.exploration_policies import AddGaussianNoise, AddOrnsteinUhlenbeckNoise
-from garage.replay_buffer import HERReplayBuffer
+from garage.replay_buffer import HERReplayBuffer, PathBuffer
 from garage.sampler import DefaultWorker, FragmentWorker, LocalSampler
 from garage.trainer import Trainer
 
@@ -39,12 +40,18 @@ def update_arguments(spec: Spec | TrainerSpec) -> dict[str, Any]:
     return {**rates, "discount": spec.discount, "clip_return": -low, "clip_pos_returns": high == 0}
 
 
-def her_buffer(spec: TrainerSpec, task: Task) -> HERReplayBuffer:
-    return HERReplayBuffer(spec.her_k, task.compute_reward, spec.buffer_size, task.spec)
+def make_buffer(spec: TrainerSpec, task: Task, whole_episodes: bool = True) -> PathBuffer:
+    """garage counts rows, not steps, and stores her_k more for each step of a whole episode."""
+    if not task.has_goals:
+        return PathBuffer(spec.buffer_size, task.spec)
+    rows = spec.buffer_size * (1 + spec.her_k * whole_episodes)
+    return HERReplayBuffer(spec.her_k, task.compute_reward, rows, task.spec)
 
 
 def as_rows(samples: Mapping[str, Array], space: Any) -> Rows:
     """garage stores an observation's parts side by side."""
+    if not isinstance(space, akro.Dict):
+        return samples
     ends = np.cumsum([part.flat_dim for part in space.spaces.values()])[:-1]
     states = {
         name: dict(zip(space.spaces, np.split(samples[name], ends, axis=1), strict=True))
@@ -54,18 +61,19 @@ def as_rows(samples: Mapping[str, Array], space: Any) -> Rows:
 
 
 class GarageBuffer:
-    """`HERReplayBuffer`, given whole episodes."""
+    """garage's buffer, given whole episodes."""
 
     def __init__(self, spec: TrainerSpec) -> None:
         np.random.seed(spec.seed)  # noqa: NPY002 - garage draws from the global generator
         self._task = Task(spec.make_env)
-        self._buffer = her_buffer(spec, self._task)
+        self._buffer = make_buffer(spec, self._task)
         self._steps: list[tuple[Any, ...]] = []
 
     def add(
         self, state: State, action: Array, reward: float, reached: State, terminated: bool, truncated: bool
     ) -> None:
-        self._steps.append((in_float32(state), action, [reward], in_float32(reached), [terminated]))
+        terminal = terminated and not truncated  # to garage, any step at the time limit is a timeout
+        self._steps.append((in_float32(state), action, [reward], in_float32(reached), [terminal]))
         if terminated or truncated:
             names = ("observations", "actions", "rewards", "next_observations", "terminals")
             columns = map(np.array, zip(*self._steps, strict=True))
@@ -107,8 +115,8 @@ class GarageTrainer:
         set_seed(spec.seed)
         task = Task(spec.make_env)
         policy, critic = self.networks(task.spec)
-        explorer, buffer = self._explorer(task, policy), her_buffer(spec, task)
         limit, worker = task.spec.max_episode_length, WORKERS[spec.garage_worker]
+        explorer, buffer = self._explorer(task, policy), make_buffer(spec, task, worker is DefaultWorker)
         # One worker, or a run would depend on the number of cores.
         sampler = LocalSampler(explorer, task, max_episode_length=limit, n_workers=1, worker_class=worker)
         ddpg = self.algorithm(
@@ -136,7 +144,7 @@ class GarageTrainer:
             return AddGaussianNoise(task.spec, policy, total_timesteps=1, max_sigma=sigma, min_sigma=sigma)
         return AddOrnsteinUhlenbeckNoise(task.spec, policy, sigma=sigma)
 
-    def _listen(self, ddpg: Any, buffer: HERReplayBuffer, task: Task, report: Report) -> None:
+    def _listen(self, ddpg: Any, buffer: PathBuffer, task: Task, report: Report) -> None:
         sample, cycle = buffer.sample_transitions, getattr(ddpg, self.cycle_method)
 
         def reported_sample(size: int) -> Any:

@@ -7,7 +7,7 @@ from rlparity.ddpg.audit.relabelling import describe_relabelling, judge_relabell
 from rlparity.ddpg.audit.runs import Audited
 from rlparity.ddpg.audit.steps import judge_steps
 from rlparity.ddpg.config import DdpgConfig
-from rlparity.records import Departure, Job, Record
+from rlparity.records import Job, Record, first_of_each
 
 
 def record_replay(job: Job, backend_class: type[Any]) -> Record:
@@ -15,15 +15,11 @@ def record_replay(job: Job, backend_class: type[Any]) -> Record:
     # Episodes of one length, and room for all: the shares and the noise are then as configured.
     filling = audited.run(wraps=False)
     wrapping = audited.run(wraps=True)
-    departures: list[Departure] = [*judge_steps(filling), *judge_steps(wrapping)]
+    (departures, traced), (more, _) = judge_steps(filling), judge_steps(wrapping)
     relabelling, notes = None, [f"audited {audited.name} on {len(filling) + len(wrapping):,} sampled rows"]
-    # Rows that are not what happened say nothing sure about their goals.
-    if all(departure.cause in ("stale-reward", "timeout-as-terminal") for departure in departures):
-        relabelling = describe_relabelling(filling, cast(DdpgConfig, job.config).her_k)
-        departures += judge_relabelling(filling, relabelling, reference.her_k)
+    if not any(departure.hides for departure in departures):
+        relabelling = describe_relabelling(traced, cast(DdpgConfig, job.config).her_k)
+        more += judge_relabelling(traced, relabelling, reference.her_k)
     if filling.policy_outputs is not None:
-        departures += judge_noise(filling.ledger, filling.policy_outputs, reference)
-    first_of_each = {departure.cause: departure for departure in reversed(departures)}
-    return Record(
-        departures=tuple(reversed(first_of_each.values())), relabelling=relabelling, notes=tuple(notes)
-    )
+        more += judge_noise(filling.ledger, filling.policy_outputs, reference)
+    return Record(departures=first_of_each([*departures, *more]), relabelling=relabelling, notes=tuple(notes))

@@ -20,9 +20,8 @@ def judge_noise(
 ) -> Iterator[Departure]:
     whole = [episode for episode, outputs in policy_outputs.items() if len(outputs) >= coded.TIME_LIMIT]
     if not whole:
-        yield Departure(
-            "episode-length", f"no episode is played to the time limit of {coded.TIME_LIMIT} steps"
-        )
+        explanation = f"no episode is played to the time limit of {coded.TIME_LIMIT} steps"
+        yield Departure("episode-length", explanation, hides="the noise is judged on whole episodes")
         return
     outputs = np.array([policy_outputs[episode][: coded.TIME_LIMIT] for episode in whole])
     noise = np.array([ledger.episodes[episode].actions[: coded.TIME_LIMIT] for episode in whole]) - outputs

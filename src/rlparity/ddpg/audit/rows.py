@@ -39,6 +39,10 @@ class Decoded:
     def __len__(self) -> int:
         return len(self.here)
 
+    def where(self, chosen: Array) -> Self:
+        sample = Sample(**{name: column[chosen] for name, column in vars(self.sample).items()})
+        return self.of([(sample, self.next_goals[chosen])], self.ledger, self.policy_outputs)
+
     def _by_row(self, by_episode: Sequence[int]) -> Array:
         """0 for rows of no known episode."""
         known = (self.here[:, 0] > 0) & (self.here[:, 0] <= len(by_episode))
@@ -59,6 +63,12 @@ class Decoded:
         """Whether each row has the goal that its episode set."""
         own: Array = (self.goal[:, 0] == -self.here[:, 0]) & (self.goal[:, 1] == coded.GOAL_STEP)
         return own
+
+    @property
+    def achieved_goal(self) -> Array:
+        """Whether each row's goal is a state of its own episode."""
+        episode, step = self.goal.T
+        return np.asarray((episode == self.here[:, 0]) & (step >= 0) & (step <= self.steps_played))
 
     def place(self, row: int) -> str:
         episode, step = self.here[row]

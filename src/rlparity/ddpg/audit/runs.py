@@ -1,5 +1,6 @@
 """Runs whatever is audited on the coded task, and gathers what it samples."""
 
+import copy
 import dataclasses
 from typing import Any, cast
 
@@ -31,7 +32,7 @@ SIZES = {"cycles": CYCLES, "episodes_per_cycle": EPISODES, "updates_per_cycle": 
 
 class Audited:
     def __init__(self, job: Job, backend_class: type[Any]) -> None:
-        self._job = job
+        self._job, self._has_goals = job, GoalTask(job.config.env_id).has_goals
         self._trainer = trainer_of(backend_class) if job.loop == "own" else None
         self._buffer = buffer_of(backend_class) if job.loop != "own" else None
         self.name = "its pipeline" if self._trainer else "its buffer" if self._buffer else "the shared loop"
@@ -43,8 +44,8 @@ class Audited:
         capacity = TIGHT * (1 + config.her_k // 8) if wraps else ROOMY
         sizes = {"buffer_size": capacity, "steps_per_cycle": config.steps_per_cycle and STEPS}
         config = config.model_copy(update=SETTINGS | SIZES | sizes)
-        ledger = coded.Ledger(equal_lengths=not wraps)
-        watch = Watch(ledger.build, seed)
+        ledger = coded.Ledger(not wraps, self._has_goals)
+        watch = Watch(ledger.build, seed, self._has_goals)
         report = _Gatherer(watch, ledger, wants_outputs=not wraps)
         if self._trainer:
             run_trainer(self._trainer, trainer_spec(config, seed, watch), report)
@@ -72,6 +73,9 @@ class _Gatherer:
     def batch(self, rows: Rows) -> None:
         calls.still_working()
         sample, next_goals = read_rows(rows, self._watch)
+        if not self._watch.has_goals:  # the rewards are still those for a goal, which is out of sight
+            next_goals = coded.goals_set(coded.decode(sample.observations)[:, 0])
+            sample = dataclasses.replace(sample, goals=next_goals)
         for name in ("observations", "next_observations", "goals", "actions"):
             if (width := getattr(sample, name).shape[1]) != 2:
                 raise RlparityError(f"a batch's {name} are {width} wide, but those of the task are 2 wide")
@@ -83,7 +87,8 @@ class _Gatherer:
             return
 
         def output(episode: int, step: int) -> Array:
-            return act(policy, coded.state_of(episode, step), coded.ACTIONS, f"in cycle {self.cycles}")
+            state = coded.state_of(episode, step) if self._watch.has_goals else coded.encode(episode, step)
+            return act(policy, state, coded.ACTIONS, f"in cycle {self.cycles}")
 
         outputs = self.policy_outputs = self.policy_outputs or {}
         if outputs.get(1) and not np.allclose(outputs[1][0], output(1, 0), atol=1e-6):
@@ -110,14 +115,7 @@ def _fill_and_sample(
             action = rng.uniform(-1, 1, coded.ACTIONS).astype(np.float32)
             reached, reward, terminated, truncated, _ = env.step(action)
             # Copies, so that a buffer which keeps or changes them harms no later step.
-            add(
-                state,
-                action,
-                reward,
-                {key: part.copy() for key, part in reached.items()},
-                terminated,
-                truncated,
-            )
+            add(state, action, reward, copy.deepcopy(reached), terminated, truncated)
             state, ended = reached, terminated or truncated
         if episode % 2 == 0:
             report.batch(guarded("sample", lambda: buffer.sample(config.batch_size)))
@@ -128,6 +126,7 @@ class _Idle:
     """Stands in for the learner, which has no part in what the shared loop stores."""
 
     report: Report
+    has_goals: bool
 
     def act(self, observations: Array) -> Array:
         return np.zeros((len(observations), coded.ACTIONS))
@@ -140,12 +139,13 @@ class _Idle:
         states = {
             name: dict(zip(("observation", "desired_goal"), np.hsplit(getattr(batch, name), 2), strict=True))
             for name in ("observations", "next_observations")
+            if self.has_goals
         }
         self.report.batch(vars(batch) | states)
 
 
 def _run_shared_loop(config: DdpgConfig, seed: int, watch: Watch, report: Report) -> None:
-    loop = Loop(_Idle(report), GoalTask("the coded task", watch.make_env()), config, seed)
+    loop = Loop(_Idle(report, watch.has_goals), GoalTask("the coded task", watch.make_env()), config, seed)
     for _ in range(config.cycles):
         for _ in range(config.episodes_per_cycle):
             loop.collect()

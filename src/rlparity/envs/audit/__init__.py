@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gymnasium.utils.env_checker import check_env
 
@@ -32,23 +33,25 @@ def _audit(env_id: str) -> Iterator[Result]:
     if subject.time_limit is None and not any(episode.ended for episode in episodes):
         yield f"episodes: none ended within {max(len(episode.rewards) for episode in episodes)} steps"
 
-    yield from (seeding := list(check_seeding(env_id)))
-    if _fails(seeding):
-        yield "leaks, rendering and Gymnasium's checker: skipped, since two episodes cannot be compared"
-    else:
-        yield (leaks := check_leaks(env_id))
-        yield (
-            "Gymnasium's checker: skipped, as it would meet the leak again"
-            if _fails([leaks])
-            else _checker(env_id)
+    seeding = list(check_seeding(env_id))
+    if any(isinstance(result, Departure) for result in seeding):
+        yield from _skipping(
+            seeding,
+            "leaks, rendering and Gymnasium's checker: skipped, since two episodes cannot be compared",
         )
+    else:
+        yield from seeding
+        if isinstance(leaks := check_leaks(env_id), Departure):
+            yield from _skipping([leaks], "Gymnasium's checker: skipped, as it would meet the leak again")
+        else:
+            yield from (leaks, _checker(env_id))
         yield from check_rendering(env_id, policy, renderer)
     yield from check_rewards(subject, episodes)
     yield check_termination(subject, episodes)
 
 
-def _fails(results: list[Result]) -> bool:
-    return any(isinstance(result, Departure) for result in results)
+def _skipping(results: list[Result], note: str) -> list[Result]:
+    return [*(replace(found, hides=note) for found in results if isinstance(found, Departure)), note]
 
 
 def _checker(env_id: str) -> Result:
@@ -58,5 +61,5 @@ def _checker(env_id: str) -> Result:
         with warnings.catch_warnings(action="ignore"), posted("Gymnasium's checker"):
             check_env(env, skip_render_check=True, skip_close_check=True)
     except Exception as error:
-        return Departure(None, f"Gymnasium's checker rejects it: {error}")
+        return Departure(None, f"Gymnasium's checker rejects it: {error}", hides="the checker stops there")
     return "Gymnasium's checker: passed"
