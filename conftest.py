@@ -11,6 +11,7 @@ from rlparity.report.artefacts import comparison_slug
 from rlparity.runs.pool import Pool
 from rlparity.suite import Selection, Suite
 
+SUITES = Path(__file__).parent / "suites"
 SELECTION = pytest.StashKey[Selection]()
 
 
@@ -22,13 +23,19 @@ def pytest_configure(config):
         pytest.exit(f"rlparity: {error}", returncode=2)
 
 
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path == SUITES / "test_scripts.py" and not config.stash[SELECTION].scripts) or None
+
+
 def pytest_generate_tests(metafunc):
-    """`pair` is two backends on one config; `grid` adds a number of seeds."""
-    if metafunc.definition.path.parent != Path(__file__).parent / "suites":
+    """`pair` is two backends on one config; `grid` adds a number of seeds; `scripts` is two frameworks."""
+    if metafunc.definition.path.parent != SUITES:
         return  # pytest also applies this file to a copy that is installed in a .venv below it
     selection = metafunc.config.stash[SELECTION]
     if "pair" in metafunc.fixturenames:
         metafunc.parametrize("pair", selection.comparisons + selection.extras, ids=comparison_slug)
+    if "scripts" in metafunc.fixturenames:
+        metafunc.parametrize("scripts", selection.scripts, ids="-".join)
     if "grid" in metafunc.fixturenames:
         grids = [
             dataclasses.replace(pair, seeds=n) for pair in selection.comparisons for n in selection.seed_grids

@@ -15,10 +15,11 @@ LAYERS = [
     {"__main__"},
     {"cli", "suite", "plugin"},
     {"users_check"},
-    {"public"},
+    {"public", "public_diff"},
     {"report"},
     {"api"},
-    {"checks"},
+    {"checks", "scripts"},
+    {"explain"},
     {"baselines", "runs", "logs"},
     {"backends", "catalogue"},
     {"ddpg", "ppo"},
@@ -54,6 +55,17 @@ def test_imports_go_only_downward():
     assert [(owner, used) for owner, used in imports() if owner != used and ROW[used] <= ROW[owner]] == []
 
 
+def test_the_probe_needs_only_numpy_and_the_scripts_own_frameworks():
+    needed = set()
+    for path in (PACKAGE / "scripts" / "probe").glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 10))):
+            if isinstance(node, ast.Import):
+                needed |= {alias.name.split(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                needed.add(node.module.split(".")[0])
+    assert needed - sys.stdlib_module_names == {"numpy", "torch", "tensorflow", "jax"}
+
+
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_only_the_catalogue_and_the_backends_know_an_algorithm(algorithm):
     knowing = {algorithm, "catalogue", "backends"}
@@ -72,6 +84,7 @@ def test_a_worker_runs_no_source_that_the_cache_key_leaves_out():
     ("statement", "unwanted"),
     [
         ("import rlparity.cli.commands, rlparity.suite", {"torch", "tensorflow", "keras", "mujoco"}),
+        ("import rlparity.cli.diff", {"torch", "tensorflow", "keras", "jax", "mujoco", "matplotlib"}),
         ("import rlparity.cli.logs", {"torch", "tensorflow", "keras", "mujoco"}),
         ("import rlparity.cli, rlparity.plugin", {"numpy", "pydantic"}),
     ],

@@ -65,7 +65,7 @@ def test_garage_and_ppo_are_in_the_default_selection_but_not_their_grids(pyteste
         [
             "*twin*[[]tensorflow-torch-ppo-cartpoles[]]",
             "*twin*[[]garage-tf-garage-torch-fetch-reach-plain[]]",
-            "24/31 tests collected*",
+            "24/32 tests collected*",
         ]
     )
 

@@ -1,6 +1,6 @@
 """A cross-framework reproducibility test suite for reinforcement learning.
 
-The public interface is the command line, the pytest options and fixture, the Learner contract and the
+The public interface is the command line, the pytest options and fixtures, the Learner contract and the
 names in `__all__`. Every module is internal.
 """
 
@@ -13,8 +13,11 @@ __all__ = [
     "Finding",
     "Result",
     "RlparityError",
+    "ScriptFinding",
+    "ScriptResult",
     "__version__",
     "check",
+    "diff",
     "load_named_weights",
     "named_weights",
 ]
@@ -23,6 +26,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from rlparity.public import Finding, Result, check
+    from rlparity.public_diff import ScriptFinding, ScriptResult, diff
     from rlparity.weights import load_named_weights, named_weights
 else:
 
@@ -30,6 +34,8 @@ else:
         """Imports on first use: the pytest plugin loads this package in every project."""
         if name not in __all__:
             raise AttributeError(f"module 'rlparity' has no attribute {name!r}")
-        return getattr(
-            importlib.import_module("rlparity.weights" if "weights" in name else "rlparity.public"), name
-        )
+        modules = {
+            **dict.fromkeys(["ScriptFinding", "ScriptResult", "diff"], "public_diff"),
+            **dict.fromkeys(["load_named_weights", "named_weights"], "weights"),
+        }
+        return getattr(importlib.import_module(f"rlparity.{modules.get(name, 'public')}"), name)

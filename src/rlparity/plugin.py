@@ -1,4 +1,4 @@
-"""The pytest plugin: options, a marker and a fixture. It loads everywhere, so it does nothing unasked."""
+"""The pytest plugin: options, a marker and fixtures. It loads everywhere, so it does nothing unasked."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from rlparity import Result
+    from rlparity import Result, ScriptResult
 
 MARKER = "crossframework"
 SUITES_LOADED = pytest.StashKey[bool]()
@@ -19,6 +19,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--rlparity-backends",
         metavar="A,B,...",
         help="every pair of these is compared (default: tensorflow,torch, and garage's two)",
+    )
+    add(
+        "--rlparity-scripts",
+        metavar="A,B,...",
+        help="of torch, keras and jax: whose example scripts are compared in pairs (default: torch,keras)",
     )
     add(
         "--rlparity-config",
@@ -60,6 +65,14 @@ def rlparity_check(request: pytest.FixtureRequest) -> Callable[..., "Result"]:
     from rlparity.users_check import UsersCheck
 
     return UsersCheck(request.config.option, request.node.nodeid)
+
+
+@pytest.fixture
+def rlparity_diff(request: pytest.FixtureRequest) -> Callable[..., "ScriptResult"]:
+    """`rlparity.diff` as an assertion: any verdict but `equivalent` fails with the command's text."""
+    from rlparity.users_check import UsersDiff
+
+    return UsersDiff(request.config.option, request.node.nodeid)
 
 
 def pytest_report_header(config: pytest.Config) -> str | None:

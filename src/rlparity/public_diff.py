@@ -13,6 +13,7 @@ from rlparity.flags import names
 from rlparity.report import diff as report
 from rlparity.report.artefacts import DEFAULT_FOLDER
 from rlparity.report.progress import ProgressLine
+from rlparity.runs.termination import unwinding_on_sigterm
 from rlparity.scripts.process import RUN_VARIABLE
 
 PathLike = str | os.PathLike[str]
@@ -54,25 +55,33 @@ def diff(
 
     Raises `RlparityError` for bad input and for a script that crashes.
     """
+    folders = {"cwd_a": cwd_a, "cwd_b": cwd_b, "out": out}
+    return carry_out(make_request(a, b, allow, updates=updates, steps=steps, timeout=timeout, **folders))[0]
+
+
+def make_request(a: str, b: str, allow: str | Sequence[str] = (), **options: Any) -> api.DiffRequest:
     if not (isinstance(a, str) and isinstance(b, str)):
         raise RlparityError('give each command as one string, such as "python train.py --seed 1"')
-    folders = [None if folder is None else Path(folder) for folder in (cwd_a, cwd_b, out)]
+    folders = {name: Path(options[name]) for name in ("cwd_a", "cwd_b", "out") if options.get(name)}
     causes = names(allow) if isinstance(allow, str) else list(allow)
-    return carry_out(api.DiffRequest(a, b, updates, steps, causes, timeout, *folders))[0]
+    return api.DiffRequest(a, b, allow=causes, **options | folders)
 
 
+@unwinding_on_sigterm()
 def carry_out(request: api.DiffRequest, progress: bool = False) -> tuple[ScriptResult, dict[str, Any]]:
     if RUN_VARIABLE in os.environ:
-        raise RlparityError("a script that is being compared starts a comparison itself; keep the two in different files")
+        raise RlparityError(
+            "a script that is being compared starts a comparison itself; keep the two in different files"
+        )
     name = "-".join(["diff", *(slug(command.name)[:80] for command in request.commands())])
     out = require_writable(request.out or DEFAULT_FOLDER / name, "--out")
     files = [out / "result.json", out / "report.html"]
     try:
+        for file in files:  # an earlier run's verdict must not be taken for this one's
+            file.unlink(missing_ok=True)
         result = api.diff(request, ProgressLine() if progress else lambda label, state: None)
     except RlparityError as error:
-        # An earlier run's verdict must not be taken for this one's.
         write_json(files[0], report.error_document(request, str(error)))
-        files[1].unlink(missing_ok=True)
         raise
     document = report.diff_document(result)
     write_json(files[0], document)

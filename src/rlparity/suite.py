@@ -30,6 +30,8 @@ EXTRAS = {
     "ppo-cartpoles": DEFAULT_BACKENDS,
     "fetch-reach-plain": "garage-tf,garage-torch",
 }
+SCRIPTS = ("torch", "keras", "jax")
+DEFAULT_SCRIPTS = "torch,keras"  # JAX is an extra that an installed copy may lack
 # Whoever gives one of these has chosen what to compare, and does not get the extras on top.
 CHOOSING_OPTIONS = ("backends", "config", "set", "set_a", "set_b", "loop", "baselines")
 
@@ -40,6 +42,7 @@ class Selection:
 
     comparisons: list[Comparison]  # one for each pair of backends and config
     extras: list[Comparison]
+    scripts: list[tuple[str, str]]  # pairs of frameworks
     seed_grids: list[int | None]
     baselines: BaselinesFolder
     out: Path
@@ -77,9 +80,13 @@ class Selection:
             for shared, pair in zip(map(resolve_config, EXTRAS), EXTRAS.values(), strict=True)
         ]
         chosen = any(getattr(options, f"rlparity_{option}") for option in CHOOSING_OPTIONS)
+        scripts = names(options.rlparity_scripts or DEFAULT_SCRIPTS)
+        if len(scripts) < 2 or not set(scripts) <= set(SCRIPTS):
+            raise RlparityError(f"--rlparity-scripts needs at least two of {', '.join(SCRIPTS)}")
         return cls(
             comparisons,
             [] if chosen else extras,
+            [] if chosen and not options.rlparity_scripts else list(itertools.combinations(scripts, 2)),
             [optional_count(seeds, "--rlparity-seeds") for seeds in options.rlparity_seeds or [None]],
             baselines,
             options.rlparity_out or DEFAULT_FOLDER,

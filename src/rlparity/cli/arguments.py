@@ -29,6 +29,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"rlparity {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
+    _add_diff_command(commands.add_parser)
     check = commands.add_parser("check", help="compare two backends")
     check.add_argument("a", metavar="A", help=BACKENDS)
     check.add_argument("b", metavar="B", help="the same choices")
@@ -125,6 +126,31 @@ def build_parser() -> argparse.ArgumentParser:
     _add_json_flag(cache)
     _add_log_commands(commands.add_parser)
     return parser
+
+
+def _add_diff_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    diff = add_parser("diff", help="compare two training scripts, unedited")
+    diff.add_argument("a", metavar="A", help='a command in quotes, such as "python train.py --seed 1"')
+    diff.add_argument("b", metavar="B", help="another, whose Python need not have rlparity")
+    diff.add_argument("--updates", type=int, metavar="N", help="the updates to compare (default: 20)")
+    diff.add_argument(
+        "--steps", type=int, metavar="N", help="the most environment steps to wait for (default: 100000)"
+    )
+    diff.add_argument(
+        "--allow", type=names, action="extend", default=[], metavar="CAUSE", help="an intended difference"
+    )
+    diff.add_argument(
+        "--timeout",
+        type=positive,
+        metavar="SECONDS",
+        help="how long a script may go without a step or an update (default: 600)",
+    )
+    for side in "ab":
+        diff.add_argument(f"--cwd-{side}", type=Path, metavar="DIR", help=f"where {side.upper()} runs")
+    diff.add_argument(
+        "--out", type=Path, metavar="DIR", help="the output folder (default: under rlparity-out/)"
+    )
+    _add_json_flag(diff)
 
 
 def _add_log_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:

@@ -12,7 +12,9 @@ from rlparity.report.diff import error_document
 
 
 def run_diff(arguments: Namespace) -> int:
-    request = DiffRequest(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(DiffRequest)})
+    request = DiffRequest(
+        **{field.name: getattr(arguments, field.name) for field in dataclasses.fields(DiffRequest)}
+    )
     try:
         result, document = carry_out(request, progress=True)
     except RlparityError as error:

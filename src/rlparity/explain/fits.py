@@ -23,7 +23,11 @@ class Fit(Generic[Formula]):
 def differ(a: Fit[Formula], b: Fit[Formula], *fields: str) -> bool:
     """Each side's data must rule out the other's values: a clip that was never reached may be there too."""
     values = [{name: getattr(fit.formula, name) for name in fields} for fit in (a, b)]
-    return values[0] != values[1] and not a.holds(changed(a.formula, **values[1])) and not b.holds(changed(b.formula, **values[0]))
+    return (
+        values[0] != values[1]
+        and not a.holds(changed(a.formula, **values[1]))
+        and not b.holds(changed(b.formula, **values[0]))
+    )
 
 
 def bounds_differ(a: Fit[Formula], b: Fit[Formula], *fields: str) -> bool:
@@ -36,7 +40,9 @@ def bounds_differ(a: Fit[Formula], b: Fit[Formula], *fields: str) -> bool:
     return any(
         ours != theirs and rejects(a, name, position, theirs) and rejects(b, name, position, ours)
         for name in fields
-        for position, (ours, theirs) in enumerate(zip(getattr(a.formula, name), getattr(b.formula, name), strict=False))
+        for position, (ours, theirs) in enumerate(
+            zip(getattr(a.formula, name), getattr(b.formula, name), strict=False)
+        )
     )
 
 
@@ -51,7 +57,9 @@ def exact(candidates: Iterable[Formula], holds: Callable[[Formula], bool]) -> Fi
         if formula is None:
             return None
         for name, value in dataclasses.asdict(formula).items():
-            if isinstance(value, float) or (isinstance(value, tuple) and value and isinstance(value[0], float)):
+            if isinstance(value, float) or (
+                isinstance(value, tuple) and value and isinstance(value[0], float)
+            ):
                 shorter = (changed(formula, **{name: other}) for other in _rounded(value))
                 formula = next((other for other in shorter if other == formula or holds(other)), formula)
     return Fit(formula, np.errstate(all="ignore")(holds))
@@ -60,7 +68,9 @@ def exact(candidates: Iterable[Formula], holds: Callable[[Formula], bool]) -> Fi
 def _rounded(value: float | tuple[float, ...]) -> Iterator[float | tuple[float, ...]]:
     for digits in range(1, 8):
         for zero_below in (1e-4, 0):
-            parts = tuple(float(f"{part:.{digits}g}") if abs(part) > zero_below else 0.0 for part in np.ravel(value))
+            parts = tuple(
+                float(f"{part:.{digits}g}") if abs(part) > zero_below else 0.0 for part in np.ravel(value)
+            )
             yield parts if isinstance(value, tuple) else parts[0]
 
 

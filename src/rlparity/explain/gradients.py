@@ -38,7 +38,11 @@ class Assembly:
 
 def _summed(assembly: Assembly, tensor: TensorGradient) -> Array:
     summed = tensor.own + assembly.decay * (assembly.decays_biases or tensor.own.ndim > 1) * tensor.weights
-    for counts, term in zip((assembly.keeps_previous, assembly.keeps_other, assembly.through_target), (tensor.previous, tensor.other, tensor.target), strict=True):
+    for counts, term in zip(
+        (assembly.keeps_previous, assembly.keeps_other, assembly.through_target),
+        (tensor.previous, tensor.other, tensor.target),
+        strict=True,
+    ):
         summed = summed + term if counts else summed
     return summed
 
@@ -47,7 +51,9 @@ def fit_assembly(steps: Sequence[Sequence[TensorGradient]], precision: float) ->
     def step_holds(assembly: Assembly, tensors: Sequence[TensorGradient]) -> bool:
         sums = [_summed(assembly, tensor) for tensor in tensors]
         factors = [1.0] * len(sums)
-        if assembly.clipping == CLIPPINGS[0] and tensors[0].global_norm > assembly.threshold * (1 - 10 * precision):
+        if assembly.clipping == CLIPPINGS[0] and tensors[0].global_norm > assembly.threshold * (
+            1 - 10 * precision
+        ):
             # The optimiser may step other networks too, so the norm before clipping is not known.
             factors = [min(1.0, _norm([tensor.given for tensor in tensors]) / (_norm(sums) or 1))] * len(sums)
             if tensors[0].global_norm > assembly.threshold * (1 + 10 * precision):
@@ -56,7 +62,11 @@ def fit_assembly(steps: Sequence[Sequence[TensorGradient]], precision: float) ->
             factors = [min(1.0, assembly.threshold / (_norm([summed]) or 1)) for summed in sums]
         bound = assembly.threshold if assembly.clipping == CLIPPINGS[2] else np.inf
         for tensor, summed, factor in zip(tensors, sums, factors, strict=True):
-            tolerance = precision * (factor * (tensor.size + np.abs(summed)) + np.abs(tensor.given) * 10 * (factor < 1)) + 1e-30
+            tolerance = (
+                precision
+                * (factor * (tensor.size + np.abs(summed)) + np.abs(tensor.given) * 10 * (factor < 1))
+                + 1e-30
+            )
             if not (np.abs((factor * summed).clip(-bound, bound) - tensor.given) <= tolerance).all():
                 return False
         return True
@@ -72,8 +82,15 @@ def fit_assembly(steps: Sequence[Sequence[TensorGradient]], precision: float) ->
         for flags in sorted(itertools.product((False, True), repeat=3), key=sum):
             plain = Assembly(*flags)
             free = np.abs(kernel.given) < thresholds[2]
-            slopes = least_squares([_summed(plain, kernel)[free], kernel.weights[free]], kernel.given[free], 1 / (kernel.size[free] + kernel.size.mean() / 100 + 1e-30))
-            decays = [changed(plain, decay=float(slopes[1] / slopes[0]), decays_biases=biases) for biases in (True, False)]
+            slopes = least_squares(
+                [_summed(plain, kernel)[free], kernel.weights[free]],
+                kernel.given[free],
+                1 / (kernel.size[free] + kernel.size.mean() / 100 + 1e-30),
+            )
+            decays = [
+                changed(plain, decay=float(slopes[1] / slopes[0]), decays_biases=biases)
+                for biases in (True, False)
+            ]
             for assembly in (plain, *decays):
                 yield assembly
                 for clipping, threshold in zip(CLIPPINGS, thresholds, strict=True):

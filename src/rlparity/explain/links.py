@@ -60,7 +60,9 @@ class Actions:
     output: Array
     action: Array
     draws: Mapping[str, Array]  # random numbers that may be the noise, by how they are spread over the rows
-    follows: Array = field(default_factory=lambda: np.zeros(0, bool))  # rows that come one step after the last
+    follows: Array = field(
+        default_factory=lambda: np.zeros(0, bool)
+    )  # rows that come one step after the last
 
 
 @dataclass(frozen=True)
@@ -116,8 +118,12 @@ def fit_actions(data: Actions, precision: float) -> Fit[ActionRule] | None:
                 return False
             noise = noise + rule.correlation * np.roll(data.action - predicted, 1, axis=0)
             checked = data.follows[:, None] & ~np.roll(_at_extremes(data.action), 1, axis=0)
-        predicted = (predicted + noise.clip(-np.array(rule.noise_bound), rule.noise_bound)).clip(rule.low, rule.high)
-        return bool(checked.sum() >= FEWEST_ROWS and (np.abs(predicted - data.action) <= tolerance)[checked].all())
+        predicted = (predicted + noise.clip(-np.array(rule.noise_bound), rule.noise_bound)).clip(
+            rule.low, rule.high
+        )
+        return bool(
+            checked.sum() >= FEWEST_ROWS and (np.abs(predicted - data.action) <= tolerance)[checked].all()
+        )
 
     def candidates() -> Iterator[ActionRule]:
         for correlated in (False, True) if data.follows.any() else (False,):
@@ -147,7 +153,9 @@ def _solve(
         if rows.sum() < FEWEST_ROWS - 2:
             return
         if rows.sum() > 4 * FEWEST_ROWS:  # small draws are not clipped
-            rows = rows & (np.abs(noise[:, j]) <= np.quantile(np.abs(noise[rows, j]), max(0.1, 24 / rows.sum())))
+            rows = rows & (
+                np.abs(noise[:, j]) <= np.quantile(np.abs(noise[rows, j]), max(0.1, 24 / rows.sum()))
+            )
         columns = [squashed[:, j], np.ones(len(action)), noise[:, j]]
         columns += [np.roll(action[:, j], 1), np.roll(squashed[:, j], 1)] if correlated else []
         solutions.append(least_squares((column[rows] for column in columns), action[rows, j]))
@@ -156,7 +164,15 @@ def _solve(
     shift = shift / (1 - correlation)
     unbounded = (np.inf,) * len(scale)
     rule = ActionRule(
-        activation, _floats(scale), _floats(shift), draws, _floats(size), unbounded, correlation, _floats(-np.array(unbounded)), unbounded
+        activation,
+        _floats(scale),
+        _floats(shift),
+        draws,
+        _floats(size),
+        unbounded,
+        correlation,
+        _floats(-np.array(unbounded)),
+        unbounded,
     )
     added = np.where(free, np.abs(action - rule.squashed(data.output)), 0).max(axis=0)
     for bound in (unbounded, _floats(added)) if draws and not correlated else (unbounded,):
@@ -166,8 +182,18 @@ def _solve(
         low, high = action.min(axis=0), action.max(axis=0)
         reached = [(predicted < low - tolerance).any(axis=0), (predicted > high + tolerance).any(axis=0)]
         # An action that never reached a bound is given the one that the others share, if that holds.
-        yield changed(rule, low=_floats(np.full(len(low), low.min())), high=_floats(np.full(len(low), high.max()))) if all(map(np.any, reached)) else rule
-        yield changed(rule, low=_floats(np.where(reached[0], low, -np.inf)), high=_floats(np.where(reached[1], high, np.inf)))
+        yield (
+            changed(
+                rule, low=_floats(np.full(len(low), low.min())), high=_floats(np.full(len(low), high.max()))
+            )
+            if all(map(np.any, reached))
+            else rule
+        )
+        yield changed(
+            rule,
+            low=_floats(np.where(reached[0], low, -np.inf)),
+            high=_floats(np.where(reached[1], high, np.inf)),
+        )
         yield changed(rule, low=_floats(low), high=_floats(high))
 
 
@@ -183,12 +209,21 @@ class Penalty:
     output: float = 0.0  # of the mean squared output, before its activation
 
     def __str__(self) -> str:
-        terms = [(self.action, "the mean squared action"), (self.output, "the mean squared output before its activation")]
+        terms = [
+            (self.action, "the mean squared action"),
+            (self.output, "the mean squared output before its activation"),
+        ]
         return " and ".join(f"{number(weight)} × {term}" for weight, term in terms if weight) or "no penalty"
 
 
 def fit_penalty(
-    rule: ActionRule, output: Array, gradient: Array, upstream: Array, upstream_size: Array, entries: int, precision: float
+    rule: ActionRule,
+    output: Array,
+    gradient: Array,
+    upstream: Array,
+    upstream_size: Array,
+    entries: int,
+    precision: float,
 ) -> Fit[Penalty] | None:
     """`upstream` is the gradient at the action, and `entries` the number of actions that a mean is taken over."""
     activation, step = ACTIVATIONS[rule.activation], 1e-6
@@ -198,7 +233,11 @@ def fit_penalty(
     terms = [2 * activation(output) * slope / entries, 2 * output / entries]
 
     def holds(penalty: Penalty) -> bool:
-        size = upstream_size * np.abs(rule.scale) + abs(penalty.action) * (1 / entries + np.abs(terms[0])) + np.abs(penalty.output * terms[1])
+        size = (
+            upstream_size * np.abs(rule.scale)
+            + abs(penalty.action) * (1 / entries + np.abs(terms[0]))
+            + np.abs(penalty.output * terms[1])
+        )
         predicted = passed + penalty.action * terms[0] + penalty.output * terms[1]
         return bool((np.abs(predicted - gradient) <= precision * size).all())
 

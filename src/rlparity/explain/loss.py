@@ -21,7 +21,7 @@ BROADCASTS = (
     ("reward", "next value"),
     ("masked next value",),
 )
-OWN_REWARD = "its own"
+OWN_REWARD = "its own reward"
 
 
 @dataclass(frozen=True)
@@ -67,15 +67,23 @@ def _terms(loss: ValueLoss, data: Transitions) -> tuple[Array, Array]:
     """The reward and the masked next value, as each row meets them."""
 
     def met(name: str, values: Array) -> Array:
-        return np.broadcast_to(values.mean(axis=1, keepdims=True), values.shape) if name in loss.broadcast else values
+        return (
+            np.broadcast_to(values.mean(axis=1, keepdims=True), values.shape)
+            if name in loss.broadcast
+            else values
+        )
 
     reward = (loss.reward_scale * data.rewards[loss.reward] + loss.reward_shift).clip(*loss.reward_bounds)
-    cut = (data.terminated & (not loss.bootstraps_terminated)) | (data.truncated & (not loss.bootstraps_truncated))
+    cut = (data.terminated & (not loss.bootstraps_terminated)) | (
+        data.truncated & (not loss.bootstraps_truncated)
+    )
     masked = met("mask", 1.0 - cut) * met("next value", data.next_values[loss.next_value])
     return met("reward", reward), met("masked next value", masked)
 
 
-def fit_value_loss(data: Transitions, precision: float, hint: ValueLoss | None = None) -> Fit[ValueLoss] | None:
+def fit_value_loss(
+    data: Transitions, precision: float, hint: ValueLoss | None = None
+) -> Fit[ValueLoss] | None:
     """An absolute error shows only its sign, which can confirm the target of `hint` but not measure one."""
     rows = data.value.shape[1]
     silent = tuple(np.flatnonzero(~data.gradient.any(axis=0)).tolist()) if len(data.value) > 1 else ()
@@ -85,7 +93,11 @@ def fit_value_loss(data: Transitions, precision: float, hint: ValueLoss | None =
         return None
 
     def holds(loss: ValueLoss) -> bool:
-        if loss.next_value not in data.next_values or loss.reward not in data.rewards or loss.silent_rows != silent:
+        if (
+            loss.next_value not in data.next_values
+            or loss.reward not in data.rewards
+            or loss.silent_rows != silent
+        ):
             return False
         reward, next_value = _terms(loss, data)
         error = data.value - (reward + loss.discount * next_value).clip(*loss.bounds)
@@ -105,7 +117,13 @@ def fit_value_loss(data: Transitions, precision: float, hint: ValueLoss | None =
     def candidates() -> Iterator[ValueLoss]:
         if hint:
             yield hint
-            yield changed(hint, kind="absolute", delta=np.inf, divided_by_delta=False, weight=largest * (rows - len(silent)))
+            yield changed(
+                hint,
+                kind="absolute",
+                delta=np.inf,
+                divided_by_delta=False,
+                weight=largest * (rows - len(silent)),
+            )
         usable = active & ~(saturated & is_robust)
         variants = [(OWN_REWARD, broadcast) for broadcast in BROADCASTS]
         variants[1:1] = [(reward, ()) for reward in data.rewards if reward != OWN_REWARD]
@@ -129,7 +147,9 @@ def _masks(loss: ValueLoss) -> Iterator[ValueLoss]:
         yield changed(loss, bootstraps_terminated=terminated, bootstraps_truncated=truncated)
 
 
-def _solve(start: ValueLoss, data: Transitions, usable: Array, largest: float | None, precision: float) -> Iterator[ValueLoss]:
+def _solve(
+    start: ValueLoss, data: Transitions, usable: Array, largest: float | None, precision: float
+) -> Iterator[ValueLoss]:
     """The slope and the discount come from the plane that most rows lie on, and the rest from the others."""
     reward, next_value = _terms(start, data)
     usable = usable & np.isfinite(reward + next_value)
@@ -145,10 +165,20 @@ def _solve(start: ValueLoss, data: Transitions, usable: Array, largest: float | 
     if largest is not None:
         delta = largest / abs(slope)
         smooth = abs(slope * rows * delta - 1) < 1e-3 < abs(delta - 1)
-        loss = changed(loss, kind="Huber", delta=delta, divided_by_delta=smooth, weight=slope * rows * (delta if smooth else 1))
+        loss = changed(
+            loss,
+            kind="Huber",
+            delta=delta,
+            divided_by_delta=smooth,
+            weight=slope * rows * (delta if smooth else 1),
+        )
     target = data.value - data.gradient / slope
     implied = (target - discount * next_value)[alive & (size <= np.quantile(size[alive], 0.7))]
-    typical, scale, shift = float(np.median(reward[alive])), float(-plane[2] / slope), float(-plane[3] / slope)
+    typical, scale, shift = (
+        float(np.median(reward[alive])),
+        float(-plane[2] / slope),
+        float(-plane[3] / slope),
+    )
     transforms: list[dict[str, object]] = [
         {},
         {"reward_scale": scale + shift / typical if typical else scale},
@@ -159,13 +189,18 @@ def _solve(start: ValueLoss, data: Transitions, usable: Array, largest: float | 
         {"reward_bounds": (float(implied.min()), float(implied.max()))},
     ]
     for clips, transform in itertools.product((False, True), transforms):
-        for candidate in [changed(loss, **transform)] if start.broadcast else _masks(changed(loss, **transform)):
+        for candidate in (
+            [changed(loss, **transform)] if start.broadcast else _masks(changed(loss, **transform))
+        ):
             if clips:
                 reward, next_value = _terms(candidate, data)
                 gap = (target - reward - discount * next_value) / (precision * size)
                 raised, lowered = target[usable & (gap > 1)], target[usable & (gap < -1)]
                 # One or two rows would fit any bound.
-                bounds = [float(np.median(rows)) if rows.size > 2 else none for rows, none in zip((raised, lowered), UNBOUNDED, strict=True)]
+                bounds = [
+                    float(np.median(rows)) if rows.size > 2 else none
+                    for rows, none in zip((raised, lowered), UNBOUNDED, strict=True)
+                ]
                 candidate = changed(candidate, bounds=tuple(bounds))
             yield candidate
 
@@ -199,10 +234,16 @@ class PolicyLoss:
     aggregation: str
 
 
-def fit_policy_loss(values: Sequence[Array], gradients: Sequence[Array], precision: float) -> Fit[PolicyLoss] | None:
+def fit_policy_loss(
+    values: Sequence[Array], gradients: Sequence[Array], precision: float
+) -> Fit[PolicyLoss] | None:
     """One `(batches, rows)` array for each critic that saw the actor's action."""
     value, gradient = np.array(values), np.array(gradients)
-    shares = {"one critic": np.broadcast_to((np.arange(len(value)) == np.abs(gradient).sum(axis=(1, 2)).argmax())[:, None, None], value.shape)}
+    shares = {
+        "one critic": np.broadcast_to(
+            (np.arange(len(value)) == np.abs(gradient).sum(axis=(1, 2)).argmax())[:, None, None], value.shape
+        )
+    }
     if len(value) > 1:
         shares |= {
             "the smallest critic": value == value.min(axis=0),
@@ -214,7 +255,9 @@ def fit_policy_loss(values: Sequence[Array], gradients: Sequence[Array], precisi
         if loss.aggregation not in shares:
             return False
         share = shares[loss.aggregation] / shares[loss.aggregation].sum(axis=0)
-        return bool((np.abs(gradient * value.shape[2] + loss.weight * share) <= precision * abs(loss.weight)).all())
+        return bool(
+            (np.abs(gradient * value.shape[2] + loss.weight * share) <= precision * abs(loss.weight)).all()
+        )
 
     weight = float(-gradient.sum(axis=(0, 2)).mean())
     return exact((PolicyLoss(weight, aggregation) for aggregation in shares), holds)

@@ -80,13 +80,19 @@ def _directions(optimiser: Optimiser, steps: Steps) -> Array:
     else:
         square = (1 - beta_2) * _running_sum(gradient**2, beta_2)
         if optimiser.family == "RMSprop":
-            direction = gradient / (np.sqrt(square + epsilon) if optimiser.early_epsilon else np.sqrt(square) + epsilon)
+            direction = gradient / (
+                np.sqrt(square + epsilon) if optimiser.early_epsilon else np.sqrt(square) + epsilon
+            )
         else:
             square = np.maximum.accumulate(square) if optimiser.family == "AMSGrad" else square
             count = np.arange(1, len(gradient) + 1)[:, None]
             correction = np.sqrt(1 - beta_2**count)
             mean = (1 - beta_1) * _running_sum(gradient, beta_1) / (1 - beta_1**count)
-            direction = mean * correction / (np.sqrt(square) + epsilon * (1 if optimiser.early_epsilon else correction))
+            direction = (
+                mean
+                * correction
+                / (np.sqrt(square) + epsilon * (1 if optimiser.early_epsilon else correction))
+            )
     directions: Array = -direction - (decay if optimiser.decay_kind == "decoupled" else 0)
     return directions
 
@@ -118,8 +124,12 @@ class _Search:
         """The best rate for each step, and the errors that remain."""
         direction = _directions(optimiser, self.steps)
         weights = 1 / (self.tolerance + self.tolerance.mean(axis=1, keepdims=True)) ** 2
-        rates = np.nan_to_num((weights * direction * self.moved).sum(axis=1) / (weights * direction**2).sum(axis=1))
-        return rates, np.nan_to_num((rates[:, None] * direction - self.moved) * np.sqrt(weights), nan=1e6).ravel()
+        rates = np.nan_to_num(
+            (weights * direction * self.moved).sum(axis=1) / (weights * direction**2).sum(axis=1)
+        )
+        return rates, np.nan_to_num(
+            (rates[:, None] * direction - self.moved) * np.sqrt(weights), nan=1e6
+        ).ravel()
 
     def cost(self, optimiser: Optimiser) -> float:
         return float(np.log1p(np.abs(self.rates(optimiser)[1])).mean())
@@ -135,28 +145,42 @@ class _Search:
         names = [name for name in start.free if name not in fixed and getattr(start, name) > 0]
 
         def at(point: Array) -> Optimiser:
-            values = {name: float((expit if name in SHARES else np.exp)(x)) for name, x in zip(names, point, strict=True)}
+            values = {
+                name: float((expit if name in SHARES else np.exp)(x))
+                for name, x in zip(names, point, strict=True)
+            }
             return changed(start, **values)
 
         if not names:
             return start
         point = [(logit if name in SHARES else np.log)(getattr(start, name)) for name in names]
         solution = scipy.optimize.least_squares(
-            lambda point: self.rates(at(point))[1], np.clip(point, -39, 29), bounds=(-40, 30), loss="soft_l1", max_nfev=30
+            lambda point: self.rates(at(point))[1],
+            np.clip(point, -39, 29),
+            bounds=(-40, 30),
+            loss="soft_l1",
+            max_nfev=30,
         )
         return at(solution.x)
 
     def with_decay(self, start: Optimiser) -> Iterator[Optimiser]:
         for kind in ("decoupled", "L2"):
             for biases in (True, False):
-                starts = [changed(start, decay_kind=kind, decay=10.0**-power, decays_biases=biases) for power in range(1, 8)]
+                starts = [
+                    changed(start, decay_kind=kind, decay=10.0**-power, decays_biases=biases)
+                    for power in range(1, 8)
+                ]
                 yield self.refined(min(starts, key=self.cost))
 
     def with_clipping(self, start: Optimiser) -> Iterator[Optimiser]:
         steps = self.steps
-        for kind, sizes in zip(CLIPPINGS, (steps.global_norm, steps.tensor_norm, np.abs(steps.gradient)), strict=True):
+        for kind, sizes in zip(
+            CLIPPINGS, (steps.global_norm, steps.tensor_norm, np.abs(steps.gradient)), strict=True
+        ):
             thresholds = np.geomspace(max(np.median(sizes) / 30, 1e-8), sizes.max() + 1e-8, 24)
-            yield self.refined(min((changed(start, clipping=kind, threshold=float(t)) for t in thresholds), key=self.cost))
+            yield self.refined(
+                min((changed(start, clipping=kind, threshold=float(t)) for t in thresholds), key=self.cost)
+            )
 
     def guesses(self, hints: Sequence[Optimiser]) -> Iterator[Optimiser]:
         """From the cheapest and simplest on."""
@@ -165,7 +189,11 @@ class _Search:
         starts = sorted(FAMILIES, key=self.cost)
         refined = []
         for start in starts:
-            refined.append(self.refined(min((changed(start, epsilon=10.0**-power) for power in range(2, 11)), key=self.cost)))
+            refined.append(
+                self.refined(
+                    min((changed(start, epsilon=10.0**-power) for power in range(2, 11)), key=self.cost)
+                )
+            )
             yield refined[-1]
         for start in dict.fromkeys([*starts[:3], *FAMILIES[:3], min(refined, key=self.cost)]):
             decayed, clipped = [], []
@@ -190,9 +218,17 @@ def fit_optimiser(steps: Steps, precision: float, hints: Sequence[Optimiser] = (
             scheduled = not search.holds(search.rated(guess)) and "SGD" not in guess.family
             if guess.clipping and search.holds(search.rated(guess, scheduled)):
                 # If every step is clipped, only the ratio of the threshold to epsilon shows.
-                for epsilon in [*(hint.epsilon for hint in hints[:1]), *USUAL_EPSILONS[guess.early_epsilon :]]:
-                    scaled = changed(guess, epsilon=epsilon, threshold=guess.threshold * epsilon / guess.epsilon)
-                    yield from (search.rated(search.refined(start, ["epsilon"]), scheduled) for start in (changed(guess, epsilon=epsilon), scaled))
+                for epsilon in [
+                    *(hint.epsilon for hint in hints[:1]),
+                    *USUAL_EPSILONS[guess.early_epsilon :],
+                ]:
+                    scaled = changed(
+                        guess, epsilon=epsilon, threshold=guess.threshold * epsilon / guess.epsilon
+                    )
+                    yield from (
+                        search.rated(search.refined(start, ["epsilon"]), scheduled)
+                        for start in (changed(guess, epsilon=epsilon), scaled)
+                    )
             yield search.rated(guess, scheduled)
 
     return exact(candidates(), search.holds)

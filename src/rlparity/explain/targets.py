@@ -41,7 +41,8 @@ def fit_averaging(history: History, entries: Array) -> Fit[Averaging] | None:
     start, end = history.target[:-1][moves][:, entries], history.target[1:][moves][:, entries]
     tolerance = history.tolerance()[moves][:, entries]
     gaps = {
-        early: online[1:][moves][:, entries] - start for early, online in ((False, history.online), (True, history.earlier))
+        early: online[1:][moves][:, entries] - start
+        for early, online in ((False, history.online), (True, history.earlier))
     }
 
     def holds(averaging: Averaging) -> bool:

@@ -28,7 +28,14 @@ def place(line: tuple[str, int]) -> str:
 
 def _finding_document(found: Difference) -> dict[str, Any]:
     where = {side: [place(line) for line in lines] for side, lines in zip("ab", found.where, strict=True)}
-    return {"stage": found.stage, "side": found.side, "cause": found.cause, "message": found.message, "where": where, "provoked": found.provoked}
+    return {
+        "stage": found.stage,
+        "side": found.side,
+        "cause": found.cause,
+        "message": found.message,
+        "where": where,
+        "provoked": found.provoked,
+    }
 
 
 def notes(result: DiffResult) -> list[str]:
@@ -44,8 +51,19 @@ def diff_document(result: DiffResult) -> dict[str, Any]:
         "error": None,
         "notes": notes(result),
         "findings": [_finding_document(found) for found in result.findings],
-        "compared": {"updates": result.updates, "weights": result.weights, "not_exercised": result.not_exercised},
-        **{script.command.side: {"command": script.command.text, "versions": script.versions, "recipe": script.recipe} for script in result.scripts},
+        "compared": {
+            "updates": result.updates,
+            "weights": result.weights,
+            "not_exercised": result.not_exercised,
+        },
+        **{
+            script.command.side: {
+                "command": script.command.text,
+                "versions": script.versions,
+                "recipe": script.recipe,
+            }
+            for script in result.scripts
+        },
     }
 
 
@@ -57,11 +75,16 @@ def error_document(request: DiffRequest, error: str) -> dict[str, Any]:
         "notes": [],
         "findings": [],
         "compared": {"updates": 0, "weights": 0.0, "not_exercised": []},
-        **{side: {"command": text, "versions": {}, "recipe": None} for side, text in (("a", request.a), ("b", request.b))},
+        **{
+            side: {"command": text, "versions": {}, "recipe": None}
+            for side, text in (("a", request.a), ("b", request.b))
+        },
     }
 
 
-def _flattened(recipe: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
+def _flattened(
+    recipe: Mapping[str, Any], path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], str]]:
     for key, value in recipe.items():
         if isinstance(value, Mapping):
             yield from _flattened(value, (*path, key))
@@ -70,7 +93,10 @@ def _flattened(recipe: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterato
         elif isinstance(value, list):
             yield (*path, key), ", ".join(map(number, value))
         else:
-            yield (*path, key), "none" if value is None else value if isinstance(value, str) else number(value)
+            yield (
+                (*path, key),
+                "none" if value is None else value if isinstance(value, str) else number(value),
+            )
 
 
 def recipe_rows(result: DiffResult) -> list[tuple[str, str, str, str]]:
@@ -79,17 +105,32 @@ def recipe_rows(result: DiffResult) -> list[tuple[str, str, str, str]]:
     sections = list(result.scripts[0].recipe)
     owners: dict[tuple[str, str, str, str], list[str]] = {}
     for path in sorted(ours | theirs, key=lambda path: sections.index(path[0])):
-        owners.setdefault((path[0], path[-1].replace("_", " "), ours.get(path, "-"), theirs.get(path, "-")), []).extend(path[1:-1])
+        owners.setdefault(
+            (path[0], path[-1].replace("_", " "), ours.get(path, "-"), theirs.get(path, "-")), []
+        ).extend(path[1:-1])
     rows = []
     for (section, entry, *values), names in owners.items():
         everyone = {name for script in result.scripts for name in script.recipe[section]}
-        rows.append((section, entry if set(names) in (set(), everyone) else f"{entry} ({', '.join(names)})", values[0], values[1]))
+        rows.append(
+            (
+                section,
+                entry if set(names) in (set(), everyone) else f"{entry} ({', '.join(names)})",
+                values[0],
+                values[1],
+            )
+        )
     return rows
 
 
 def lines_text(lines: Site) -> str:
     places = [place(line) for line in lines]
-    first = f"between {places[0]} and {places[1]}" if len(set(places[:2])) > 1 else f"at {places[0]}" if places else "not in the script's own code"
+    first = (
+        f"between {places[0]} and {places[1]}"
+        if len(set(places[:2])) > 1
+        else f"at {places[0]}"
+        if places
+        else "not in the script's own code"
+    )
     return first + (f"; see also {', '.join(places[2:])}" if places[2:] else "")
 
 
@@ -109,15 +150,24 @@ def summary(result: DiffResult) -> str:
 
 
 def diff_text(result: DiffResult, files: Sequence[Path]) -> str:
-    lines = [f"{script.command.side}: {script.command.text}\n   {describe_versions(script.versions)}" for script in result.scripts]
+    lines = [
+        f"{script.command.side}: {script.command.text}\n   {describe_versions(script.versions)}"
+        for script in result.scripts
+    ]
     rows, last = [], None
     for section, entry, ours, theirs in recipe_rows(result):
-        rows.append(["" if section == last else section, entry, ours, "the same" if ours == theirs else theirs])
+        rows.append(
+            ["" if section == last else section, entry, ours, "the same" if ours == theirs else theirs]
+        )
         last = section
     widths = [None, 30, COLUMN_WIDTH, COLUMN_WIDTH]
     lines += ["", tabulate(rows, ["recipe", "", "a", "b"], disable_numparse=True, maxcolwidths=widths), ""]
     for found in result.findings:
-        lines += [f"DIFFERS  {found.heading}", *(f"  {label:<8} {text}" for label, text in finding_rows(found)), ""]
+        lines += [
+            f"DIFFERS  {found.heading}",
+            *(f"  {label:<8} {text}" for label, text in finding_rows(found)),
+            "",
+        ]
     lines += [f"allowed  {found.cause}: {found.message}" for found in result.allowed]
     lines += [f"note     {note}" for note in result.notes]
     lines += [*(f"wrote {file}" for file in files), "", summary(result), "Not compared:"]
@@ -136,20 +186,35 @@ def excerpts(lines: Site) -> list[tuple[str, list[tuple[int, str, bool]]]]:
     for file, numbers in shown.items():
         linecache.checkcache(file)
         source = linecache.getlines(file)
-        found.append((place((file, 0)).removesuffix(":0"), [(n, source[n - 1].rstrip(), (file, n) in lines) for n in sorted(numbers) if n <= len(source)]))
+        found.append(
+            (
+                place((file, 0)).removesuffix(":0"),
+                [
+                    (n, source[n - 1].rstrip(), (file, n) in lines)
+                    for n in sorted(numbers)
+                    if n <= len(source)
+                ],
+            )
+        )
     return found
 
 
 def rerun_command(request: DiffRequest) -> str:
     words = ["rlparity", "diff", request.a, request.b]
     for name in ("updates", "steps", "timeout", "cwd_a", "cwd_b"):
-        words += [] if getattr(request, name) is None else [f"--{name.replace('_', '-')}", str(getattr(request, name))]
+        words += (
+            []
+            if getattr(request, name) is None
+            else [f"--{name.replace('_', '-')}", str(getattr(request, name))]
+        )
     return shlex.join([*words, *(word for cause in request.allow for word in ("--allow", cause))])
 
 
 def diff_page(result: DiffResult, request: DiffRequest) -> bytes:
     # The initial weights differ all over a network, so another finding's place says more.
-    located = sorted((found for found in result.findings if found.layers), key=lambda found: found.cause == "initialiser")
+    located = sorted(
+        (found for found in result.findings if found.layers), key=lambda found: found.cause == "initialiser"
+    )
     return render(
         "diff.html",
         {"excerpts": excerpts, "rows": finding_rows, "versions": describe_versions},

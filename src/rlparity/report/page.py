@@ -4,11 +4,10 @@ import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import jinja2
-
 from rlparity.checks.results import RungResult
 from rlparity.report import terminal
 from rlparity.report.charts import chart_svg
+from rlparity.report.templates import render
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,14 +25,7 @@ class Page:
 
 
 def render_page(page: Page) -> bytes:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("rlparity.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
+    filters = {
         "base64": lambda content: base64.b64encode(content).decode(),
         "svg": chart_svg,
         "rows": terminal.finding_rows,
@@ -42,10 +34,11 @@ def render_page(page: Page) -> bytes:
     findings = [(name, finding) for name, rung in page.rungs.items() for finding in rung.findings]
     # A later rung often meets the same fault again without a name for it, so named ones lead.
     leading = [item for item in findings if item[1].cause] or findings[:1]
-    text = environment.get_template("page.html").render(
+    return render(
+        "page.html",
+        filters,
         result=page,
         leading=leading,
         others=len(findings) - len(leading),
         packages=list(dict.fromkeys(package for versions in page.versions for package in versions)),
     )
-    return text.encode(errors="backslashreplace")

@@ -22,7 +22,12 @@ class ProgressLine:
                 del self._states[label]
             text = " | ".join(f"{label}: {state}" for label, state in self._states.items())
             if sys.stderr.isatty():
-                print(f"\r{text[: shutil.get_terminal_size().columns - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
+                print(
+                    f"\r{text[: shutil.get_terminal_size().columns - 1]}\x1b[K",
+                    end="",
+                    file=sys.stderr,
+                    flush=True,
+                )
             elif state and (is_new or time.monotonic() > self._printed + SECONDS_BETWEEN_LINES):
                 self._printed = time.monotonic()
                 print(text, file=sys.stderr, flush=True)

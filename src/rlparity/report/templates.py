@@ -1,12 +1,12 @@
 """Fills the HTML templates. Every value is escaped, so users' text stays text."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jinja2
 
 
-def render(template: str, filters: Mapping[str, Callable[..., Any]], **values: Any) -> bytes:
+def render(template: str, filters: Mapping[str, Any], **values: Any) -> bytes:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rlparity.report", "."),
         autoescape=True,

@@ -21,8 +21,8 @@ from rlparity.runs.wire import decode_record, encode_job, read_record
 
 # Nothing in these runs in a worker, so editing them cannot change a record.
 JUDGING_SIDE = {
-    *("api", "baselines", "bundled", "checks", "cli", "logs", "report", "stats"),
-    *("plugin.py", "public.py", "suite.py", "users_check.py"),
+    *("api", "baselines", "bundled", "checks", "cli", "explain", "logs", "report", "scripts", "stats"),
+    *("plugin.py", "public.py", "public_diff.py", "suite.py", "users_check.py"),
 }
 NUMERICAL_VARIABLES = (
     *("ATEN_", "DNNL_", "KERAS_", "KMP_", "MKL_", "MUJOCO_", "NPY_", "OMP_", "ONEDNN_", "OPENBLAS_"),

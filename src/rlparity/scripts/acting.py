@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from rlparity.explain.links import Actions
-from rlparity.scripts.networks import NEAR, Layer, Model
+from rlparity.scripts.layers import NEAR, Layer
+from rlparity.scripts.passes import Model
 from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.probe.storage import Array
 from rlparity.scripts.trace import Call, Draw, Environment, load
@@ -46,12 +47,23 @@ class Acting:
         for slot, env in enumerate(environments):
             steps = env.steps[env.steps["by_script"]]
             follows = np.diff(steps["episode"], prepend=-1) == 0
-            for tick, site, action, following in zip(steps["tick"].tolist(), steps["site"], steps["action"], follows, strict=True):
+            for tick, site, action, following in zip(
+                steps["tick"].tolist(), steps["site"], steps["action"], follows, strict=True
+            ):
                 # A vector environment's actions are all chosen before its first slot steps.
                 start = tick if tick in calls or tick in draws else tick - slot
                 own = draws.get(start, [])
                 self.choices.append(
-                    Choice(tick, trace.sites[site], action, following, tick - start, self._layers(calls.get(start, [])), own, self._source(action, own))
+                    Choice(
+                        tick,
+                        trace.sites[site],
+                        action,
+                        following,
+                        tick - start,
+                        self._layers(calls.get(start, [])),
+                        own,
+                        self._source(action, own),
+                    )
                 )
         self.choices.sort(key=lambda choice: choice.tick)
 
@@ -61,7 +73,12 @@ class Acting:
             if self._layer_at.get(line) is None:
                 alike = [layer for layer in self._model.layers if layer.shape == call.shape]
                 # Two networks may start with an equal layer, so the one whose first layer was called counts.
-                alike.sort(key=lambda layer: (any(parent not in found for parent, _ in layer.parents), layer.distance(call)))
+                alike.sort(
+                    key=lambda layer: (
+                        any(parent not in found for parent, _ in layer.parents),
+                        layer.distance(call),
+                    )
+                )
                 self._layer_at[line] = alike[0] if alike and alike[0].distance(call) < 4 * NEAR else None
             if layer := self._layer_at[line]:
                 found[layer] = call
@@ -85,8 +102,14 @@ class Acting:
     def outputs(self, choice: Choice) -> Array | None:
         """Of the network whose outputs are one for each action. A dueling network's value does not matter."""
         size = self.environment.choices or choice.action.size
-        heads = [call for layer, call in choice.calls.items() if layer in layer.network.heads and call.shape[1] == size]
-        return load(heads[0].output)[choice.row].astype(float) if heads and choice.row < heads[0].rows else None
+        heads = [
+            call
+            for layer, call in choice.calls.items()
+            if layer in layer.network.heads and call.shape[1] == size
+        ]
+        return (
+            load(heads[0].output)[choice.row].astype(float) if heads and choice.row < heads[0].rows else None
+        )
 
     def is_random(self, choice: Choice) -> bool:
         if choice.random_draw is None or self.environment.choices is None:
@@ -102,9 +125,15 @@ class Acting:
     def warm_up(self) -> int:
         """The first steps, in which nothing decides whether the action is random: it always is."""
         for count, choice in enumerate(self.choices):
-            deciding = [draw for draw in choice.draws if draw.kind == "uniform" and draw.size <= self._count and draw is not choice.random_draw]
+            deciding = [
+                draw
+                for draw in choice.draws
+                if draw.kind == "uniform" and draw.size <= self._count and draw is not choice.random_draw
+            ]
             is_action = self.environment.choices is None and choice.action.size == 1
-            if not self.random[count] or (count >= self._count and len(deciding) > is_action * (self._count - 1)):
+            if not self.random[count] or (
+                count >= self._count and len(deciding) > is_action * (self._count - 1)
+            ):
                 return count if count > self._count else 0
         return len(self.choices)
 
@@ -113,8 +142,14 @@ class Acting:
         return [choice for choice, random in zip(self.choices, self.random, strict=True) if not random]
 
     def _sample(self) -> list[tuple[Choice, Array]]:
-        chosen = self.by_policy if len(self.by_policy) <= MOST_FITTED else self.by_policy[: MOST_FITTED // 2] + self.by_policy[-MOST_FITTED // 2 :]
-        provoked = [choice for choice in self.by_policy if any(call.provoked for call in choice.calls.values())]
+        chosen = (
+            self.by_policy
+            if len(self.by_policy) <= MOST_FITTED
+            else self.by_policy[: MOST_FITTED // 2] + self.by_policy[-MOST_FITTED // 2 :]
+        )
+        provoked = [
+            choice for choice in self.by_policy if any(call.provoked for call in choice.calls.values())
+        ]
         chosen = sorted({*chosen, *provoked}, key=lambda choice: (choice.row, choice.tick))
         return [(choice, outputs) for choice in chosen if (outputs := self.outputs(choice)) is not None]
 
@@ -130,7 +165,9 @@ class Acting:
                 noises[name][position] = values[choice.row]
         ticks = np.array([choice.tick for choice in choices])
         follows = (np.diff(ticks, prepend=-9) == self._count) & [choice.follows for choice in choices]
-        return Actions(np.array(outputs), np.array([choice.action for choice in choices]), dict(noises), follows)
+        return Actions(
+            np.array(outputs), np.array([choice.action for choice in choices]), dict(noises), follows
+        )
 
     def is_greedy(self) -> bool:
         """Whether a discrete action that is not drawn outright is the one with the largest output."""
@@ -151,7 +188,9 @@ def noise_candidates(draws: Sequence[Draw], shape: tuple[int, int]) -> dict[str,
                 ", the same for all of an action's dimensions": (shape[0], 1),
                 ", one value for all": (1, 1),
             }
-            text = next((text for text, spread in spreads.items() if part.size == spread[0] * spread[1]), None)
+            text = next(
+                (text for text, spread in spreads.items() if part.size == spread[0] * spread[1]), None
+            )
             if text is not None:
                 centred = part if kind == "normal" else 2 * part - 1
                 found[kind + text] = np.broadcast_to(centred.reshape(spreads[text]), shape)

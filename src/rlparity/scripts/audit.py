@@ -8,7 +8,7 @@ import numpy as np
 from rlparity.scripts.batches import CLIPPED_GOAL, NO_GOAL, OTHER_EPISODE, UNKNOWN, Batch
 from rlparity.scripts.findings import between
 from rlparity.scripts.measured import Measured
-from rlparity.scripts.networks import Pass, same_rows
+from rlparity.scripts.passes import Pass, same_rows
 from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.probe.storage import Array
 
@@ -25,7 +25,10 @@ def unused_next_observations(side: Measured, batch: Batch) -> Array:
     """Rows whose TD target does not bootstrap, and so may hold any next observation."""
     fit = side.value_loss(batch.anchor.network)
     terminated = side.experience.terminated[batch.steps] & (not (fit and fit.formula.bootstraps_terminated))
-    unused: Array = batch.traced & (terminated | side.experience.truncated[batch.steps] & bool(fit and not fit.formula.bootstraps_truncated))
+    unused: Array = batch.traced & (
+        terminated
+        | side.experience.truncated[batch.steps] & bool(fit and not fit.formula.bootstraps_truncated)
+    )
     return unused
 
 
@@ -45,11 +48,17 @@ def unwritten_slots(side: Measured) -> str | None:
     rows = np.concatenate([one.batch for one in side.batches.anchors.values()] or [np.ones((1, 1))])
     empty = ~rows.any(axis=1) & side.experience.observation.any(axis=1).all()
     # Behind a normaliser an empty slot still shows by its action.
-    if side.batches.batches and side.experience.environment.choices is None and side.experience.action.any(axis=1).all():
+    if (
+        side.batches.batches
+        and side.experience.environment.choices is None
+        and side.experience.action.any(axis=1).all()
+    ):
         is_action = side.batches.labels >= side.experience.observation.shape[1]
         traced = np.concatenate([batch.traced for batch in side.batches.batches.values()])
         empty |= is_action.any() & ~traced & ~rows[:, is_action].any(axis=1)
-    return f"samples rows of zeros that no step wrote: {empty.mean():.1%} of all rows" if empty.any() else None
+    return (
+        f"samples rows of zeros that no step wrote: {empty.mean():.1%} of all rows" if empty.any() else None
+    )
 
 
 def reset_observations(side: Measured) -> str | None:
@@ -60,21 +69,35 @@ def reset_observations(side: Measured) -> str | None:
                 reset = side.batches.rows_holding(one, np.nan_to_num(side.experience.after_reset))
             assert reset is not None
             wrong, right = wrong + (reset & ~follows).sum(), right + (~reset & ~follows).sum()
-    return "takes the first observation of the next episode as the next observation of a last step" if wrong > right else None
+    return (
+        "takes the first observation of the next episode as the next observation of a last step"
+        if wrong > right
+        else None
+    )
 
 
 def aliased_observations(side: Measured) -> str | None:
-    targets = [one for one in side.model.all_passes("target") if one.update in side.batches.anchors and one.batch.size]
+    targets = [
+        one
+        for one in side.model.all_passes("target")
+        if one.update in side.batches.anchors and one.batch.size
+    ]
     if not targets:
         return None
-    if side.batches.holds_next_observation and all(same_rows(one, side.batches.anchors[one.update]) for one in targets):
+    if side.batches.holds_next_observation and all(
+        same_rows(one, side.batches.anchors[one.update]) for one in targets
+    ):
         return "holds the next observation in place of the observation, as if a later step had overwritten it"
     # Rows from many steps that all hold one state, which is a real one.
     one = next((one for one in targets if not one.fed_by), targets[0])
     (state, count), *_ = Counter(row.tobytes() for row in one.batch.astype(np.float32)).most_common(1)
     real = state in {row.tobytes() for row in side.experience.states.astype(np.float32)}
     varied = len(np.unique(side.experience.states, axis=0)) > len(side.experience.states) / 2
-    return "holds one and the same observation in most rows, as if each step overwrote the last" if real and varied and count > max(one.rows / 2, 4) and len(side.experience) > 20 else None
+    return (
+        "holds one and the same observation in most rows, as if each step overwrote the last"
+        if real and varied and count > max(one.rows / 2, 4) and len(side.experience) > 20
+        else None
+    )
 
 
 def repeated_randomness(side: Measured) -> tuple[str, Site] | None:
@@ -84,7 +107,9 @@ def repeated_randomness(side: Measured) -> tuple[str, Site] | None:
         if draw.state and draw.tick:
             state = draw.state if draw.state.startswith("key") else (draw.state, draw.site)
             if state in seen:
-                return "draws twice from one key or seed, and so gets the same numbers", between(seen[state], draw.site, draw.site)
+                return "draws twice from one key or seed, and so gets the same numbers", between(
+                    seen[state], draw.site, draw.site
+                )
             seen[state] = draw.site
     return None
 
@@ -106,11 +131,17 @@ def sampling(side: Measured) -> Sampling | None:
     if not batches:
         return None
     usable = [batch.traced & (batch.goal_time != NO_GOAL) for batch in batches]
-    steps, times, unique = (np.concatenate([getattr(batch, name)[rows] for batch, rows in zip(batches, usable, strict=True)]) for name in ("steps", "goal_time", "goal_is_unique"))
+    steps, times, unique = (
+        np.concatenate([getattr(batch, name)[rows] for batch, rows in zip(batches, usable, strict=True)])
+        for name in ("steps", "goal_time", "goal_is_unique")
+    )
     if not steps.size:
         return None
     ticks = np.sort(experience.tick)
-    ages = [np.searchsorted(ticks, experience.tick[batch.steps[batch.traced]]) / max(batch.anchor.update.clock, 1) for batch in batches]
+    ages = [
+        np.searchsorted(ticks, experience.tick[batch.steps[batch.traced]]) / max(batch.anchor.update.clock, 1)
+        for batch in batches
+    ]
     pairs = np.unique(np.column_stack([steps, times])[unique & (times >= 0)], axis=0)
     known = times != CLIPPED_GOAL
     return Sampling(

@@ -9,7 +9,8 @@ from scipy.spatial import KDTree
 
 from rlparity.explain.fits import affine, at_a_bound, least_squares, matches
 from rlparity.scripts.experience import Experience
-from rlparity.scripts.networks import Layer, Model, Pass, same_rows
+from rlparity.scripts.layers import Layer
+from rlparity.scripts.passes import COMPARED_ROLES, Model, Pass, same_rows
 from rlparity.scripts.probe.storage import Array
 from rlparity.scripts.updates import Update
 
@@ -41,7 +42,9 @@ class Batches:
         self.anchors = {one.update: one for one in model.all_passes("value")[::-1]}
         self.anchors = dict(sorted(self.anchors.items(), key=lambda item: item[0].number))
         first = next(iter(self.anchors.values()), None)
-        self.anchors = {u: one for u, one in self.anchors.items() if first and one.batch_columns == first.batch_columns}
+        self.anchors = {
+            u: one for u, one in self.anchors.items() if first and one.batch_columns == first.batch_columns
+        }
         self.labels = np.zeros(0, int)
         self.batches: dict[Update, Batch] = {}
         self.holds_next_observation = False
@@ -76,20 +79,29 @@ class Batches:
             unique = np.isfinite(distances[:, 0]) & np.isinf(distances[:, 1])
             if unique.mean() > best * 1.2:
                 sizes = np.cumsum([one.rows for one in self.anchors.values()])[:-1]
-                best, guesses = unique.mean(), dict(zip(self.anchors, np.split(np.where(unique, steps[:, 0], -1), sizes), strict=True))
+                best, guesses = (
+                    unique.mean(),
+                    dict(zip(self.anchors, np.split(np.where(unique, steps[:, 0], -1), sizes), strict=True)),
+                )
         return guesses
 
     def _keys(self, sample: Array) -> Iterator[tuple[Array, Array]]:
         experience = self._experience
         width = experience.action.shape[1]
-        for actions in (experience.action, experience.unit_action) if experience.environment.choices is None else ():
+        for actions in (
+            (experience.action, experience.unit_action) if experience.environment.choices is None else ()
+        ):
             found = _among(sample, actions.ravel(), self._precision).mean(axis=0) > 0.25
             for start in range(sample.shape[1] - width + 1):
                 if found[start : start + width].all():
                     yield np.arange(start, start + width), actions
-        shares = np.array([_among(sample, column, self._precision).mean(axis=0) for column in experience.observation.T])
+        shares = np.array(
+            [_among(sample, column, self._precision).mean(axis=0) for column in experience.observation.T]
+        )
         varied = [len(np.unique(column)) > len(sample) / 4 for column in sample.T]
-        pairs = {int(shares[:, j].argmax()): j for j in np.flatnonzero(varied)[::-1] if shares[:, j].max() > MOST}
+        pairs = {
+            int(shares[:, j].argmax()): j for j in np.flatnonzero(varied)[::-1] if shares[:, j].max() > MOST
+        }
         if pairs:
             yield np.array(list(pairs.values())), experience.observation[:, list(pairs)]
 
@@ -106,7 +118,9 @@ class Batches:
                 slope, _, matching = affine(candidates[:, best], rows, self._precision)
                 fitting[np.arange(width), best] |= (matching.mean(axis=0) > MOST) & (slope > 0)
             # A column that hardly ever changes is fitted by any other such column.
-            moving = np.array([np.unique(column, return_counts=True)[1].max() < MOST * len(rows) for column in rows.T])
+            moving = np.array(
+                [np.unique(column, return_counts=True)[1].max() < MOST * len(rows) for column in rows.T]
+            )
             possible[moving] &= fitting[moving]
             rare = ~moving & (np.ptp(rows, axis=0) > 0)
             possible[rare] &= fitting[rare] & (correlations[rare] > 0.5)
@@ -131,7 +145,11 @@ class Batches:
         plain = np.setdiff1d(np.flatnonzero(labels >= 0), self._goal_columns)
         slope, shift = np.zeros(len(labels)), np.where(labels == CONSTANT, rows[0], 0)
         if (steps >= 0).sum() > 4:
-            slope[plain], shift[plain], _ = affine(self._sources[steps[steps >= 0]][:, labels[plain]], rows[steps >= 0][:, plain], self._precision)
+            slope[plain], shift[plain], _ = affine(
+                self._sources[steps[steps >= 0]][:, labels[plain]],
+                rows[steps >= 0][:, plain],
+                self._precision,
+            )
         predicted = slope[plain] * self._sources[:, labels[plain]] + shift[plain]
         if (steps < 0).any():
             if (key := slope.tobytes() + shift.tobytes()) not in self._trees:
@@ -159,7 +177,11 @@ class Batches:
         """Two rows whose goals are guessed right give it, and then nearly every row holds some goal."""
         experience, (desired, achieved) = self._experience, self._goal_parts()
         state, size = experience.state[steps], rows.shape[1]
-        guesses = [desired[state], achieved[state + 1], achieved[state - experience.time[steps] + experience.lengths[experience.episode[steps]]]]
+        guesses = [
+            desired[state],
+            achieved[state + 1],
+            achieved[state - experience.time[steps] + experience.lengths[experience.episode[steps]]],
+        ]
 
         def candidates() -> Iterator[tuple[Array, Array]]:
             yield np.ones(size), np.zeros(size)
@@ -178,10 +200,17 @@ class Batches:
                 if np.isfinite(raw := (rows - shift) / slope).all():
                     distances, nearest = self._all_goals.query(raw, p=np.inf)
                     close = distances < 100 * self._precision * np.abs(raw).max() / 10
-                    if close.mean() > 0.6 and len(np.unique(nearest[close])) > min(2, len(np.unique(rows, axis=0)) - 1):
+                    if close.mean() > 0.6 and len(np.unique(nearest[close])) > min(
+                        2, len(np.unique(rows, axis=0)) - 1
+                    ):
                         if (slope != 1).any():
                             goals = self._all_goals.data[nearest[close]]
-                            slope, shift = np.transpose([least_squares([goals[:, j], np.ones(len(goals))], rows[close, j]) for j in range(size)])
+                            slope, shift = np.transpose(
+                                [
+                                    least_squares([goals[:, j], np.ones(len(goals))], rows[close, j])
+                                    for j in range(size)
+                                ]
+                            )
                         self._goal_affine = [(slope, shift)]
                         return slope, shift
         return np.full(size, np.nan), np.full(size, np.nan)
@@ -194,21 +223,31 @@ class Batches:
         states = ((experience.state[steps] - now)[:, None] + times).clip(max=len(achieved) - 1)
         hits = (np.abs(achieved[states] - raw[:, None]).max(axis=2) <= reach) & (times <= lengths[:, None])
         # Where nothing moved, several times fit. The first of them after the step is the charitable reading.
-        chosen = np.where(hits, np.where(times > now[:, None], times, 2 * len(times) - times), np.inf).argmin(axis=1)
+        chosen = np.where(hits, np.where(times > now[:, None], times, 2 * len(times) - times), np.inf).argmin(
+            axis=1
+        )
         elsewhere = self._all_goals.query(np.nan_to_num(raw), p=np.inf)[0] <= reach
         conditions = [
             np.abs(desired[experience.state[steps]] - raw).max(axis=1) <= reach,
             hits.any(axis=1),
             elsewhere & np.isfinite(raw).all(axis=1),
-            (at_a_bound(rows) | (rows == np.round(rows))).any(axis=1) & np.isfinite(raw).all(axis=1) & (slope != 1).any(),
+            (at_a_bound(rows) | (rows == np.round(rows))).any(axis=1)
+            & np.isfinite(raw).all(axis=1)
+            & (slope != 1).any(),
         ]
-        return np.select(conditions, [OWN_GOAL, chosen, OTHER_EPISODE, CLIPPED_GOAL], NO_GOAL), hits.sum(axis=1) == 1
+        return np.select(conditions, [OWN_GOAL, chosen, OTHER_EPISODE, CLIPPED_GOAL], NO_GOAL), hits.sum(
+            axis=1
+        ) == 1
 
     def with_observation(self, batch: Batch, observations: Array) -> Array:
         """The batch's rows as they would be with other observations, under the same goal."""
         rows, labels = batch.anchor.batch.copy(), self.labels
-        observed = np.setdiff1d(np.flatnonzero((labels >= 0) & (labels < observations.shape[1])), self._goal_columns)
-        rows[:, observed] = batch.slope[observed] * observations[batch.steps][:, labels[observed]] + batch.shift[observed]
+        observed = np.setdiff1d(
+            np.flatnonzero((labels >= 0) & (labels < observations.shape[1])), self._goal_columns
+        )
+        rows[:, observed] = (
+            batch.slope[observed] * observations[batch.steps][:, labels[observed]] + batch.shift[observed]
+        )
         return rows
 
     def rows_of(self, one: Pass) -> Array | None:
@@ -220,18 +259,31 @@ class Batches:
         if batch is None:
             return None
         terminated, truncated = experience.terminated[batch.steps], experience.truncated[batch.steps]
-        return next((np.flatnonzero(~ended) for ended in (terminated, terminated | truncated) if (~ended).sum() == one.rows), None)
+        return next(
+            (
+                np.flatnonzero(~ended)
+                for ended in (terminated, terminated | truncated)
+                if (~ended).sum() == one.rows
+            ),
+            None,
+        )
 
     @cached_property
     def layouts(self) -> dict[tuple[Layer, int], int]:
         """For each input column that is filled from the batch, the anchor's column that it stands for."""
         first = next(iter(self.anchors.values()), None)
         layouts = {column: position for position, column in enumerate(first.batch_columns if first else ())}
-        passes = [one for role in ("policy", "value", "target") for one in self._model.all_passes(role)]  # type: ignore[arg-type]
+        passes = [one for role in COMPARED_ROLES for one in self._model.all_passes(role)]
         for one in passes:
             if all(column in layouts for column in one.batch_columns):
                 continue
-            alike = [other for other in passes if other.role == one.role and other.batch_columns == one.batch_columns and other.update in self.batches]
+            alike = [
+                other
+                for other in passes
+                if other.role == one.role
+                and other.batch_columns == one.batch_columns
+                and other.update in self.batches
+            ]
             alike = [other for other in alike if other.rows == self.anchors[other.update].rows]
             if not alike:
                 continue
@@ -239,14 +291,24 @@ class Batches:
             theirs = np.concatenate([self._expected(other) for other in alike])[:: len(alike) // 2 + 1]
             free = list(range(theirs.shape[1]))
             for column, values in zip(one.batch_columns, own.T, strict=True):
-                shares = matches(theirs[:, free], np.repeat(values[:, None], len(free), 1), 10 * self._precision).mean(axis=0) if free else np.zeros(1)
+                shares = (
+                    matches(
+                        theirs[:, free], np.repeat(values[:, None], len(free), 1), 10 * self._precision
+                    ).mean(axis=0)
+                    if free
+                    else np.zeros(1)
+                )
                 if shares.max() > 0.75:
                     layouts.setdefault(column, free.pop(int((shares > shares.max() - 0.001).argmax())))
         return layouts
 
     def _expected(self, one: Pass) -> Array:
         batch = self.batches[one.update]
-        return self.with_observation(batch, self._experience.next_observation) if one.role == "target" else batch.anchor.batch
+        return (
+            self.with_observation(batch, self._experience.next_observation)
+            if one.role == "target"
+            else batch.anchor.batch
+        )
 
     def rows_holding(self, one: Pass, observations: Array | None) -> Array | None:
         """For each row of a pass, whether it is the batch's with these observations, or else with its own."""
@@ -256,7 +318,11 @@ class Batches:
         columns = [self.layouts[column] for column in one.batch_columns]
         expected = batch.anchor.batch if observations is None else self.with_observation(batch, observations)
         offset = np.nan_to_num(np.abs(batch.shift[columns]))
-        return matches(expected[rows][:, columns], one.batch, 2 * self._precision, offset).all(axis=1) if columns else np.ones(len(rows), bool)
+        return (
+            matches(expected[rows][:, columns], one.batch, 2 * self._precision, offset).all(axis=1)
+            if columns
+            else np.ones(len(rows), bool)
+        )
 
     def holds_real_states(self, one: Pass) -> bool:
         """For a pass on a batch of its own."""
@@ -264,8 +330,13 @@ class Batches:
         if batch is None or same_rows(one, batch.anchor):
             return batch is not None
         # Its layout is unknown, but a column of states is told by its values.
-        observed = np.setdiff1d(np.flatnonzero((self.labels >= 0) & (self.labels < self._experience.states.shape[1])), self._goal_columns)
-        states = batch.slope[observed] * self._experience.states[:, self.labels[observed]] + batch.shift[observed]
+        observed = np.setdiff1d(
+            np.flatnonzero((self.labels >= 0) & (self.labels < self._experience.states.shape[1])),
+            self._goal_columns,
+        )
+        states = (
+            batch.slope[observed] * self._experience.states[:, self.labels[observed]] + batch.shift[observed]
+        )
         found = [_among(one.batch, column, self._precision).mean(axis=0).max() > MOST for column in states.T]
         return all(found)
 
@@ -282,14 +353,18 @@ def _in_runs(possible: Array, varies: Array, sources: Array) -> Array:
         if varies[column]:
             used = np.isin(content, content[labels[labels >= 0]])
             scores = runs[column] + len(labels) * (2 * (np.arange(len(content)) == following) + ~used)
-            following = labels[column] = np.where(possible[column], scores, -1).argmax() if possible[column].any() else UNKNOWN
+            following = labels[column] = (
+                np.where(possible[column], scores, -1).argmax() if possible[column].any() else UNKNOWN
+            )
         following += following >= 0
     return labels
 
 
 def _among(values: Array, pool: Array, precision: float) -> Array:
     pool = np.sort(pool)
-    above = np.searchsorted(pool, values).clip(1, len(pool) - 1) if len(pool) > 1 else np.zeros(values.shape, int)
+    above = (
+        np.searchsorted(pool, values).clip(1, len(pool) - 1) if len(pool) > 1 else np.zeros(values.shape, int)
+    )
     gap = np.minimum(np.abs(pool[above] - values), np.abs(pool[above - 1] - values))
     among: Array = gap <= precision * (np.abs(values) + np.abs(pool).max() / 100) / 4
     return among

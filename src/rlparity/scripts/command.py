@@ -44,7 +44,9 @@ def parse_command(side: str, text: str, folder: Path | None = None) -> Command:
     except ValueError as error:
         raise refuse(f"cannot split it into words: {str(error).lower()}; check its quotes") from error
     if operators := [word for word in words if word in SHELL_OPERATORS]:
-        raise refuse(f"no shell runs it, so {operators[0]} has no meaning; {FORM}, and a folder with --cwd-{side}")
+        raise refuse(
+            f"no shell runs it, so {operators[0]} has no meaning; {FORM}, and a folder with --cwd-{side}"
+        )
     variables = {}
     while words and (assignment := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", words[0], re.DOTALL)):
         variables[assignment[1]] = assignment[2]

@@ -11,8 +11,8 @@ import numpy as np
 from rlparity.scripts import audit, stages
 from rlparity.scripts.command import Command
 from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, listed, merge
+from rlparity.scripts.layers import Layer
 from rlparity.scripts.measured import ALARMS, Measured
-from rlparity.scripts.networks import Layer
 from rlparity.scripts.observing import control, feeds_of, first_non_finite, measure, observe, run_in_lockstep
 from rlparity.scripts.pairing import Pairing
 from rlparity.scripts.process import Job, Run, Runner, ScriptFailed
@@ -53,7 +53,9 @@ class DiffResult:
 
     @property
     def verdict(self) -> Literal["equivalent", "diverged", "inconclusive"]:
-        return "diverged" if self.findings else "inconclusive" if self.gaps or self.weights < 1 else "equivalent"
+        return (
+            "diverged" if self.findings else "inconclusive" if self.gaps or self.weights < 1 else "equivalent"
+        )
 
 
 def diff_scripts(runner: Runner, commands: Sequence[Command], job: Job, allow: Sequence[str]) -> DiffResult:
@@ -62,12 +64,16 @@ def diff_scripts(runner: Runner, commands: Sequence[Command], job: Job, allow: S
             early = threads.submit(_with_early_endings, runner, commands, job)
             comparison, outcomes = _compare(runner, *_observe_both(runner, commands, job))
             found = [one for one in outcomes if isinstance(one, Difference)]
-            needed = comparison.has_mismatches or any(one.cause not in ("initialiser", "non-finite") for one in found)
+            needed = comparison.has_mismatches or any(
+                one.cause not in ("initialiser", "non-finite") for one in found
+            )
             controls = [threads.submit(control, runner, side) for side in comparison.sides if needed]
             outcomes += (provoked := _only_provoked(outcomes, early.result()))
             if not needed and any(isinstance(one, Difference) for one in provoked):
                 controls = [threads.submit(control, runner, side) for side in comparison.sides]
-            varying = {side: text for side, future in zip("ab", controls, strict=False) if (text := future.result())}
+            varying = {
+                side: text for side, future in zip("ab", controls, strict=False) if (text := future.result())
+            }
         except BaseException:
             runner.cancel()
             raise
@@ -81,15 +87,22 @@ def _observe_both(runner: Runner, commands: Sequence[Command], job: Job) -> tupl
     return a, measure(observe(runner, commands[1], fed, f"observing b{suffix}"))
 
 
-def _compare(runner: Runner, a: Measured, b: Measured, by_formula: bool = False) -> tuple[Comparison, list[Outcome]]:
+def _compare(
+    runner: Runner, a: Measured, b: Measured, by_formula: bool = False
+) -> tuple[Comparison, list[Outcome]]:
     pairing, endings = Pairing(a, b), a.run.job.endings
     if any(broken := [first_non_finite(side) for side in (a, b)]):
-        return Comparison(pairing, None), [_non_finite(a, b, broken), Gap("forward", "Nothing is compared once a script has a NaN or an infinity.")]
+        return Comparison(pairing, None), [
+            _non_finite(a, b, broken),
+            Gap("forward", "Nothing is compared once a script has a NaN or an infinity."),
+        ]
     lockstep: Run | None = None
     obstacle = _obstacle(pairing)
     if not obstacle and not by_formula:
         try:
-            lockstep = run_in_lockstep(runner, pairing, alarm_for(a, b), "b in lockstep" + " with early endings" * endings)
+            lockstep = run_in_lockstep(
+                runner, pairing, alarm_for(a, b), "b in lockstep" + " with early endings" * endings
+            )
         except ScriptFailed as failure:
             if failure.trace is None:
                 raise
@@ -99,7 +112,9 @@ def _compare(runner: Runner, a: Measured, b: Measured, by_formula: bool = False)
     comparison = Comparison(pairing, lockstep)
     comparison.has_mismatches |= bool(obstacle and "a's values" in obstacle)
     outcomes = stages.compare(comparison, endings_only=endings)
-    return comparison, outcomes + [Gap("forward", f"The scripts could not be run in lockstep: {obstacle}.")] * bool(obstacle)
+    return comparison, outcomes + [
+        Gap("forward", f"The scripts could not be run in lockstep: {obstacle}.")
+    ] * bool(obstacle)
 
 
 def _obstacle(pairing: Pairing) -> str | None:
@@ -116,17 +131,35 @@ def _obstacle(pairing: Pairing) -> str | None:
     return None if b.experience.environment.fed else "b cannot play a's episodes"
 
 
-def _non_finite(a: Measured, b: Measured, broken: Sequence[tuple[str, tuple[tuple[str, int], ...]] | None]) -> Difference:
-    texts = [f"{side.side} has a NaN or an infinity, first in {found[0]}" for side, found in zip((a, b), broken, strict=True) if found]
-    sites = [found[1] if found else side.trace.steps[0].site[-1:] * 2 for side, found in zip((a, b), broken, strict=True)]
+def _non_finite(
+    a: Measured, b: Measured, broken: Sequence[tuple[str, tuple[tuple[str, int], ...]] | None]
+) -> Difference:
+    texts = [
+        f"{side.side} has a NaN or an infinity, first in {found[0]}"
+        for side, found in zip((a, b), broken, strict=True)
+        if found
+    ]
+    sites = [
+        found[1] if found else side.trace.steps[0].site[-1:] * 2
+        for side, found in zip((a, b), broken, strict=True)
+    ]
     stage = "optimiser" if "optimiser" in texts[0] else "loss" if "gradient" in texts[0] else "forward"
-    return Difference(stage, "the values", "non-finite", "; ".join(texts), (sites[0], sites[1]), wrong_side(bool(broken[0]), bool(broken[1])))  # type: ignore[arg-type]
+    return Difference(
+        stage,
+        "the values",
+        "non-finite",
+        "; ".join(texts),
+        (sites[0], sites[1]),
+        wrong_side(bool(broken[0]), bool(broken[1])),
+    )
 
 
 def _with_early_endings(runner: Runner, commands: Sequence[Command], job: Job) -> list[Outcome] | None:
     """Ends each episode after a few steps, by termination and truncation in turn. None if a script cannot take that."""
     try:
-        a, b = _observe_both(runner, commands, dataclasses.replace(job, updates=ENDING_UPDATES, endings=True, watch=False))
+        a, b = _observe_both(
+            runner, commands, dataclasses.replace(job, updates=ENDING_UPDATES, endings=True, watch=False)
+        )
         if any(episode_habit(side) != "resets when an episode ends" for side in (a, b)):
             return None
         return _compare(runner, a, b, by_formula=all(map(_is_fully_explained, (a, b))))[1]
@@ -138,42 +171,89 @@ def _is_fully_explained(side: Measured) -> bool:
     """Then the formulas say all that lockstep could."""
     trained = {one.network for one in side.model.all_passes("value")}
     follows = [audit.follows_the_batch(side, one) for one in side.model.all_passes("target")]
-    return all(side.value_loss(network) for network in trained) and all(rows is not None and rows.all() for rows in follows)
+    return all(side.value_loss(network) for network in trained) and all(
+        rows is not None and rows.all() for rows in follows
+    )
 
 
 def _only_provoked(plain: Sequence[Outcome], early: Sequence[Outcome] | None) -> list[Outcome]:
-    known = {one.cause or one.stage for one in plain if isinstance(one, Difference)} | {one.stage for one in plain if isinstance(one, Gap)}
-    new = [one for one in early or () if isinstance(one, Difference) and (one.cause or one.stage) not in known]
+    known = {one.cause or one.stage for one in plain if isinstance(one, Difference)} | {
+        one.stage for one in plain if isinstance(one, Gap)
+    }
+    new = [
+        one for one in early or () if isinstance(one, Difference) and (one.cause or one.stage) not in known
+    ]
     # Code for a fixed horizon samples nonsense from short episodes, which it would never meet.
     if early is None or any(one.stage == "batch" and one.cause not in ENDING_CAUSES for one in new):
-        return [NotExercised("A script cannot take episodes that end early, so only the endings that came by themselves were compared.")]
-    gaps = [NotExercised("Early endings could not be compared, so only those that came by themselves were.") for one in early if isinstance(one, Gap) and one.stage not in known and "forward" not in known]
-    return [*gaps[:1], *(dataclasses.replace(one, provoked=True, extent="") for one in new if one.cause in (*ENDING_CAUSES, None))]
+        return [
+            NotExercised(
+                "A script cannot take episodes that end early, so only the endings that came by themselves were compared."
+            )
+        ]
+    gaps = [
+        NotExercised("Early endings could not be compared, so only those that came by themselves were.")
+        for one in early
+        if isinstance(one, Gap) and one.stage not in known and "forward" not in known
+    ]
+    return [
+        *gaps[:1],
+        *(
+            dataclasses.replace(one, provoked=True, extent="")
+            for one in new
+            if one.cause in (*ENDING_CAUSES, None)
+        ),
+    ]
 
 
-def _conclude(comparison: Comparison, outcomes: Sequence[Outcome], varying: dict[str, str], allow: Sequence[str]) -> DiffResult:
+def _conclude(
+    comparison: Comparison, outcomes: Sequence[Outcome], varying: dict[str, str], allow: Sequence[str]
+) -> DiffResult:
     a, b = comparison.sides
     found = [one for one in outcomes if isinstance(one, Difference)]
-    gaps = [f"{side} does not repeat itself, so lockstep shows nothing: {text}. Seed what is random there." for side, text in varying.items()]
-    unserved = [(side.side, function, site) for side in (a, b) for tick, function, site in side.trace.unserved if tick > 0 and site]
+    gaps = [
+        f"{side} does not repeat itself, so lockstep shows nothing: {text}. Seed what is random there."
+        for side, text in varying.items()
+    ]
+    unserved = [
+        (side.side, function, site)
+        for side in (a, b)
+        for tick, function, site in side.trace.unserved
+        if tick > 0 and site
+    ]
     if unserved and any(one.cause is None for one in found):
         side, function, site = unserved[0]
-        gaps.append(f"Values differ, but {side} draws from {function} at {site[-1][0]}:{site[-1][1]}, which rlparity cannot give both sides alike.")
+        gaps.append(
+            f"Values differ, but {side} draws from {function} at {site[-1][0]}:{site[-1][1]}, which rlparity cannot give both sides alike."
+        )
     if gaps or not comparison.in_lockstep:
         # What stays is what two exact formulas show, which needs no lockstep.
-        unsure = [one for one in found if (one.cause is None and gaps) or (one.cause == "environment" and "the environment" in str(varying))]
+        unsure = [
+            one
+            for one in found
+            if (one.cause is None and gaps)
+            or (one.cause == "environment" and "the environment" in str(varying))
+        ]
         found = [one for one in found if one not in unsure]
     gaps += [one.reason for one in outcomes if isinstance(one, Gap)]
     merged = merge(found)
     allowed = [one for one in merged if one.cause in allow]
-    notes = [f"--allow {cause} was not needed" for cause in dict.fromkeys(allow) if all(one.cause != cause for one in allowed)]
+    notes = [
+        f"--allow {cause} was not needed"
+        for cause in dict.fromkeys(allow)
+        if all(one.cause != cause for one in allowed)
+    ]
     trusted = comparison.in_lockstep and not varying
     compared = [pair.update for pair in comparison.pairing.steps] if trusted else []
     plain = {update for update in compared if not update.provoked and update.number <= a.run.job.updates}
     weights = min(_share_compared(comparison, side) for side in (0, 1)) if trusted else 0.0
     if weights < 1 and not gaps:
-        gaps.append(f"Only {weights:.1%} of the trained weights took a step on both sides while the scripts were in lockstep.")
-    sentences = [*_not_exercised(comparison, len(plain)), *(one.sentence for one in outcomes if isinstance(one, NotExercised))]
+        gaps.append(
+            f"Only {weights:.1%} of the trained weights took a step on both sides while the scripts were in lockstep."
+        )
+    sentences = [
+        *_not_exercised(comparison, len(plain) if trusted else None),
+        *(one.sentence for one in outcomes if isinstance(one, NotExercised)),
+    ]
     return DiffResult(
         (_script(a), _script(b)),
         [one for one in merged if one not in allowed],
@@ -189,20 +269,29 @@ def _conclude(comparison: Comparison, outcomes: Sequence[Outcome], varying: dict
 
 def _share_compared(comparison: Comparison, side: int) -> float:
     compared = {pair.entries[side].tensor for pair in comparison.pairing.steps}
-    sizes = {tensor: int(np.prod(versions.shape)) for tensor, versions in comparison.sides[side].timeline.versions.items()}
+    sizes = {
+        tensor: int(np.prod(versions.shape))
+        for tensor, versions in comparison.sides[side].timeline.versions.items()
+    }
     return sum(sizes[tensor] for tensor in compared) / sum(sizes.values())
 
 
-def _not_exercised(comparison: Comparison, updates: int) -> list[str]:
+def _not_exercised(comparison: Comparison, updates: int | None) -> list[str]:
     watched = min(len(side.timeline.updates) for side in comparison.sides)
     steps = min(len(side.experience) for side in comparison.sides)
-    sentences = [f"Nothing after step {steps:,} and update {watched:,} was seen, such as a full buffer or the later part of a schedule."]
-    if comparison.in_lockstep and updates < comparison.a.run.job.updates:
-        sentences.append(f"Only {updates} of the {comparison.a.run.job.updates} updates that were asked for were made by both scripts.")
+    sentences = [
+        f"Nothing after step {steps:,} and update {watched:,} was seen, such as a full buffer or the later part of a schedule."
+    ]
+    if updates is not None and updates < comparison.a.run.job.updates:
+        sentences.append(
+            f"Only {updates} of the {comparison.a.run.job.updates} updates that were asked for were made by both scripts."
+        )
     for side in comparison.sides:
         if not any(update.provoked for update in side.model.window):
             why = "ended before it" if side.run.job.provoke else "crashes when it"
-            sentences.append(f"Large values, which show clips, were not tried: {side.side} {why} is given them.")
+            sentences.append(
+                f"Large values, which show clips, were not tried: {side.side} {why} is given them."
+            )
     return sentences
 
 
@@ -211,13 +300,19 @@ def _precision(a: Measured, b: Measured) -> list[str]:
     if a.dtype == b.dtype and alarm <= ALARMS["float32"]:
         return []
     unseen = ", so another discount, rate or epsilon may go unseen" if alarm > ALARMS["float32"] else ""
-    return [f"a computes in {a.dtype} and b in {b.dtype}. Values within {alarm:g} of each other's size count as equal{unseen}."]
+    return [
+        f"a computes in {a.dtype} and b in {b.dtype}. Values within {alarm:g} of each other's size count as equal{unseen}."
+    ]
 
 
 def _script(side: Measured) -> Script:
     def drawn(layer: Layer) -> DrawnLayer:
         fits = [side.activations.get((layer, parent)) for parent, _ in layer.parents]
-        return DrawnLayer(layer.name, layer.shape, ", ".join(dict.fromkeys(str(fit.formula) if fit else "?" for fit in fits)))
+        return DrawnLayer(
+            layer.name,
+            layer.shape,
+            ", ".join(dict.fromkeys(str(fit.formula) if fit else "?" for fit in fits)),
+        )
 
     networks = {network.name: [drawn(layer) for layer in network.layers] for network in side.model.networks}
     return Script(side.run.command, side.trace.ending.versions, recipe(side), networks)

@@ -27,7 +27,10 @@ class Experience:
         self.episode = np.repeat(np.arange(len(episodes)), self.lengths)
         self.time = np.arange(len(steps)) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
         self.tick, self.site, self.action = steps["tick"], steps["site"], steps["action"]
-        self.reward, self.terminated, self.truncated = steps["outcome"][:, -3], *steps["outcome"][:, -2:].T.astype(bool)
+        self.reward, self.terminated, self.truncated = (
+            steps["outcome"][:, -3],
+            *steps["outcome"][:, -2:].T.astype(bool),
+        )
         self.next_observation = steps["outcome"][:, :-3]
         first = [env.resets[steps["episode"][0]]["observation"] for env, steps in episodes]
         self.states = np.insert(self.next_observation, np.flatnonzero(self.time == 0), first, axis=0)
@@ -35,7 +38,12 @@ class Experience:
         self.observation = self.states[self.state]
         self.is_last = self.time == self.lengths[self.episode] - 1
         # What a reset gave after each episode, where there was one.
-        following = [env.resets[number]["observation"] if (number := steps["episode"][0] + 1) < len(env.resets) else [np.nan] * len(first[0]) for env, steps in episodes]
+        following = [
+            env.resets[number]["observation"]
+            if (number := steps["episode"][0] + 1) < len(env.resets)
+            else [np.nan] * len(first[0])
+            for env, steps in episodes
+        ]
         self.after_reset = np.array(following)[self.episode]
 
     def __len__(self) -> int:

@@ -8,17 +8,72 @@ from typing import Literal
 
 from rlparity.scripts.probe.sites import Site
 
-Stage = Literal["environment", "networks", "acting", "batch", "forward", "loss", "optimiser", "targets", "schedule"]
-STAGES: tuple[Stage, ...] = ("environment", "networks", "acting", "batch", "forward", "loss", "optimiser", "targets", "schedule")
+Stage = Literal[
+    "environment", "networks", "acting", "batch", "forward", "loss", "optimiser", "targets", "schedule"
+]
+STAGES: tuple[Stage, ...] = (
+    "environment",
+    "networks",
+    "acting",
+    "batch",
+    "forward",
+    "loss",
+    "optimiser",
+    "targets",
+    "schedule",
+)
 Side = Literal["a", "b", "both"]
 
 CAUSES = (
-    *("environment", "episode-length", "architecture", "critic-action-layer", "initialiser", "repeated-initial-weights"),
-    *("hidden-activation", "output-activation", "action-scale", "action-clip", "exploration-noise", "noisy-evaluation"),
-    *("acts-with-target", "batch-size", "normaliser", "no-relabelling", "future-index", "stale-reward", "reward-shift"),
-    *("reset-observation", "aliased-observation", "unwritten-slot", "repeated-randomness", "target-noise", "discount"),
-    *("reward-scale", "terminals-ignored", "timeout-as-terminal", "target-clip", "target-aggregation", "critic-loss"),
-    *("target-not-detached", "loss-reduction", "loss-broadcast", "partial-batch", "action-l2", "stale-gradients"),
+    *(
+        "environment",
+        "episode-length",
+        "architecture",
+        "critic-action-layer",
+        "initialiser",
+        "repeated-initial-weights",
+    ),
+    *(
+        "hidden-activation",
+        "output-activation",
+        "action-scale",
+        "action-clip",
+        "exploration-noise",
+        "noisy-evaluation",
+    ),
+    *(
+        "acts-with-target",
+        "batch-size",
+        "normaliser",
+        "no-relabelling",
+        "future-index",
+        "stale-reward",
+        "reward-shift",
+    ),
+    *(
+        "reset-observation",
+        "aliased-observation",
+        "unwritten-slot",
+        "repeated-randomness",
+        "target-noise",
+        "discount",
+    ),
+    *(
+        "reward-scale",
+        "terminals-ignored",
+        "timeout-as-terminal",
+        "target-clip",
+        "target-aggregation",
+        "critic-loss",
+    ),
+    *(
+        "target-not-detached",
+        "loss-reduction",
+        "loss-broadcast",
+        "partial-batch",
+        "action-l2",
+        "stale-gradients",
+    ),
     *("untrained-parameter", "optimiser", "learning-rate", "lr-schedule", "adam-betas", "adam-epsilon"),
     *("adam-epsilon-placement", "weight-decay", "gradient-clipping", "update-order", "tau", "target-init"),
     *("target-frozen", "target-period", "update-schedule", "non-finite"),
@@ -31,7 +86,9 @@ class Difference:
     subject: str  # what differs
     cause: str | None
     explanation: str  # with both sides' values
-    where: tuple[Site, Site]  # each side's last line that agreed and first that did not; inner lines may follow
+    where: tuple[
+        Site, Site
+    ]  # each side's last line that agreed and first that did not; inner lines may follow
     side: Side = "both"
     extent: str = ""  # in how many of the updates
     provoked: bool = False  # only a provocation showed it
@@ -39,7 +96,9 @@ class Difference:
 
     @property
     def heading(self) -> str:
-        return ", ".join(filter(None, [self.subject, self.extent, "shown only by a provocation" * self.provoked]))
+        return ", ".join(
+            filter(None, [self.subject, self.extent, "shown only by a provocation" * self.provoked])
+        )
 
     @property
     def message(self) -> str:
@@ -68,7 +127,7 @@ def between(before: Site, after: Site, *others: Site) -> Site:
     """The two lines at which the call stacks part, then the innermost line of each, then those of `others`."""
     if not (before and after):
         before = after = before or after
-    shared = max(min(len(os.path.commonprefix([before, after])), len(before) - 1, len(after) - 1), 0)  # type: ignore[type-var]
+    shared = max(min(len(os.path.commonprefix([before, after])), len(before) - 1, len(after) - 1), 0)
     pair = (*before[shared : shared + 1], *after[shared : shared + 1])
     rest = [*before[-1:], *after[-1:], *(line for site in others for line in site[::-1][:2])]
     return (*pair, *dict.fromkeys(line for line in rest if line not in pair))
@@ -89,7 +148,15 @@ def merge(differences: Sequence[Difference]) -> list[Difference]:
         first, by_text = group[0], {found.explanation: found for found in group[::-1]}
         alike = len(by_text) == 1 or first.cause is None
         explanations = [f"in {found.subject}, {found.explanation}" for found in reversed(by_text.values())]
-        where = [(*first.where[side], *dict.fromkeys(line for found in group for line in found.where[side][:2] if line not in first.where[side])) for side in (0, 1)]
+        where = [
+            (
+                *first.where[side],
+                *dict.fromkeys(
+                    line for found in group for line in found.where[side][:2] if line not in first.where[side]
+                ),
+            )
+            for side in (0, 1)
+        ]
         merged.append(
             dataclasses.replace(
                 first,

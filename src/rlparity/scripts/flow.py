@@ -29,7 +29,10 @@ def find_edges(updates: Sequence[Sequence[Call]]) -> list[list[Edge]]:
     """For each call of some updates that all make the same calls."""
     marked = [all(call.provoked for call in calls) for calls in zip(*updates, strict=True)]
     rows = [[call.rows for call in calls] for calls in zip(*updates, strict=True)]
-    outputs = [_standardised(np.tanh(_pooled(calls, "output")[:, :COLUMNS_TRIED])) for calls in zip(*updates, strict=True)]
+    outputs = [
+        _standardised(np.tanh(_pooled(calls, "output")[:, :COLUMNS_TRIED]))
+        for calls in zip(*updates, strict=True)
+    ]
     widths = [call.shape[1] for call in updates[0]]
     edges = []
     for position, calls in enumerate(zip(*updates, strict=True)):
@@ -39,7 +42,8 @@ def find_edges(updates: Sequence[Sequence[Call]]) -> list[list[Edge]]:
             for source in range(position)
             if rows[source] == rows[position]
             for start, score in _matches(outputs[source], widths[source], ranks)
-            if score > (UNMARKED if not marked[source] else MARKED_WIDE if widths[source] >= WIDE else MARKED_NARROW)
+            if score
+            > (UNMARKED if not marked[source] else MARKED_WIDE if widths[source] >= WIDE else MARKED_NARROW)
         ]
         # Hidden units also follow the action that they were computed from, so the widest source counts first.
         best = max((score for *_, score in found), default=0)
@@ -55,7 +59,9 @@ def find_edges(updates: Sequence[Sequence[Call]]) -> list[list[Edge]]:
 
 def _pooled(calls: Sequence[Call], field: str) -> Array:
     arrays = [load(getattr(call, field)) for call in calls]
-    return np.nan_to_num(np.concatenate([array[:: -(-len(array) // ROWS_TRIED)] for array in arrays]).astype(float))
+    return np.nan_to_num(
+        np.concatenate([array[:: -(-len(array) // ROWS_TRIED)] for array in arrays]).astype(float)
+    )
 
 
 def _standardised(columns: Array) -> Array:

@@ -8,22 +8,38 @@ import numpy as np
 
 from rlparity.explain.fits import Fit
 from rlparity.explain.gradients import Assembly, TensorGradient, fit_assembly
-from rlparity.explain.links import ActionRule, Actions, Activation, Penalty, fit_actions, fit_activation, fit_penalty
-from rlparity.explain.loss import OWN_REWARD, PolicyLoss, Transitions, ValueLoss, fit_policy_loss, fit_value_loss
+from rlparity.explain.links import (
+    ActionRule,
+    Actions,
+    Activation,
+    Penalty,
+    fit_actions,
+    fit_activation,
+    fit_penalty,
+)
+from rlparity.explain.loss import (
+    PolicyLoss,
+    Transitions,
+    ValueLoss,
+    fit_policy_loss,
+    fit_value_loss,
+)
 from rlparity.explain.optimiser import Optimiser, Steps, fit_optimiser
 from rlparity.explain.targets import Averaging, History, fit_averaging
 from rlparity.scripts.acting import Acting, noise_candidates
-from rlparity.scripts.batches import OWN_GOAL, Batch, Batches
+from rlparity.scripts.batches import Batches
 from rlparity.scripts.experience import Experience
-from rlparity.scripts.networks import Layer, Model, Network, Pass, Role, Use, kernel_sketch, uses_of
+from rlparity.scripts.layers import Layer, Network, kernel_sketch
+from rlparity.scripts.passes import COMPARED_ROLES, Model, Pass, Role, Use, uses_of
 from rlparity.scripts.probe.storage import Array
 from rlparity.scripts.process import Run
 from rlparity.scripts.trace import Call, Step, load
+from rlparity.scripts.transitions import transitions
 from rlparity.scripts.updates import Timeline, Update
 
 # Values that agree stay within a tenth of these, relative to the largest of their tensor.
 ALARMS = {"float64": 1e-6, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
-FITTED_UPDATES = 16  # half from the start, and half from the provoked end
+FITTED_STEPS = 64
 SAMPLED_ENTRIES = 24
 
 
@@ -41,8 +57,9 @@ class Target:
     uses: int
 
 
-def _ends(items: Sequence[Pass], count: int = FITTED_UPDATES) -> list[Pass]:
-    return list(items) if len(items) <= count else [*items[: count // 2], *items[-count // 2 :]]
+def _ends(passes: Sequence[Pass]) -> list[Pass]:
+    """The first ones, and the last ones, which were provoked."""
+    return [*passes[:2], *passes[2:][-2:]]
 
 
 class Measured:
@@ -50,11 +67,17 @@ class Measured:
         self.run, self.trace, self.side = run, run.trace, run.command.side
         self.timeline = Timeline(run.trace)
         self.model = Model(self.timeline)
-        self.dtype = max({call.dtype for call in run.trace.calls} & ALARMS.keys(), key=ALARMS.__getitem__, default="float32")
-        self.precision = max(ALARMS[self.dtype], ALARMS["float32"]) / 10  # a buffer may hold float32 in any case
+        self.dtype = max(
+            {call.dtype for call in run.trace.calls} & ALARMS.keys(),
+            key=ALARMS.__getitem__,
+            default="float32",
+        )
+        self.precision = (
+            max(ALARMS[self.dtype], ALARMS["float32"]) / 10
+        )  # a buffer may hold float32 in any case
         self.experience = Experience(self.timeline.training)
-        self.value_losses: dict[Network, Fit[ValueLoss] | None] = {}
-        self.optimisers: dict[Network, Fit[Optimiser] | None] = {}
+        self._value_losses: dict[Network, Fit[ValueLoss] | None] = {}
+        self._optimisers: dict[Network, Fit[Optimiser] | None] = {}
 
     @cached_property
     def batches(self) -> Batches:
@@ -66,7 +89,9 @@ class Measured:
 
     @cached_property
     def evaluating(self) -> Acting | None:
-        others = [env for env in self.trace.environments if env not in self.timeline.training and len(env.steps)]
+        others = [
+            env for env in self.trace.environments if env not in self.timeline.training and len(env.steps)
+        ]
         return Acting(self.model, others[:1]) if others else None
 
     @cached_property
@@ -85,98 +110,61 @@ class Measured:
     @cached_property
     def activations(self) -> dict[tuple[Layer, Layer], Fit[Activation] | None]:
         """Between a layer and its parent."""
-        fits = {}
+        fits: dict[tuple[Layer, Layer], Fit[Activation] | None] = {}
         for layer in self.model.layers:
-            uses = [use for role in ("value", "policy", "target") for use in uses_of(_ends(self.model.all_passes(role, layer.network), 4)) if use.layer is layer]  # type: ignore[arg-type]
+            passes = [
+                one for role in COMPARED_ROLES for one in _ends(self.model.all_passes(role, layer.network))
+            ]
+            uses = [use for use in uses_of(passes) if use.layer is layer]
             for parent, _ in layer.parents:
-                pairs = [_link(use, parent) for use in uses if any(source.layer is parent for source, _ in use.sources)]
-                arrays = [np.concatenate([pair[part][::4] for pair in pairs]) for part in (0, 1)] if pairs else None
-                fits[layer, parent] = fit_activation(*arrays, self.precision) if arrays else None  # type: ignore[call-arg]
+                pairs = [
+                    _link(use, parent)
+                    for use in uses
+                    if any(source.layer is parent for source, _ in use.sources)
+                ]
+                fits[layer, parent] = None
+                if pairs:
+                    output, used = (np.concatenate([pair[part][::4] for pair in pairs]) for part in (0, 1))
+                    fits[layer, parent] = fit_activation(output, used, self.precision)
         return fits
 
     @cached_property
     def action_links(self) -> dict[tuple[Role, Layer], Fit[ActionRule] | None]:
         """From one network's output into a layer of another."""
         grouped: dict[tuple[Role, Layer], list[tuple[Use, Use]]] = {}
-        for role in ("target", "policy"):
-            for use in uses_of(self.model.all_passes(role)):  # type: ignore[arg-type]
-                for source, _ in use.sources:
-                    if source.within is not use.within:
-                        grouped.setdefault((use.within.role, use.layer), []).append((use, source))
+        for use in uses_of([*self.model.all_passes("target"), *self.model.all_passes("policy")]):
+            for source, _ in use.sources:
+                if source.within is not use.within:
+                    grouped.setdefault((use.within.role, use.layer), []).append((use, source))
         fits = {}
         for key, links in grouped.items():
             pairs = [_link(use, source.layer) for use, source in links]
-            noises = [noise_candidates(use.within.update.draws, pair[0].shape) for (use, _), pair in zip(links, pairs, strict=True)]
-            draws = {name: np.concatenate([noise[name] for noise in noises]) for name in noises[0] if all(name in noise for noise in noises)}
-            fits[key] = fit_actions(Actions(*map(np.concatenate, zip(*pairs, strict=True)), draws), self.precision)  # type: ignore[arg-type]
+            noises = [
+                noise_candidates(use.within.update.draws, pair[0].shape)
+                for (use, _), pair in zip(links, pairs, strict=True)
+            ]
+            draws = {
+                name: np.concatenate([noise[name] for noise in noises])
+                for name in noises[0]
+                if all(name in noise for noise in noises)
+            }
+            output, action = map(np.concatenate, zip(*pairs, strict=True))
+            fits[key] = fit_actions(Actions(output, action, draws), self.precision)
         return fits
 
     def value_loss(self, network: Network, hint: ValueLoss | None = None) -> Fit[ValueLoss] | None:
-        if network not in self.value_losses or (hint and not self.value_losses[network]):
+        if network not in self._value_losses or (hint and not self._value_losses[network]):
             data = self.transitions.get(network)
-            self.value_losses[network] = fit_value_loss(data, self.precision, hint) if data else None
-        return self.value_losses[network]
+            self._value_losses[network] = fit_value_loss(data, self.precision, hint) if data else None
+        return self._value_losses[network]
 
     @cached_property
     def transitions(self) -> dict[Network, Transitions]:
-        found = {}
-        for network in self.model.networks:
-            passes = [one for one in self.model.all_passes("value", network) if one.rows == self.batch_size]
-            rows = [row for one in passes if (batch := self.batches.batches.get(one.update)) and (row := self._rows(one, batch))]
-            if rows:
-                arrays = [np.array([row[part] for row in rows]) for part in range(5)]
-                tables = [{name: np.array([row[part][name] for row in rows]) for name in rows[0][part] if all(name in row[part] for row in rows)} for part in (5, 6)]
-                found[network] = Transitions(*arrays, *tables)  # type: ignore[arg-type]
-        return found
-
-    def _rows(self, one: Pass, batch: Batch) -> tuple | None:  # type: ignore[type-arg]
-        experience, steps = self.experience, batch.steps
-        values = _values(one)
-        if values is None:
-            return None
-        rows = np.arange(one.rows)
-        action = experience.action[steps, 0].astype(int) if values.shape[1] > 1 else np.zeros(one.rows, int)
-        if values.shape[1] not in (1, experience.environment.choices):
-            return None
-        head = min(one.heads, key=lambda use: use.call.shape[1]).call.gradient()
-        gradient = head[rows, action if head.shape[1] > 1 else 0]
-        if not np.allclose(np.abs(head).sum(axis=1)[batch.traced], np.abs(gradient)[batch.traced], rtol=1e-3, atol=1e-3 * self.precision):
-            return None
-        relabelled, known = batch.goal_time >= 0, batch.traced & (batch.goal_time >= OWN_GOAL)
-
-        def rewards(offset: int) -> Array:
-            own = np.where(known, experience.reward[(steps + offset).clip(0, len(experience) - 1)], np.nan)
-            own[relabelled] = experience.goal_rewards(steps[relabelled], batch.goal_time[relabelled], 1 + offset)
-            # What a shifted buffer holds at an episode's edge is anyone's guess.
-            return np.where(offset and (experience.is_last[steps] if offset > 0 else experience.time[steps] == 0), np.nan, own)
-
-        stored = {OWN_REWARD: rewards(0), "that of the goal before relabelling": experience.reward[steps], "the previous step's": rewards(-1), "the next step's": rewards(1)}
-        ended = experience.terminated[steps], experience.truncated[steps]
-        return values[rows, action], gradient, known, *ended, stored, self._next_values(one)
-
-    def _next_values(self, one: Pass) -> dict[str, Array]:
-        tables: dict[bool, dict[Network, Array]] = {False: {}, True: {}}  # by whether the weights are online
-        for other in self.model.passes[one.update]:
-            rows, values = self.batches.rows_of(other), _values(other)
-            if other.role == "target" and not other.feeds and rows is not None and values is not None:
-                table = tables[other.weights == "online"]
-                table[other.network] = np.zeros((one.rows, values.shape[1]))
-                table[other.network][rows] = values
-        targets = {**tables[True], **tables[False]}
-        own = targets.get(one.network)
-        best = [values.max(axis=1) for values in targets.values()]
-        found = {} if own is None else {"its own target's value": own.max(axis=1)}
-        if others := [values for network, values in targets.items() if network is not one.network]:
-            found["another critic's value"] = others[0].max(axis=1)
-        if len(best) > 1:
-            found |= {f"the {name} of the critics' values": combine(best, axis=0) for name, combine in (("smallest", np.min), ("largest", np.max), ("mean", np.mean))}
-        if own is not None and own.shape[1] > 1:
-            found["the mean over actions"], found["the smallest over actions"] = own.mean(axis=1), own.min(axis=1)
-            if one.network in tables[True] and one.network in tables[False]:
-                online = tables[True][one.network]
-                found["the target's value of the online network's best action (double Q)"] = own[np.arange(len(own)), online.argmax(axis=1)]
-                found["the online network's value of the target's best action"] = online[np.arange(len(own)), own.argmax(axis=1)]
-        return found
+        found = {
+            network: transitions(self.batches, self.experience, self.model, network, self.batch_size)
+            for network in self.model.networks
+        }
+        return {network: data for network, data in found.items() if data}
 
     @cached_property
     def policy_losses(self) -> dict[Network, Fit[PolicyLoss] | None]:
@@ -187,22 +175,35 @@ class Measured:
             if not passes:
                 continue
             critics = [[other.uses[-1].call for other in one.feeds] for one in passes]
-            alike = {(call.rows, call.shape[1], len(calls)) for calls in critics for call in calls} == {(passes[0].rows, 1, len(critics[0]))}
+            alike = {(call.rows, call.shape[1], len(calls)) for calls in critics for call in calls} == {
+                (passes[0].rows, 1, len(critics[0]))
+            }
             by_critic = list(zip(*critics, strict=False))
-            values = [np.array([load(call.output)[:, 0] for call in calls]) for calls in by_critic] if alike else []
-            gradients = [np.array([call.gradient()[:, 0] for call in calls]) for calls in by_critic] if alike else []
+            values = (
+                [np.array([load(call.output)[:, 0] for call in calls]) for calls in by_critic]
+                if alike
+                else []
+            )
+            gradients = (
+                [np.array([call.gradient()[:, 0] for call in calls]) for calls in by_critic] if alike else []
+            )
             fits[network] = fit_policy_loss(values, gradients, self.precision) if alike else None
         return fits
 
     def penalty(self, network: Network) -> Fit[Penalty] | None:
-        passes = [one for one in self.model.all_passes("policy", network) if one.feeds and len(one.heads) == 1]
+        passes = [
+            one for one in self.model.all_passes("policy", network) if one.feeds and len(one.heads) == 1
+        ]
         parts, rule = [], None
         for one in passes:
             head = one.heads[0]
             upstream = np.zeros((2, one.rows, head.call.shape[1]))
             for use in uses_of(dict.fromkeys(one.feeds)):
                 for start in (start for source, start in use.sources if source is head):
-                    rule, kernel = self.action_links.get(("policy", use.layer)), self.kernel(use.layer, use.call)
+                    rule, kernel = (
+                        self.action_links.get(("policy", use.layer)),
+                        self.kernel(use.layer, use.call),
+                    )
                     if kernel is None:
                         return None
                     gradient, kernel = use.call.gradient(), kernel[start : start + head.call.shape[1]]
@@ -231,36 +232,58 @@ class Measured:
         return sorted(steps, key=lambda step: step.order)
 
     def optimiser(self, network: Network, hints: Sequence[Optimiser] | None = None) -> Fit[Optimiser] | None:
-        if network not in self.optimisers or hints:
-            known = [fit.formula for fit in self.optimisers.values() if fit]
+        if network not in self._optimisers or hints:
+            known = [fit.formula for fit in self._optimisers.values() if fit]
             data = self._sampled_steps(network)
-            self.optimisers[network] = fit_optimiser(data, self.precision, [*(hints or ()), *known]) if data else None
-        return self.optimisers[network]
+            self._optimisers[network] = (
+                fit_optimiser(data, self.precision, [*(hints or ()), *known]) if data else None
+            )
+        return self._optimisers[network]
 
     def _sampled_steps(self, network: Network) -> Steps | None:
         tensors = [tensor for tensor in network.tensors if tensor.moved] or network.tensors
-        histories = [[(step, entry) for step, entry in tensor.steps if entry.new][: 4 * FITTED_UPDATES] for tensor in tensors]
+        histories = [
+            [(step, entry) for step, entry in tensor.steps if entry.new][:FITTED_STEPS] for tensor in tensors
+        ]
         if not tensors or len({len(history) for history in histories}) > 1 or not histories[0]:
             return None
         parts, rng = [], np.random.default_rng(0)
         for history in histories:
             gradient = np.array([load(entry.gradient).ravel() for _, entry in history], float)
-            # Small gradients show epsilon, and large ones a clip.
-            ranked = np.argsort(np.abs(gradient[:4]).max(axis=0))
-            moving = ranked[gradient[:4].any(axis=0)[ranked]]
-            entries = np.unique([*rng.permutation(ranked)[:SAMPLED_ENTRIES], *moving[np.geomspace(1, len(moving), SAMPLED_ENTRIES).astype(int) - 1]] if len(moving) else ranked[:SAMPLED_ENTRIES])
-            old, new = (np.array([load(getattr(entry, name)).ravel()[entries] for _, entry in history], float) for name in ("old", "new"))
+            entries = _telling_entries(gradient[:4], rng)
+            old, new = (
+                np.array([load(getattr(entry, name)).ravel()[entries] for _, entry in history], float)
+                for name in ("old", "new")
+            )
             norms = np.linalg.norm(gradient, axis=1, keepdims=True) * np.ones(len(entries))
-            parts.append((old, gradient[:, entries], new, np.full((1, len(entries)), len(history[0][1].shape) > 1), norms))
+            parts.append(
+                (
+                    old,
+                    gradient[:, entries],
+                    new,
+                    np.full((1, len(entries)), len(history[0][1].shape) > 1),
+                    norms,
+                )
+            )
         arrays = [np.hstack(part) for part in zip(*parts, strict=True)]
-        finite = np.isfinite(np.hstack(arrays[:3])).all(axis=1).cumprod().sum()  # provoked gradients may overflow
+        finite = (
+            np.isfinite(np.hstack(arrays[:3])).all(axis=1).cumprod().sum()
+        )  # provoked gradients may overflow
         norms = np.array([[_global_norm(step)] for step, _ in histories[0]])
-        return Steps(*(array[:finite] for array in (*arrays, norms)), tensors[0].rounding) if finite else None  # type: ignore[call-arg]
+        old, gradient, new, is_kernel, tensor_norm, norms = (array[:finite] for array in (*arrays, norms))
+        return (
+            Steps(old, gradient, new, is_kernel, tensor_norm, norms, tensors[0].rounding) if finite else None
+        )
 
     def assembly(self, network: Network) -> Fit[Assembly] | None:
         last = self.model.window[-1].steps[-1].order
         steps = [step for step in self.steps(network) if step.order <= last]
-        uses = [use for group in self.model.passes.values() for use in uses_of(group) if use.layer.network is network]
+        uses = [
+            use
+            for group in self.model.passes.values()
+            for use in uses_of(group)
+            if use.layer.network is network
+        ]
         data = [
             [gradient for layer in network.layers for gradient in _gradients(layer, step, uses)]
             for step in (steps if len(steps) <= 6 else [*steps[:3], *steps[-3:]])
@@ -278,7 +301,9 @@ class Measured:
 
     def is_a_copy(self, one: Pass) -> bool:
         """A copy that is refreshed after every step has the online values, but is another object."""
-        return one.weights != "online" or any(use.call.identity != use.layer.first_call.identity for use in one.uses)
+        return one.weights != "online" or any(
+            use.call.identity != use.layer.first_call.identity for use in one.uses
+        )
 
     def _target(self, first: Pass) -> Target:
         calls = [dict(self.model.calls_at[use.line]) for use in first.uses]
@@ -288,22 +313,40 @@ class Measured:
             own, size = [by_update[update] for update in updates], kernel_sketch(use.call).size
             for name, tensor in use.layer.tensors.items():
                 if tensor.moved:
-                    target = np.array([call.sketch[:size] if name == "kernel" else call.sketch[size:] for call in own])
-                    columns.append((target, *(np.array([tensor.at(call.order, back) for call in own]) for back in (0, 1))))
-                    names += [f"the {name} of layer {first.network.layers.index(use.layer) + 1}"] * target.shape[1]
+                    target = np.array(
+                        [call.sketch[:size] if name == "kernel" else call.sketch[size:] for call in own]
+                    )
+                    columns.append(
+                        (
+                            target,
+                            *(np.array([tensor.at(call.order, back) for call in own]) for back in (0, 1)),
+                        )
+                    )
+                    names += [
+                        f"the {name} of layer {first.network.layers.index(use.layer) + 1}"
+                    ] * target.shape[1]
         if not columns:
             return Target(first, True, [], [], [], None, set(), len(updates))
         arrays = [np.hstack(part) for part in zip(*columns, strict=True)]
         finite = max(np.isfinite(np.hstack(arrays)).all(axis=1).cumprod().sum(), 1)
-        history = History(*(array[:finite] for array in arrays), first.network.tensors[0].rounding)  # type: ignore[call-arg]
+        target, online, earlier = (array[:finite] for array in arrays)
+        history = History(target, online, earlier, first.network.tensors[0].rounding)
         changes, entries = history.changes(), np.array(names)
         learns = (history.online != history.online[0]).any(axis=0)
-        frozen = [name for name in dict.fromkeys(names) if learns[entries == name].any() and not (history.target != history.target[0])[:, entries == name].any()]
+        frozen = [
+            name
+            for name in dict.fromkeys(names)
+            if learns[entries == name].any()
+            and not (history.target != history.target[0])[:, entries == name].any()
+        ]
         moves = np.flatnonzero(changes.any(axis=1))
         start = history.earlier[0] if first.update.number == 1 else history.online[0]
         return Target(
             first,
-            any(np.abs(history.target[0] - online).max() <= 1e-4 * np.abs(online).max() for online in (start, history.online[0], _initial(first))),
+            any(
+                np.abs(history.target[0] - online).max() <= 1e-4 * np.abs(online).max()
+                for online in (start, history.online[0], _initial(first))
+            ),
             [updates[move + 1] for move in moves],
             [updates[move] for move in moves],
             frozen,
@@ -313,27 +356,34 @@ class Measured:
         )
 
 
+def _telling_entries(gradients: Array, rng: np.random.Generator) -> Array:
+    """Some at random, and some of every size: small gradients show epsilon, and large ones a clip."""
+    ranked = np.argsort(np.abs(gradients).max(axis=0))
+    moving = ranked[gradients.any(axis=0)[ranked]]
+    if not moving.size:
+        return ranked[:SAMPLED_ENTRIES]
+    of_every_size = moving[np.geomspace(1, len(moving), SAMPLED_ENTRIES).astype(int) - 1]
+    return np.union1d(rng.permutation(ranked)[:SAMPLED_ENTRIES], of_every_size)
+
+
 def _initial(one: Pass) -> Array:
-    return np.concatenate([tensor.sketches[0] for use in one.uses for tensor in use.layer.tensors.values() if tensor.moved])
+    return np.concatenate(
+        [tensor.sketches[0] for use in one.uses for tensor in use.layer.tensors.values() if tensor.moved]
+    )
 
 
 def _link(use: Use, parent: Layer) -> tuple[Array, Array]:
     """A parent's output, and the columns of the input that were made of it."""
     source, start = next((source, start) for source, start in use.sources if source.layer is parent)
-    return load(source.call.output).astype(float), load(use.call.input)[:, start : start + parent.shape[1]].astype(float)
-
-
-def _values(one: Pass) -> Array | None:
-    """A value for each row and action. Two heads are read as a dueling network's value and advantages."""
-    heads = sorted((load(use.call.output).astype(float) for use in one.heads), key=lambda output: output.shape[1])
-    if len(heads) == 2 and heads[0].shape[1] == 1 < heads[1].shape[1]:
-        dueling: Array = heads[0] + heads[1] - heads[1].mean(axis=1, keepdims=True)
-        return dueling
-    return heads[0] if len(heads) == 1 else None
+    return load(source.call.output).astype(float), load(use.call.input)[
+        :, start : start + parent.shape[1]
+    ].astype(float)
 
 
 def _global_norm(step: Step) -> float:
-    return float(np.sqrt(sum(np.square(load(entry.gradient), dtype=float).sum() for entry in step.tensors.values())))
+    return float(
+        np.sqrt(sum(np.square(load(entry.gradient), dtype=float).sum() for entry in step.tensors.values()))
+    )
 
 
 def _gradients(layer: Layer, step: Step, uses: Sequence[Use]) -> list[TensorGradient]:
@@ -345,13 +395,24 @@ def _gradients(layer: Layer, step: Step, uses: Sequence[Use]) -> list[TensorGrad
         entry, since = tensor.steps[count - 1][1], tensor.steps[count - 2][0].order if count > 1 else -1
         sums = {kind: np.zeros(entry.shape) for kind in ("own", "other", "target", "size")}
         for use in uses:
-            for gradient in use.call.gradients if use.layer is layer and use.within.weights != "target" else ():
+            for gradient in (
+                use.call.gradients if use.layer is layer and use.within.weights != "target" else ()
+            ):
                 if since < gradient.order < step.order:
                     outer = gradient.values.load().astype(float)
                     inner = load(use.call.input).astype(float).T if name == "kernel" else np.ones(len(outer))
                     role = use.within.role
-                    sums["target" if role == "target" else "other" if role == "policy" and use.within.fed_by else "own"] += inner @ outer
+                    sums[
+                        "target"
+                        if role == "target"
+                        else "other"
+                        if role == "policy" and use.within.fed_by
+                        else "own"
+                    ] += inner @ outer
                     sums["size"] += np.abs(inner) @ np.abs(outer)
         previous = load(tensor.steps[count - 2][1].gradient) if count > 1 else np.zeros(entry.shape)
-        found.append(TensorGradient(load(entry.gradient).astype(float), *sums.values(), previous, load(entry.old).astype(float), _global_norm(step)))  # type: ignore[call-arg]
+        given, weights = load(entry.gradient).astype(float), load(entry.old).astype(float)
+        found.append(
+            TensorGradient(given, **sums, previous=previous, weights=weights, global_norm=_global_norm(step))
+        )
     return found

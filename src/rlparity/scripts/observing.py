@@ -7,14 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from rlparity.scripts.command import Command
-from rlparity.scripts.findings import Difference, between, listed
+from rlparity.scripts.findings import between, listed
 from rlparity.scripts.measured import Measured
 from rlparity.scripts.pairing import Pairing
 from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.process import Job, Run, Runner, ScriptFailed
 from rlparity.scripts.trace import Environment, load
 
-KNOWN = "rlparity follows dense layers and optimisers in torch, in Keras 3 on TensorFlow, and in Flax with optax."
+KNOWN = (
+    "rlparity follows dense layers and optimisers in torch, in Keras 3 on TensorFlow, and in Flax with optax."
+)
 
 
 def observe(runner: Runner, command: Command, job: Job, label: str) -> Run:
@@ -42,16 +44,30 @@ def observe(runner: Runner, command: Command, job: Job, label: str) -> Run:
 def _require_training(run: Run) -> None:
     trace = run.trace
     steps = sum(int(env.steps["by_script"].sum()) for env in trace.environments)
-    imported = f" It imports {listed(trace.ending.untapped)}, which rlparity cannot follow." if trace.ending.untapped else ""
+    imported = (
+        f" It imports {listed(trace.ending.untapped)}, which rlparity cannot follow."
+        if trace.ending.untapped
+        else ""
+    )
     if not steps:
         advice = "rlparity follows Gymnasium 0.29 and 1.x environments, alone or in a SyncVectorEnv, in the script's own process."
         raise run.failure("never stepped a Gymnasium environment", advice + imported)
-    if not trace.calls and (trace.steps or not {"torch", "keras", "flax"} & trace.ending.versions.keys() or imported):
-        raise run.failure(f"made {steps:,} steps, but used no framework that rlparity knows", KNOWN + imported)
+    if not trace.calls and (
+        trace.steps or not {"torch", "keras", "flax"} & trace.ending.versions.keys() or imported
+    ):
+        raise run.failure(
+            f"made {steps:,} steps, but used no framework that rlparity knows", KNOWN + imported
+        )
     if not any(step.tensors for step in trace.steps):
         if trace.ending.reason == "step limit":
-            raise run.failure(f"never trained: it made no update in {steps:,} steps", f"If its warm-up is longer, shorten that or raise --steps. {KNOWN}")
-        raise run.failure(f"never trained: it ended after {steps:,} steps without an update", f"Give it arguments with which it runs past its warm-up. {KNOWN}")
+            raise run.failure(
+                f"never trained: it made no update in {steps:,} steps",
+                f"If its warm-up is longer, shorten that or raise --steps. {KNOWN}",
+            )
+        raise run.failure(
+            f"never trained: it ended after {steps:,} steps without an update",
+            f"Give it arguments with which it runs past its warm-up. {KNOWN}",
+        )
 
 
 def measure(run: Run) -> Measured:
@@ -69,7 +85,9 @@ def run_in_lockstep(runner: Runner, pairing: Pairing, alarm: float, label: str) 
     """b replays the episodes of its observed run, and so makes the same calls in the same order."""
     observed = pairing.b.run
     expected, provoked = pairing.record(runner.new_folder())
-    ticks = [theirs.tick for _, theirs in pairing.compared_choices] + [theirs.update.steps[-1].tick for _, theirs in pairing.passes]
+    ticks = [theirs.tick for _, theirs in pairing.compared_choices] + [
+        theirs.update.steps[-1].tick for _, theirs in pairing.passes
+    ]
     job = dataclasses.replace(
         observed.job,
         watch=False,
@@ -94,18 +112,57 @@ def control(runner: Runner, side: Measured) -> str | None:
         return f"its second run crashed with {failure.trace.ending.error}"
     varying: list[tuple[int, str, Site]] = []
     for own, again in zip(side.trace.environments, run.trace.environments, strict=False):
-        if own in side.timeline.training and (outcome := next((one for one in again.outcomes if one not in own.outcomes), None)):
-            varying.append((-1, f"the environment, in step {outcome.time} of episode {outcome.episode + 1}", own.made_at))
-    places = {f"call {use.call.index}": (use.call.order, f"{use.layer.name} in update {use.within.update.number}", use.call.site) for _, use in pairing.uses}
-    places |= {f"call {call.index}": (call.order, f"{layer.name} while acting", call.site) for layer, _, call in pairing.acting_calls}
-    places |= {pair.place: (pair.steps[1].order, f"the {pair.name} of {pair.layer.name} in update {pair.update.number}", pair.steps[1].site) for pair in pairing.steps}
-    places |= {f"tick {choice.tick}": (0, f"step {choice.tick + 1}", choice.site) for _, choice in pairing.compared_choices}
+        if own in side.timeline.training and (
+            outcome := next((one for one in again.outcomes if one not in own.outcomes), None)
+        ):
+            varying.append(
+                (-1, f"the environment, in step {outcome.time} of episode {outcome.episode + 1}", own.made_at)
+            )
+    places = {
+        f"call {use.call.index}": (
+            use.call.order,
+            f"{use.layer.name} in update {use.within.update.number}",
+            use.call.site,
+        )
+        for _, use in pairing.uses
+    }
+    places |= {
+        f"call {call.index}": (call.order, f"{layer.name} while acting", call.site)
+        for layer, _, call in pairing.acting_calls
+    }
+    places |= {
+        pair.place: (
+            pair.steps[1].order,
+            f"the {pair.name} of {pair.layer.name} in update {pair.update.number}",
+            pair.steps[1].site,
+        )
+        for pair in pairing.steps
+    }
+    places |= {
+        f"tick {choice.tick}": (0, f"step {choice.tick + 1}", choice.site)
+        for _, choice in pairing.compared_choices
+    }
     # A script that seeds itself from the clock starts from other weights, which is no fault.
-    first_steps = {next(pair.place for pair in pairing.steps if (pair.layer, pair.name) == tensor) for tensor in {(pair.layer, pair.name) for pair in pairing.steps}}
-    fields = {"input": "the input of", "gradient": "the gradient at", "old": "the value of", "new": "the step of", "action": "the action of"}
+    first_steps = {
+        next(pair.place for pair in pairing.steps if (pair.layer, pair.name) == tensor)
+        for tensor in {(pair.layer, pair.name) for pair in pairing.steps}
+    }
+    fields = {
+        "input": "the input of",
+        "gradient": "the gradient at",
+        "old": "the value of",
+        "new": "the step of",
+        "action": "the action of",
+    }
     for mismatch in run.trace.mismatches:
         if mismatch.place not in first_steps or mismatch.field == "new":
-            varying.append((0, f"{fields[mismatch.field.split()[0]]} {places[mismatch.place][1]}", places[mismatch.place][2]))
+            varying.append(
+                (
+                    0,
+                    f"{fields[mismatch.field.split()[0]]} {places[mismatch.place][1]}",
+                    places[mismatch.place][2],
+                )
+            )
             break
     if varying:
         _, name, site = varying[0]
@@ -120,11 +177,23 @@ def first_non_finite(side: Measured) -> tuple[str, Site] | None:
         values = []
         for call in update.calls:
             layer = f"a layer of {call.shape[0]} × {call.shape[1]}"
-            values += [(call.order, call.site, f"the input of {layer}", call.input), (call.order, call.site, f"the output of {layer}", call.output)]
-            values += [(gradient.order, gradient.site, f"the gradient at {layer}", gradient.values) for gradient in call.gradients]
+            values += [
+                (call.order, call.site, f"the input of {layer}", call.input),
+                (call.order, call.site, f"the output of {layer}", call.output),
+            ]
+            values += [
+                (gradient.order, gradient.site, f"the gradient at {layer}", gradient.values)
+                for gradient in call.gradients
+            ]
         for step in update.steps:
-            values += [(step.order, step.site, "the optimiser's gradient", entry.gradient) for entry in step.tensors.values()]
-            values += [(step.order, step.site, "the optimiser's new weights", entry.new) for entry in step.tensors.values()]
+            values += [
+                (step.order, step.site, "the optimiser's gradient", entry.gradient)
+                for entry in step.tensors.values()
+            ]
+            values += [
+                (step.order, step.site, "the optimiser's new weights", entry.new)
+                for entry in step.tensors.values()
+            ]
         for _, site, name, stored in sorted(values, key=lambda value: value[0]):
             if not np.isfinite(load(stored)).all():
                 return f"{name} in update {update.number}", between(last, site)

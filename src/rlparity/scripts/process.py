@@ -117,9 +117,15 @@ class Runner:
         folder, token = self.new_folder(), uuid.uuid4().hex
         (folder / "tmp").mkdir()
         lifeline, held_end = os.pipe()
-        (folder / "job.json").write_text(json.dumps(vars(job) | {"folder": str(folder), "lifeline": lifeline}))
+        (folder / "job.json").write_text(
+            json.dumps(vars(job) | {"folder": str(folder), "lifeline": lifeline})
+        )
         variables = {**os.environ, **VARIABLES, **(ON_THE_CPU if job.on_the_cpu else {}), **command.variables}
-        variables |= {RUN_VARIABLE: token, "TMPDIR": str(folder / "tmp"), "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db"}
+        variables |= {
+            RUN_VARIABLE: token,
+            "TMPDIR": str(folder / "tmp"),
+            "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db",
+        }
         with contextlib.ExitStack() as stack:
             stack.callback(self._progress, label, None)
             for end in (lifeline, held_end):
@@ -136,7 +142,9 @@ class Runner:
                     start_new_session=True,  # Ctrl-C must not reach the script, which might save and exit
                 )
             except OSError as error:
-                raise ScriptFailed(f"{command}: cannot start {command.python[0]}: {error.strerror}") from error
+                raise ScriptFailed(
+                    f"{command}: cannot start {command.python[0]}: {error.strerror}"
+                ) from error
             stack.callback(_end_all, process, token)
             self._wait(process, command, folder, label)
         return _outcome(command, job, folder, process.returncode)
@@ -149,7 +157,9 @@ class Runner:
             counts = (folder / PROGRESS).read_text().split() if (folder / PROGRESS).exists() else []
             if counts != seen:
                 seen, since = counts, time.monotonic()
-                self._progress(label, f"step {int(counts[0]):,}, update {int(counts[1]):,}" if counts else "starting")
+                self._progress(
+                    label, f"step {int(counts[0]):,}, update {int(counts[1]):,}" if counts else "starting"
+                )
             if time.monotonic() - since > self._timeout:
                 problem = f"made no environment step and no update for {self._timeout:g} seconds{_stuck_at(process, folder)}"
                 raise _failure(command, problem, "If it is only slow, raise --timeout.", _last_lines(folder))
@@ -172,8 +182,14 @@ def _stuck_at(process: subprocess.Popen[bytes], folder: Path) -> str:
         return ""
     process.send_signal(signal.SIGUSR1)
     time.sleep(0.5)
-    frames = re.findall(r'File "(.*)", line (\d+)', (folder / "stack.txt").read_text(errors="replace").split("hread 0x")[-1])
-    own = [f"{file}:{line}" for file, line in frames if not re.search(r"/lib/python|^<", file) and Path(file).parent != LAUNCHER.parent]
+    frames = re.findall(
+        r'File "(.*)", line (\d+)', (folder / "stack.txt").read_text(errors="replace").split("hread 0x")[-1]
+    )
+    own = [
+        f"{file}:{line}"
+        for file, line in frames
+        if not re.search(r"/lib/python|^<", file) and Path(file).parent != LAUNCHER.parent
+    ]
     return f", and is waiting at {own[0]}" if own else ""
 
 
@@ -184,8 +200,12 @@ def _last_lines(folder: Path) -> str:
     return "\n".join([line for line in lines if line.strip()][-LINES_SHOWN:])
 
 
-def _failure(command: Command, problem: str, advice: str, output: str, trace: Trace | None = None) -> ScriptFailed:
-    shown = "Its last lines of output:\n" + textwrap.indent(output, "  | ") if output else "It printed nothing."
+def _failure(
+    command: Command, problem: str, advice: str, output: str, trace: Trace | None = None
+) -> ScriptFailed:
+    shown = (
+        "Its last lines of output:\n" + textwrap.indent(output, "  | ") if output else "It printed nothing."
+    )
     return ScriptFailed(f"{command} {problem}.\n{shown}\n{advice}", trace, output)
 
 
@@ -195,7 +215,9 @@ def _outcome(command: Command, job: Job, folder: Path, status: int) -> Run:
         return Run(command, job, trace, output)
     advice = "Run the command by itself, fix what it reports, and try again."
     if trace is None:
-        problem = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        problem = (
+            f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        )
     else:
         ending = trace.ending
         place = f" at {ending.site[-1][0]}:{ending.site[-1][1]}" if ending.site else ""
@@ -203,9 +225,14 @@ def _outcome(command: Command, job: Job, folder: Path, status: int) -> Run:
         if ending.error == "SystemExit":
             problem = f"exited with an error{place}"
         elif ending.error in ("EOFError", "BdbQuit") and not re.search("pickle|Ran out of input", output):
-            problem, advice = f"asks for input{place}", "It gets none here. Give it the answer as an argument."
+            problem, advice = (
+                f"asks for input{place}",
+                "It gets none here. Give it the answer as an argument.",
+            )
     if "No space left on device" in output:
-        advice = f"The records need more room than {tempfile.gettempdir()} has. Set TMPDIR, or lower --updates."
+        advice = (
+            f"The records need more room than {tempfile.gettempdir()} has. Set TMPDIR, or lower --updates."
+        )
     elif "ermission denied" in output:
         advice += " If it fails only here, it writes a file in a way that cannot be redirected: turn that saving off."
     raise _failure(command, problem, advice, output, trace)

@@ -49,7 +49,9 @@ class Call:
         return any(gradient.overflowed or gradient.values.load().any() for gradient in self.gradients)
 
     def gradient(self) -> Array:
-        total: Array = sum((gradient.values.load() for gradient in self.gradients), np.zeros((self.rows, self.shape[1])))
+        total: Array = sum(
+            (gradient.values.load() for gradient in self.gradients), np.zeros((self.rows, self.shape[1]))
+        )
         return total
 
 
@@ -108,7 +110,6 @@ class Environment:
     time_limit: int | None
     parts: dict[str, int]  # of an observation, with their sizes
     sizes: tuple[int, int]  # of an action and of an observation
-    action_dtype: str
     choices: int | None  # of a discrete action
     low: list[float]
     high: list[float]
@@ -124,7 +125,7 @@ class Environment:
         return np.fromfile(self.file, step_dtype(*self.sizes))
 
     def as_feed(self) -> dict[str, Any]:
-        return {"sizes": self.sizes, "action_dtype": self.action_dtype, "resets": self.resets, "file": self.file}
+        return {"sizes": self.sizes, "resets": self.resets, "file": self.file}
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,7 +185,9 @@ def read_trace(folder: Path) -> Trace | None:
     sites = [tuple((file, line) for file, line in event["frames"]) for event in events["site"]]
     calls = [_call(event, sites) for event in events["call"]]
     for event in events["gradient"]:
-        gradient = Gradient(event["order"], sites[event["site"]], _stored(event["gradient"]), event["overflowed"])
+        gradient = Gradient(
+            event["order"], sites[event["site"]], _stored(event["gradient"]), event["overflowed"]
+        )
         calls[event["call"]].gradients.append(gradient)
     end = events["end"][0]
     details = (end["error"], end["message"], sites[end["site"]]) if "error" in end else ()
@@ -196,7 +199,10 @@ def read_trace(folder: Path) -> Trace | None:
         [_draw(event, sites) for event in events["draw"]],
         [(event["tick"], event["function"], sites[event["site"]]) for event in events["unserved"]],
         [_environment(event, events, sites) for event in events["environment"]],
-        [Mismatch(event["place"], event["field"], _stored(event["own"]), _stored(event["wrong"])) for event in events["mismatch"]],
+        [
+            Mismatch(event["place"], event["field"], _stored(event["own"]), _stored(event["wrong"]))
+            for event in events["mismatch"]
+        ],
         [place for event in events["unseen"] for place in event["places"]],
         bool(events["plain updates done"]),
     )
@@ -232,7 +238,9 @@ def _draw(event: dict[str, Any], sites: list[Site]) -> Draw:
     return Draw(*_common(event, sites), event["kind"], event["size"], event["span"], event["state"], values)
 
 
-def _environment(event: dict[str, Any], events: dict[str, list[dict[str, Any]]], sites: list[Site]) -> Environment:
+def _environment(
+    event: dict[str, Any], events: dict[str, list[dict[str, Any]]], sites: list[Site]
+) -> Environment:
     def own(kind: str) -> list[dict[str, Any]]:
         return [other for other in events[kind] if other["environment"] == event["index"]]
 
@@ -240,6 +248,9 @@ def _environment(event: dict[str, Any], events: dict[str, list[dict[str, Any]]],
     return Environment(
         **facts | {"made_at": sites[event["made_at"]], "sizes": tuple(event["sizes"])},
         resets=list({reset["episode"]: reset for reset in own("reset")}.values()),
-        outcomes=[Outcome(*(other[name] for name in ("episode", "time", "own", "expected", "wrong"))) for other in own("outcome")],
+        outcomes=[
+            Outcome(*(other[name] for name in ("episode", "time", "own", "expected", "wrong")))
+            for other in own("outcome")
+        ],
         rewards={other["episode"]: _stored(other["table"]) for other in own("rewards")},
     )

@@ -78,8 +78,12 @@ class Timeline:
         if not any(call.rows > len(self.training) for call in trace.calls if call.gradients):
             ticks = {step.tick: step.order for step in trace.steps}
             on_a_batch = [call.order < ticks.get(call.tick, -1) for call in trace.calls]
-        self.acting_calls = [call for call, batched in zip(trace.calls, on_a_batch, strict=True) if not batched]
-        self.updates = self._split([call for call, batched in zip(trace.calls, on_a_batch, strict=True) if batched])
+        self.acting_calls = [
+            call for call, batched in zip(trace.calls, on_a_batch, strict=True) if not batched
+        ]
+        self.updates = self._split(
+            [call for call, batched in zip(trace.calls, on_a_batch, strict=True) if batched]
+        )
         by_tensor = defaultdict(list)
         for step in trace.steps:
             for tensor in step.tensors.values():
@@ -93,7 +97,11 @@ class Timeline:
         updates: list[Update] = []
         for step in self.trace.steps:
             last = updates[-1].steps if updates else []
-            if not last or last[0].tick != step.tick or any(step.tensors.keys() & other.tensors.keys() for other in last):
+            if (
+                not last
+                or last[0].tick != step.tick
+                or any(step.tensors.keys() & other.tensors.keys() for other in last)
+            ):
                 updates.append(Update(len(updates) + 1, self.clock(step.tick), []))
             updates[-1].steps.append(step)
         ends = [update.steps[-1].order for update in updates]
@@ -113,4 +121,8 @@ def _training_environments(trace: Trace) -> list[Environment]:
     ticks = np.unique([step.tick - 1 for step in trace.steps])
     stepped = [env for env in trace.environments if len(env.steps)]
     leader = max(stepped, key=lambda env: np.isin(env.steps["tick"], ticks).sum())
-    return [env for env in stepped if env.steps["site"][0] == leader.steps["site"][0] and env.sizes == leader.sizes]
+    return [
+        env
+        for env in stepped
+        if env.steps["site"][0] == leader.steps["site"][0] and env.sizes == leader.sizes
+    ]

@@ -46,7 +46,6 @@ class Feed:
 
     def __init__(self, description: dict[str, Any]) -> None:
         self.sizes = tuple(description["sizes"])
-        self.action_dtype = description["action_dtype"]
         self.resets: list[dict[str, Any]] = description["resets"]
         self.steps = np.fromfile(description["file"], step_dtype(*self.sizes))
         self._starts = np.searchsorted(self.steps["episode"], np.arange(len(self.resets) + 1))
@@ -82,7 +81,11 @@ class Tapped:
             self._in_step = False
         self._episode += self._time > 0 or self._episode < 0
         self._time, self._own_ended, self._ended = 0, False, False
-        recorded = self._feed.resets[self._episode] if self._feed and self._episode < len(self._feed.resets) else None
+        recorded = (
+            self._feed.resets[self._episode]
+            if self._feed and self._episode < len(self._feed.resets)
+            else None
+        )
         # Each episode has a seed, so that the other side can play it whatever came before.
         if recorded:
             seed = recorded["seed"]
@@ -90,7 +93,8 @@ class Tapped:
             seed = zlib.crc32(f"{self._seed} {self.index} {self._episode}".encode()) >> 1
         self._seed = seed = int(seed)
         for seed_global_generator in (random.seed, np.random.seed):  # some environments draw from these
-            seed_global_generator((seed + self._episode * 7919) % 2**32)
+            seed_global_generator(seed % 2**32)
+        self._recorder.resets += 1
         observation, info = original(self.env, seed=seed, **kwargs)
         values = flatten(observation)
         if recorded and values.size == len(recorded["observation"]):
@@ -116,11 +120,13 @@ class Tapped:
             recorder.acted(own_action)
         recorded = self._feed.step(self._episode, self._time) if self._feed else None
         self._in_step &= recorded is not None
+        is_nested = isinstance(action, (Mapping, tuple))
+        executed, dtype = own_action, "f8" if is_nested else np.asarray(action).dtype.str
         if recorded is not None:
-            executed = recorded["executed"]
-            action = _refill(self._as_recorded(action), executed)
-        else:
-            executed = own_action
+            # Physics may be computed in the action's dtype, which changes when a warm-up ends.
+            executed, dtype = recorded["executed"], str(recorded["dtype"])
+            like = copy.deepcopy(action) if is_nested else np.zeros(np.shape(action), dtype)[()]
+            action = _refill(like, executed)
         self._time += 1
         self.ending = None
         if recorder.job["endings"] and self._time == EARLY_ENDING:
@@ -146,7 +152,16 @@ class Tapped:
                 reward = float(outcome[-3])
         self._ended, self._last = bool(terminated or truncated), (observation, info)
         self._remember_goal(observation)
-        row = (recorder.tick, self._episode, recorder.site(here()), by_script, own_action, executed, outcome)
+        row = (
+            recorder.tick,
+            self._episode,
+            recorder.site(here()),
+            by_script,
+            own_action,
+            executed,
+            dtype,
+            outcome,
+        )
         self._file.write(np.array(row, self._dtype).tobytes())
         self.steps += 1
         recorder.tick += 1
@@ -170,12 +185,6 @@ class Tapped:
             # Without the table, the loss of relabelled rows gets no fit and so no cause.
             with contextlib.suppress(Exception):
                 self._tabulate_rewards()
-
-    def _as_recorded(self, action: Any) -> Any:
-        assert self._feed is not None
-        if isinstance(action, (Mapping, tuple)):
-            return copy.deepcopy(action)
-        return np.zeros(np.shape(action), self._feed.action_dtype)[()]
 
     def _compare(self, own: Array, expected: Array) -> None:
         if self._in_step and not np.array_equal(own, expected):
@@ -205,7 +214,6 @@ class Tapped:
             time_limit=min((int(limit) for limit in limits if limit), default=None),
             parts={str(key): flatten(parts[key]).size for key in sorted(parts)},
             sizes=sizes,
-            action_dtype="f8" if isinstance(action, (Mapping, tuple)) else np.asarray(action).dtype.str,
             choices=int(space.n) if np.ndim(getattr(space, "n", ())) == 0 else None,
             low=flatten(getattr(space, "low", -np.inf)).tolist(),
             high=flatten(getattr(space, "high", np.inf)).tolist(),
@@ -220,13 +228,17 @@ class Tapped:
 
     def _tabulate_rewards(self) -> None:
         """The reward of each state for each goal that was reached in its episode: what HER should store."""
-        owner = next(env for env in [*_wrappers(self.env), self.env.unwrapped] if hasattr(type(env), "compute_reward"))
+        owner = next(
+            env for env in [*_wrappers(self.env), self.env.unwrapped] if hasattr(type(env), "compute_reward")
+        )
         pairs = 0
         for episode, achieved in enumerate(map(np.array, self._achieved)):
             if (pairs := pairs + len(achieved) ** 2) > MOST_GOAL_PAIRS:
                 return
             states, goals = np.indices((len(achieved),) * 2).reshape(2, -1)
-            rewards = np.reshape(owner.compute_reward(achieved[states], achieved[goals], {}), (len(achieved),) * 2)
+            rewards = np.reshape(
+                owner.compute_reward(achieved[states], achieved[goals], {}), (len(achieved),) * 2
+            )
             table = self._recorder.writer.store(rewards.astype(np.float32))
             self._recorder.write("rewards", environment=self.index, episode=episode, table=table)
 
@@ -257,36 +269,42 @@ class Environments:
         for name, method in {"__init__": self._init, "reset": self._reset, "step": self._step}.items():
             wrap(cls, name, method)
 
-    def number_slots(self, original: Callable[..., None], vector: Any, *args: Any, **kwargs: Any) -> None:
+    def number_slots(self, original: Callable[..., None], vector: Any, /, *args: Any, **kwargs: Any) -> None:
         original(vector, *args, **kwargs)
         self._slots |= {id(env.unwrapped): slot for slot, env in enumerate(vector.envs)}
 
-    def _init(self, original: Callable[..., None], env: Any, *args: Any, **kwargs: Any) -> None:
+    def _init(self, original: Callable[..., None], env: Any, /, *args: Any, **kwargs: Any) -> None:
         self._made_at[id(env)] = self._made_at.get(id(env), ()) if self._recorder.paused else here()
         with self._recorder.pause():
             original(env, *args, **kwargs)
 
-    def _reset(self, original: Callable[..., Any], env: Any, *args: Any, **kwargs: Any) -> Any:
+    def _reset(self, original: Callable[..., Any], env: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._recorder.paused:
             return original(env, *args, **kwargs)
         self._recorder.wait_for_callbacks()
         with self._recorder.pause():
             return self._find(env).reset(original, *args, **kwargs)
 
-    def _step(self, original: Callable[..., Any], env: Any, action: Any) -> Any:
+    def _step(self, original: Callable[..., Any], env: Any, /, *args: Any, **kwargs: Any) -> Any:
         recorder = self._recorder
         if recorder.paused or id(env.unwrapped) not in self._tapped:
-            result, stepping = original(env, action), self._stepping
+            result, stepping = original(env, *args, **kwargs), self._stepping
             if stepping and stepping.ending and env is stepping.env.unwrapped:
-                return (*result[:2], result[2] or stepping.ending[0], result[3] or stepping.ending[1], result[4])
+                return (
+                    *result[:2],
+                    result[2] or stepping.ending[0],
+                    result[3] or stepping.ending[1],
+                    result[4],
+                )
             return result
         recorder.wait_for_callbacks()
         recorder.stop_if_done()
         self._stepping = self._find(env)
         if not recorder.updates:
             self._training = self._stepping
+        action, *others = args or [kwargs.pop(next(iter(kwargs)))]
         with recorder.pause():
-            return self._stepping.step(original, action)
+            return self._stepping.step(lambda env, action: original(env, action, *others, **kwargs), action)
 
     def _find(self, env: Any) -> Tapped:
         key, job = id(env.unwrapped), self._recorder.job

@@ -26,7 +26,10 @@ def _is_compiling() -> bool:
 
 
 def _host(
-    function: Callable[..., Sequence[Any]], values: Sequence[Any], returned: Sequence[int], per_row: Sequence[int] = ()
+    function: Callable[..., Sequence[Any]],
+    values: Sequence[Any],
+    returned: Sequence[int],
+    per_row: Sequence[int] = (),
 ) -> list[Any]:
     """Calls `function` when the program runs, for new versions of those `values` that `returned` lists.
 
@@ -37,8 +40,13 @@ def _host(
     def typed(*arrays: Any) -> list[Array]:
         own = [np.asarray(array) for array in arrays]
         narrow = [jnp.issubdtype(array.dtype, jnp.floating) and array.itemsize < 4 for array in own]
-        results = function(*(array.astype(np.float32) if cast else array for array, cast in zip(own, narrow, strict=True)))
-        return [np.asarray(new, own[i].dtype).reshape(own[i].shape) for new, i in zip(results, returned, strict=True)]
+        results = function(
+            *(array.astype(np.float32) if cast else array for array, cast in zip(own, narrow, strict=True))
+        )
+        return [
+            np.asarray(new, own[i].dtype).reshape(own[i].shape)
+            for new, i in zip(results, returned, strict=True)
+        ]
 
     @jax.custom_batching.custom_vmap
     def call(*values: Any) -> list[Any]:
@@ -93,7 +101,11 @@ def _tap_dense(recorder: Recorder, input: Any, kernel: Any, bias: Any, output: A
         gradient, input, kernel = _host(observe_gradient, [saved[0], gradient, *saved[1:]], (1, 2, 3), (1, 2))
         rows = _rows(gradient)
         by_weight = [_rows(input).T @ rows, rows.sum(0)][: len(weights)]
-        return None, (gradient @ kernel.T).astype(input.dtype), *(part.astype(kernel.dtype) for part in by_weight)
+        return (
+            None,
+            (gradient @ kernel.T).astype(input.dtype),
+            *(part.astype(kernel.dtype) for part in by_weight),
+        )
 
     tapped = jax.custom_vjp(lambda *values: forward(*values)[0])
     tapped.defvjp(forward, backward)
@@ -116,7 +128,9 @@ def tap_linen(recorder: Recorder, linen: Any) -> None:
         if not isinstance(module, linen.Dense) or _defines_call(type(module)) is not linen.Dense:
             return output
         weights = linen.meta.unbox(module.variables["params"])
-        return _tap_dense(recorder, (*args, *kwargs.values())[0], weights["kernel"], weights.get("bias"), output)
+        return _tap_dense(
+            recorder, (*args, *kwargs.values())[0], weights["kernel"], weights.get("bias"), output
+        )
 
     # It stays open for the rest of the process.
     linen.rlparity_interceptor = linen.intercept_methods(intercept)
@@ -149,7 +163,14 @@ _steps = _Steps()
 
 
 def tap_transformations(recorder: Recorder, base: Any) -> None:
-    def update(made_at: Site, original: Callable[..., Any], updates: Any, state: Any, params: Any = None, **extra: Any) -> Any:
+    def update(
+        made_at: Site,
+        original: Callable[..., Any],
+        updates: Any,
+        state: Any,
+        params: Any = None,
+        **extra: Any,
+    ) -> Any:
         gradients, structure = jax.tree.flatten(updates)
         weights, count = jax.tree.leaves(params), len(gradients)
 
@@ -157,7 +178,9 @@ def tap_transformations(recorder: Recorder, base: Any) -> None:
             step, swapped = recorder.begin_step(arrays[:count])
             _steps.begun = [entry for entry in _steps.begun if entry[0] == recorder.tick]
             _steps.begun.append((recorder.tick, [array.shape for array in arrays[:count]], step, made_at))
-            return _chosen([*swapped, *recorder.weights_before(step, arrays[count:])], arrays)[: len(returned)]
+            return _chosen([*swapped, *recorder.weights_before(step, arrays[count:])], arrays)[
+                : len(returned)
+            ]
 
         # A script may chain transformations by hand, which is still one step.
         if not (_steps.depth or recorder.paused or not gradients or gradients[0] is _steps.last_result):
@@ -208,7 +231,9 @@ def tap_optax(recorder: Recorder, optax: Any) -> None:
         if recorder.swaps:
             old = _host(before, old, returned)
         new = jax.tree.leaves(original(jax.tree.unflatten(structure, old), updates))
-        return jax.tree.unflatten(structure, _host(after, [*old, *new], [len(old) + i for i in returned]) or new)
+        return jax.tree.unflatten(
+            structure, _host(after, [*old, *new], [len(old) + i for i in returned]) or new
+        )
 
     wrap(optax, "apply_updates", apply_updates)
 
@@ -223,7 +248,9 @@ class _Jitted:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves = jax.tree.leaves((args, kwargs))
         if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) and _is_compiling():
-            args, kwargs = jax.tree.map(lambda leaf: jnp.asarray(leaf) if type(leaf) is np.ndarray else leaf, (args, kwargs))
+            args, kwargs = jax.tree.map(
+                lambda leaf: jnp.asarray(leaf) if type(leaf) is np.ndarray else leaf, (args, kwargs)
+            )
             return self._function(*args, **kwargs)
         return self._compiled(*args, **kwargs)
 
@@ -249,7 +276,7 @@ def tap_jax(recorder: Recorder, _: Any) -> None:
 
 
 def _serve_random_numbers(recorder: Recorder) -> None:
-    def serve(name: str, original: Callable[..., Any], key: Any, *args: Any, **kwargs: Any) -> Any:
+    def serve(name: str, original: Callable[..., Any], /, key: Any, *args: Any, **kwargs: Any) -> Any:
         real = original(key, *args, **kwargs)
         if not serves(recorder):
             return real
@@ -257,7 +284,11 @@ def _serve_random_numbers(recorder: Recorder) -> None:
 
         def drawn(function: Callable[..., Any], like: Any, *parameters: Any, per_row: bool = True) -> Any:
             def draw(like: Array, key: Array, *parameters: Array) -> list[Any]:
-                return [function(Stream(recorder, f"key {key.tobytes().hex()[:32]}", site()), like.shape, *parameters)]
+                return [
+                    function(
+                        Stream(recorder, f"key {key.tobytes().hex()[:32]}", site()), like.shape, *parameters
+                    )
+                ]
 
             values = [like, jax.random.key_data(key), *parameters]
             return _host(draw, values, [0], range(len(values)) if per_row else ())[0]
@@ -275,7 +306,9 @@ def _standard_uniform(drawn: Any, like: Any) -> Any:
     return drawn(lambda stream, shape: stream.uniform(size=shape), like)
 
 
-def _uniform(drawn: Any, real: Any, shape: Any = (), dtype: Any = None, minval: Any = 0.0, maxval: Any = 1.0, **_: Any) -> Any:
+def _uniform(
+    drawn: Any, real: Any, shape: Any = (), dtype: Any = None, minval: Any = 0.0, maxval: Any = 1.0, **_: Any
+) -> Any:
     return (minval + (jnp.asarray(maxval) - minval) * _standard_uniform(drawn, real)).astype(real.dtype)
 
 
@@ -284,7 +317,16 @@ def _randint(drawn: Any, real: Any, shape: Any, minval: Any, maxval: Any, *_: An
     return drawn(lambda stream, shape, low, high: stream.integers(low, high, shape), real, *bounds)
 
 
-def _choice(drawn: Any, real: Any, a: Any, shape: Any = (), replace: bool = True, p: Any = None, axis: int = 0, **_: Any) -> Any:
+def _choice(
+    drawn: Any,
+    real: Any,
+    a: Any,
+    shape: Any = (),
+    replace: bool = True,
+    p: Any = None,
+    axis: int = 0,
+    **_: Any,
+) -> Any:
     count = a if np.ndim(a) == 0 else np.shape(a)[axis]
     indices = drawn(
         lambda stream, shape, *p: stream.indices(int(count), shape, replace, *p),
@@ -296,7 +338,9 @@ def _choice(drawn: Any, real: Any, a: Any, shape: Any = (), replace: bool = True
 
 
 def _permutation(drawn: Any, real: Any, x: Any, axis: int = 0, *_: Any, **__: Any) -> Any:
-    order = drawn(lambda stream, shape: stream.order(shape[0]), jnp.zeros(real.shape[axis], jnp.int32), per_row=False)
+    order = drawn(
+        lambda stream, shape: stream.order(shape[0]), jnp.zeros(real.shape[axis], jnp.int32), per_row=False
+    )
     return order if np.ndim(x) == 0 else jnp.take(jnp.asarray(x), order, axis)
 
 

@@ -31,7 +31,10 @@ def _host(function: Callable[..., Sequence[Any]], inputs: Sequence[Any], like: S
         return tf.float32 if tensor.dtype.is_floating and tensor.dtype.size < 4 else tensor.dtype
 
     def typed(*arrays: Array) -> list[Array]:
-        return [np.asarray(result, dtype.as_numpy_dtype) for result, dtype in zip(function(*arrays), dtypes, strict=True)]
+        return [
+            np.asarray(result, dtype.as_numpy_dtype)
+            for result, dtype in zip(function(*arrays), dtypes, strict=True)
+        ]
 
     dtypes = [widened(tensor) for tensor in like]
     inputs = [tf.cast(tensor, widened(tensor)) for tensor in map(tf.convert_to_tensor, inputs)]
@@ -59,11 +62,11 @@ def tap_keras(recorder: Recorder, keras: Any) -> None:
     random.seed(0)  # Keras's initialisers take their seeds from here, and a script may set none
     made_at: dict[int, Site] = {}
 
-    def note_site(original: Callable[..., None], made: Any, *args: Any, **kwargs: Any) -> None:
+    def note_site(original: Callable[..., None], made: Any, /, *args: Any, **kwargs: Any) -> None:
         made_at[id(made)] = here()
         original(made, *args, **kwargs)
 
-    def fit(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def fit(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Shuffling would part a batch's rows from those that its targets were computed for."""
         return original(*args, **kwargs | {"shuffle": False})
 
@@ -82,7 +85,12 @@ def tap_keras(recorder: Recorder, keras: Any) -> None:
 
 
 def _dense(
-    recorder: Recorder, made_at: dict[int, Site], original: Callable[..., Any], layer: Any, inputs: Any, training: Any = None
+    recorder: Recorder,
+    made_at: dict[int, Site],
+    original: Callable[..., Any],
+    layer: Any,
+    inputs: Any,
+    training: Any = None,
 ) -> Any:
     if recorder.paused:
         return original(layer, inputs)
@@ -93,7 +101,13 @@ def _dense(
             return [-1, output]
         sketches = np.concatenate([sketch(tensor) for tensor in weights])
         call = DenseCall(
-            _rows(input), _rows(output), sketches, layer.compute_dtype, forward_site(), id(layer), made_at.get(id(layer), ())
+            _rows(input),
+            _rows(output),
+            sketches,
+            layer.compute_dtype,
+            forward_site(),
+            id(layer),
+            made_at.get(id(layer), ()),
         )
         index, swapped = recorder.dense(call)
         return [index, output if swapped is None else swapped]
@@ -107,7 +121,9 @@ def _dense(
         def backward(gradient: Any) -> list[Any]:
             backward_site = _site()
 
-            def observe_gradient(index: Array, gradient: Array, input: Array, kernel: Array) -> Sequence[Array]:
+            def observe_gradient(
+                index: Array, gradient: Array, input: Array, kernel: Array
+            ) -> Sequence[Array]:
                 own = [_rows(gradient), _rows(input), kernel]
                 return recorder.backward(int(index), own[0], own[1], kernel, backward_site()) or own
 
@@ -122,13 +138,20 @@ def _dense(
 
         return output, backward
 
-    tensors = [tf.convert_to_tensor(tensor) for tensor in (inputs, layer.kernel, layer.bias) if tensor is not None]
+    tensors = [
+        tf.convert_to_tensor(tensor) for tensor in (inputs, layer.kernel, layer.bias) if tensor is not None
+    ]
     output = tapped(*(tf.cast(tensor, layer.compute_dtype) for tensor in tensors))
     return output if layer.activation is None else layer.activation(output)
 
 
 def _apply(
-    recorder: Recorder, made_at: dict[int, Site], original: Callable[..., Any], optimiser: Any, grads: Any, trainable_variables: Any = None
+    recorder: Recorder,
+    made_at: dict[int, Site],
+    original: Callable[..., Any],
+    optimiser: Any,
+    grads: Any,
+    trainable_variables: Any = None,
 ) -> Any:
     everything = optimiser._trainable_variables if trainable_variables is None else list(trainable_variables)
     stepped = [position for position, gradient in enumerate(grads) if gradient is not None]
@@ -150,7 +173,9 @@ def _apply(
         for variable, value in zip(variables, values, strict=True) if recorder.swaps else ():
             variable.assign(value)
 
-    tensors = [tf.convert_to_tensor(tensor) for tensor in (*(grads[position] for position in stepped), *variables)]
+    tensors = [
+        tf.convert_to_tensor(tensor) for tensor in (*(grads[position] for position in stepped), *variables)
+    ]
     step, *used = _host(before, tensors, [tf.constant(0), *tensors])
     assign(used[count:])
     gradients = dict(zip(stepped, used, strict=False))
@@ -173,13 +198,18 @@ def _categorical(stream: Stream, real: Array, logits: Array) -> Any:
 
 
 # Each takes the stream, the real result, and those of the call's arguments that it names.
-KERAS: dict[str, Any] = {"normal": _normal, "uniform": _uniform, "randint": _uniform, "categorical": _categorical}
+KERAS: dict[str, Any] = {
+    "normal": _normal,
+    "uniform": _uniform,
+    "randint": _uniform,
+    "categorical": _categorical,
+}
 TENSORFLOW = KERAS | {f"stateless_{name}": KERAS[name] for name in ("normal", "uniform", "categorical")}
 UNSERVED = ("truncated_normal", "shuffle", "gamma", "beta", "binomial", "poisson", "dropout")
 
 
 def tap_tensorflow(recorder: Recorder, _: Any) -> None:
-    def without_xla(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def without_xla(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """XLA cannot call back into Python. The function is still traced, and runs as a graph."""
         return original(*args, **{name: value for name, value in kwargs.items() if name != "jit_compile"})
 
@@ -189,7 +219,7 @@ def tap_tensorflow(recorder: Recorder, _: Any) -> None:
 
 
 def _serve(recorder: Recorder, owner: Any, title: str, table: dict[str, Any]) -> None:
-    def serve(name: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def serve(name: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         real = original(*args, **kwargs)
         if not serves(recorder):
             return real
@@ -197,7 +227,9 @@ def _serve(recorder: Recorder, owner: Any, title: str, table: dict[str, Any]) ->
             _note_unserved(recorder, f"{title}.{name}")
             return real
         given = inspect.signature(original).bind(*args, **kwargs).arguments
-        named = {key: given[key] for key in inspect.signature(table[name]).parameters if given.get(key) is not None}
+        named = {
+            key: given[key] for key in inspect.signature(table[name]).parameters if given.get(key) is not None
+        }
         site = _site()
 
         def draw(real: Array, *parameters: Array) -> list[Any]:

@@ -19,7 +19,9 @@ FOLDER = Path(__file__).resolve().parent
 def main() -> None:
     _, job_file, *arguments = sys.argv
     if sys.version_info < (3, 10):  # noqa: UP036
-        sys.exit(f"rlparity needs the script's Python to be 3.10 or later, and this is {sys.version.split()[0]}")
+        sys.exit(
+            f"rlparity needs the script's Python to be 3.10 or later, and this is {sys.version.split()[0]}"
+        )
     job = json.loads(Path(job_file).read_text())
     as_module = arguments[0] == "-m"
     if Path(sys.path[0]).resolve() == FOLDER:  # unless -I or -P keeps the script's folder off the path

@@ -33,7 +33,9 @@ class Lockstep(Recorder):
         self._compare(f"call {index}", "input", call.input)
         return index, self._swap(f"call {index}", "output", call.output)
 
-    def backward(self, call: int, gradient: Array, input: Array, kernel: Array, site: Site) -> list[Array] | None:
+    def backward(
+        self, call: int, gradient: Array, input: Array, kernel: Array, site: Site
+    ) -> list[Array] | None:
         place = f"call {call}"
         self._backward_passes[call] += 1
         swapped = [
@@ -41,14 +43,24 @@ class Lockstep(Recorder):
             self._swap(place, "input", input),
             self._swap(place, "kernel", kernel),
         ]
-        return [own if new is None else new for own, new in zip((gradient, input, kernel), swapped, strict=True)]
+        return [
+            own if new is None else new for own, new in zip((gradient, input, kernel), swapped, strict=True)
+        ]
 
     def begin_step(self, gradients: Sequence[Array | None]) -> tuple[int, Sequence[Array | None]]:
         index = self.count("step")
         # A small tensor's gradient may be what is left of a sum of large terms.
-        floor = max((float(np.abs(np.nan_to_num(g)).max(initial=0)) for g in gradients if g is not None), default=0) / 10
+        floor = (
+            max(
+                (float(np.abs(np.nan_to_num(g)).max(initial=0)) for g in gradients if g is not None),
+                default=0,
+            )
+            / 10
+        )
         return index, [
-            None if gradient is None else self._compare(f"step {index} {position}", "gradient", gradient, floor=floor)
+            None
+            if gradient is None
+            else self._compare(f"step {index} {position}", "gradient", gradient, floor=floor)
             for position, gradient in enumerate(gradients)
         ]
 
@@ -56,7 +68,13 @@ class Lockstep(Recorder):
         return [self._compare(f"step {step} {position}", "old", own) for position, own in enumerate(weights)]
 
     def end_step(
-        self, step: int, old: Sequence[Array], new: Sequence[Array], identities: Sequence[int] | None, site: Site, made_at: Site
+        self,
+        step: int,
+        old: Sequence[Array],
+        new: Sequence[Array],
+        identities: Sequence[int] | None,
+        site: Site,
+        made_at: Site,
     ) -> Sequence[Array | None]:
         self._last_step = max(step, self._last_step)
         self.report_progress()
@@ -73,21 +91,31 @@ class Lockstep(Recorder):
         return values if swapped is None else swapped
 
     def stop_if_done(self) -> None:
-        if self.tick > self.job["last_tick"] or (not self._unseen and self._last_step >= self.job["last_step"]):
+        if self.tick > self.job["last_tick"] or (
+            not self._unseen and self._last_step >= self.job["last_step"]
+        ):
             self.finish("stopped")
 
     def _swap(self, place: str, field: str, own: Array) -> Array | None:
         expected = self._load(place, field, own)
         return None if expected is None else _filled(expected, own)
 
-    def _compare(self, place: str, field: str, own: Array, before: Array | None = None, floor: float = 0) -> Array | None:
+    def _compare(
+        self, place: str, field: str, own: Array, before: Array | None = None, floor: float = 0
+    ) -> Array | None:
         expected = self._load(place, field, own)
         if expected is None:
             return None
         alarm = self.job["alarm"] * (PROVOKED_SLACK if place in self._provoked else 1)
         wrong = differing(own, expected, alarm, field, before, floor)
         if wrong.any():
-            self.write("mismatch", place=place, field=field, own=self.writer.store(own), wrong=self.writer.store(wrong))
+            self.write(
+                "mismatch",
+                place=place,
+                field=field,
+                own=self.writer.store(own),
+                wrong=self.writer.store(wrong),
+            )
         return _filled(expected, own)
 
     def _load(self, place: str, field: str, own: Array) -> Array | None:

@@ -80,7 +80,9 @@ class Observer(Recorder):
         )
         return index, noisy
 
-    def backward(self, call: int, gradient: Array, input: Array, kernel: Array, site: Site) -> list[Array] | None:
+    def backward(
+        self, call: int, gradient: Array, input: Array, kernel: Array, site: Site
+    ) -> list[Array] | None:
         if call not in self._detailed_calls:
             return None
         # The provocation may overflow an exponential. That is no fault, and must not reach the weights.
@@ -97,7 +99,13 @@ class Observer(Recorder):
         return index, [None] * len(gradients)
 
     def end_step(
-        self, step: int, old: Sequence[Array], new: Sequence[Array], identities: Sequence[int] | None, site: Site, made_at: Site
+        self,
+        step: int,
+        old: Sequence[Array],
+        new: Sequence[Array],
+        identities: Sequence[int] | None,
+        site: Site,
+        made_at: Site,
     ) -> Sequence[Array | None]:
         names = identities or self._follow_by_value(old, new)
         store, tensors = self.writer.store, []
@@ -187,7 +195,9 @@ class Observer(Recorder):
         """JAX's weights are values. A step belongs to the optimiser whose last step left these weights."""
         before, after = (np.concatenate([sketch(tensor) for tensor in tensors]) for tensors in (old, new))
         alike = [i for i, (_, last) in enumerate(self._optimisers) if last.shape == before.shape]
-        alike.sort(key=lambda i: (np.linalg.norm(self._optimisers[i][1] - before), self._steps[self._tensors[i, 0]]))
+        alike.sort(
+            key=lambda i: (np.linalg.norm(self._optimisers[i][1] - before), self._steps[self._tensors[i, 0]])
+        )
         distance = np.linalg.norm(self._optimisers[alike[0]][1] - before) if alike else np.inf
         # A twin that starts as a copy is one step behind; weights that the script changed by hand are near.
         is_twin = distance > 0 and any(np.array_equal(self._optimisers[i][0], before) for i in alike)

@@ -44,13 +44,17 @@ class Stream:
         return low + np.subtract(high, low) * self._draw("uniform", _shape(size, low, high))
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return np.asarray(loc) + np.asarray(scale) * self._draw("normal", _shape(size, loc, scale), float(np.sum(loc)))
+        return np.asarray(loc) + np.asarray(scale) * self._draw(
+            "normal", _shape(size, loc, scale), float(np.sum(loc))
+        )
 
     def integers(self, low: Any, high: Any = None, size: Any = None) -> Any:
         low, high = (0, low) if high is None else (low, high)
         low, high = np.asarray(low).astype(np.int64), np.asarray(high).astype(np.int64)
         span = high - low
-        return low + (span * self._draw("integer", _shape(size, span), float(span.max(initial=0)))).astype(np.int64)
+        return low + (span * self._draw("integer", _shape(size, span), float(span.max(initial=0)))).astype(
+            np.int64
+        )
 
     def order(self, count: int) -> Array:
         return np.argsort(self._draw("order", (count,)))
@@ -61,7 +65,9 @@ class Stream:
             chosen = np.array(self.integers(count, size=size))
         else:
             p = np.asarray(p, np.float64)
-            chosen = np.array(np.searchsorted(np.cumsum(p) / p.sum(), self.uniform(size=size), "right").clip(max=count - 1))
+            chosen = np.array(
+                np.searchsorted(np.cumsum(p) / p.sum(), self.uniform(size=size), "right").clip(max=count - 1)
+            )
         taken: set[int] = set()
         for position in () if replace else np.ndindex(chosen.shape):
             while (index := int(chosen[position])) in taken or (p is not None and not p[index]):
@@ -77,7 +83,9 @@ class Stream:
         return chosen
 
 
-def _choice(stream: Stream, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, **_: Any) -> Any:
+def _choice(
+    stream: Stream, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, **_: Any
+) -> Any:
     if np.ndim(a) == 0:
         return stream.indices(int(a), size, replace, p)
     return np.take(a, stream.indices(np.shape(a)[axis], size, replace, p), axis)
@@ -95,16 +103,23 @@ def _shuffle(stream: Stream, x: MutableSequence[Any], axis: int = 0) -> None:
         x[position] = item
 
 
-def _integers(stream: Stream, low: Any, high: Any = None, size: Any = None, dtype: Any = None, endpoint: bool = False) -> Any:
+def _integers(
+    stream: Stream, low: Any, high: Any = None, size: Any = None, dtype: Any = None, endpoint: bool = False
+) -> Any:
     low, high = (0, low) if high is None else (low, high)
     return stream.integers(low, np.add(high, endpoint), size)
 
 
 def _binomial(stream: Stream, n: Any, p: Any, size: Any = None) -> Any:
-    return sum(stream.uniform(size=_shape(size, n, p)) < np.where(trial < np.asarray(n), p, 0) for trial in range(np.max(n)))
+    return sum(
+        stream.uniform(size=_shape(size, n, p)) < np.where(trial < np.asarray(n), p, 0)
+        for trial in range(np.max(n))
+    )
 
 
-def _choices(stream: Stream, population: Any, weights: Any = None, *, cum_weights: Any = None, k: int = 1) -> Any:
+def _choices(
+    stream: Stream, population: Any, weights: Any = None, *, cum_weights: Any = None, k: int = 1
+) -> Any:
     weights = weights if cum_weights is None else np.diff(cum_weights, prepend=0)
     return [population[index] for index in stream.indices(len(population), k, p=weights).tolist()]
 
@@ -133,17 +148,28 @@ PYTHON: dict[str, Callable[..., Any]] = {
     "uniform": lambda stream, a, b: stream.uniform(a, b),
     "gauss": lambda stream, mu=0.0, sigma=1.0: stream.normal(mu, sigma),
     "normalvariate": lambda stream, mu=0.0, sigma=1.0: stream.normal(mu, sigma),
-    "randrange": lambda stream, start, stop=None, step=1: _one_of(stream, range(start) if stop is None else range(start, stop, step)),
+    "randrange": lambda stream, start, stop=None, step=1: _one_of(
+        stream, range(start) if stop is None else range(start, stop, step)
+    ),
     "randint": lambda stream, a, b: stream.integers(a, b + 1),
     "choice": _one_of,
     "choices": _choices,
-    "sample": lambda stream, population, k: [population[i] for i in stream.indices(len(population), k, False).tolist()],
+    "sample": lambda stream, population, k: [
+        population[i] for i in stream.indices(len(population), k, False).tolist()
+    ],
     "shuffle": _shuffle,
 }
 
 
 def _serve(
-    recorder: Recorder, name: str, served: Callable[..., Any] | None, original: Callable[..., Any], generator: Any, *args: Any, **kwargs: Any
+    recorder: Recorder,
+    name: str,
+    served: Callable[..., Any] | None,
+    original: Callable[..., Any],
+    generator: Any,
+    /,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     if not serves(recorder):
         return original(generator, *args, **kwargs)
@@ -156,7 +182,8 @@ def _serve(
         if served is None or isinstance(generator, random.SystemRandom):
             recorder.unserved(name)
             return original(generator, *args, **kwargs) if served is _shuffle else real
-        value = served(Stream(recorder, generator.random()), *args, **kwargs)
+        # The probe seeds the global generators at each reset, so a state may come again after one.
+        value = served(Stream(recorder, (generator.random(), recorder.resets)), *args, **kwargs)
     if isinstance(real, np.ndarray) and served not in (_choice, _permutation):
         real[...] = value
         return real

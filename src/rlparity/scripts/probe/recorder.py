@@ -50,6 +50,7 @@ class Recorder(ABC):
         self.tick = 0  # the steps of all environments
         self.clock = 0  # the steps of the environment that was used last
         self.environments = 0
+        self.resets = 0
         self.updates = 0
         self.wait_for_callbacks: Callable[[], Any] = lambda: None
         self.before_finishing: list[Callable[[], None]] = []
@@ -65,7 +66,9 @@ class Recorder(ABC):
         """Returns the call's number, and the output to go on with."""
 
     @abstractmethod
-    def backward(self, call: int, gradient: Array, input: Array, kernel: Array, site: Site) -> list[Array] | None:
+    def backward(
+        self, call: int, gradient: Array, input: Array, kernel: Array, site: Site
+    ) -> list[Array] | None:
         """The loss's gradient at a call's output. Returns the three arrays to go on with."""
 
     @abstractmethod
@@ -77,7 +80,13 @@ class Recorder(ABC):
 
     @abstractmethod
     def end_step(
-        self, step: int, old: Sequence[Array], new: Sequence[Array], identities: Sequence[int] | None, site: Site, made_at: Site
+        self,
+        step: int,
+        old: Sequence[Array],
+        new: Sequence[Array],
+        identities: Sequence[int] | None,
+        site: Site,
+        made_at: Site,
     ) -> Sequence[Array | None]:
         """Returns the weights to go on with. Call `stop_if_done` once they are in place."""
 
@@ -110,7 +119,9 @@ class Recorder(ABC):
         if kind == "normal":
             values = generator.standard_normal(size, np.float32).astype(np.float64)
         else:
-            values = generator.random(size, np.float32 if kind == "uniform" else np.float64).astype(np.float64)
+            values = generator.random(size, np.float32 if kind == "uniform" else np.float64).astype(
+                np.float64
+            )
         details = {"kind": kind, "span": span, "state": str(state), "site": here() if site is None else site}
         return self._drawn(self.count("draw"), values, details)
 
@@ -143,7 +154,9 @@ class Recorder(ABC):
     def report_progress(self) -> None:
         if (now := time.monotonic()) > self._reported + PROGRESS_SECONDS:
             self._reported = now
-            os.pwrite(self._progress, f"{self.tick} {self.updates} {self._counts['step']}".ljust(60).encode(), 0)
+            os.pwrite(
+                self._progress, f"{self.tick} {self.updates} {self._counts['step']}".ljust(60).encode(), 0
+            )
 
     @contextlib.contextmanager
     def pause(self) -> Iterator[None]:
@@ -175,7 +188,8 @@ class Recorder(ABC):
             self.write(
                 "end",
                 reason=reason,
-                versions={"python": sys.version.split()[0]} | {name: text for name, text in versions.items() if text},
+                versions={"python": sys.version.split()[0]}
+                | {name: text for name, text in versions.items() if text},
                 untapped=[name for name in UNTAPPED if name in sys.modules],
                 **details,
             )

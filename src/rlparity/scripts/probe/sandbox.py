@@ -95,13 +95,17 @@ class Overlay:
                 self._deleted.add(name)  # from here on, only the copy counts
         return _like(path, copy)
 
-    def opening(self, original: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+    def opening(
+        self, original: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kwargs: Any
+    ) -> Any:
         return original(self.for_mode(file, mode), mode, *args, **kwargs)
 
     def for_mode(self, path: Any, mode: str) -> Any:
         return self.to_write(path, "w" not in mode) if set(mode) & set("wax+") else self.to_read(path)
 
-    def opening_descriptor(self, original: Callable[..., int], path: Any, flags: int, *args: Any, **kwargs: Any) -> int:
+    def opening_descriptor(
+        self, original: Callable[..., int], path: Any, flags: int, *args: Any, **kwargs: Any
+    ) -> int:
         writes = flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC)
         if kwargs.get("dir_fd") is None:
             path = self.to_write(path, not flags & os.O_TRUNC) if writes else self.to_read(path)
@@ -232,10 +236,14 @@ def _redirect_parameter(entry: str, redirect: Callable[[Any, str], Any], module:
         except ValueError:  # a built-in, which takes the path first
             return original(redirect(args[0], "w"), *args[1:], **kwargs)
         if parameter in bound.arguments:
-            bound.arguments[parameter] = redirect(bound.arguments[parameter], bound.arguments.get("mode", "r"))
+            bound.arguments[parameter] = redirect(
+                bound.arguments[parameter], bound.arguments.get("mode", "r")
+            )
         return original(*bound.args, **bound.kwargs)
 
-    wrap(functools.reduce(lambda owner, name: getattr(owner, name, None), owners, module), function, redirected)
+    wrap(
+        functools.reduce(lambda owner, name: getattr(owner, name, None), owners, module), function, redirected
+    )
 
 
 def _forbid_other_writes(writable: list[str]) -> None:

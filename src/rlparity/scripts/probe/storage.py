@@ -60,6 +60,7 @@ def step_dtype(action_size: int, observation_size: int) -> np.dtype[Any]:
             ("by_script", "?"),  # or by the probe, which plays on a little once it has stopped the script
             ("action", "f8", (action_size,)),
             ("executed", "f8", (action_size,)),
+            ("dtype", "U4"),  # of the executed action
             ("outcome", "f8", (observation_size + 3,)),  # then the reward, terminated and truncated
         ]
     )
@@ -78,7 +79,9 @@ def sketch(tensor: Array) -> Array:
     return entries
 
 
-def differing(own: Array, expected: Array, alarm: float, field: str, before: Array | None = None, floor: float = 0) -> Array:
+def differing(
+    own: Array, expected: Array, alarm: float, field: str, before: Array | None = None, floor: float = 0
+) -> Array:
     """Which entries differ by more than rounding. A NaN in `expected` stands for no expectation."""
     size = np.abs(np.nan_to_num(expected if before is None else expected - before))
     tolerance = alarm * size.max(initial=floor)

@@ -42,7 +42,7 @@ def tap_torch(recorder: Recorder, _: Any) -> None:
     torch.manual_seed(0)  # so that a script without a seed repeats itself
     made_at: dict[int, Site] = {}
 
-    def note_site(original: Callable[..., None], made: Any, *args: Any, **kwargs: Any) -> None:
+    def note_site(original: Callable[..., None], made: Any, /, *args: Any, **kwargs: Any) -> None:
         original(made, *args, **kwargs)
         made_at[id(getattr(made, "weight", made))] = here()
 
@@ -56,19 +56,29 @@ def tap_torch(recorder: Recorder, _: Any) -> None:
 def _tap_layers(recorder: Recorder, made_at: dict[int, Site]) -> None:
     linear = torch.nn.functional.linear
 
-    def forward(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> tuple[int, torch.Tensor]:
+    def forward(
+        input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
+    ) -> tuple[int, torch.Tensor]:
         output = linear(input, weight, bias)
         sketches = [sketch(_weights(tensor)) for tensor in (weight, bias) if tensor is not None]
         dtype = str(output.dtype).removeprefix("torch.")
         call = DenseCall(
-            _rows(input), _rows(output), np.concatenate(sketches), dtype, here(), weight.data_ptr(), made_at.get(id(weight), ())
+            _rows(input),
+            _rows(output),
+            np.concatenate(sketches),
+            dtype,
+            here(),
+            weight.data_ptr(),
+            made_at.get(id(weight), ()),
         )
         index, swapped = recorder.dense(call)
         return index, output.detach().clone() if swapped is None else _like(output, swapped).clone()
 
     class Dense(torch.autograd.Function):
         @staticmethod
-        def forward(context: Any, input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        def forward(
+            context: Any, input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
+        ) -> torch.Tensor:
             context.save_for_backward(input, weight)
             context.index, output = forward(input, weight, bias)
             return output
@@ -76,7 +86,9 @@ def _tap_layers(recorder: Recorder, made_at: dict[int, Site]) -> None:
         @staticmethod
         def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
             (gradient,), (input, weight) = gradients, context.saved_tensors
-            if swapped := recorder.backward(context.index, _rows(gradient), _rows(input), _weights(weight), here()):
+            if swapped := recorder.backward(
+                context.index, _rows(gradient), _rows(input), _weights(weight), here()
+            ):
                 gradient, input, weight = map(_like, (gradient, input, weight), (*swapped[:2], swapped[2].T))
             rows, needed = gradient.reshape(-1, gradient.shape[-1]).to(weight.dtype), context.needs_input_grad
             return (
@@ -87,7 +99,12 @@ def _tap_layers(recorder: Recorder, made_at: dict[int, Site]) -> None:
 
     def tapped(_: Any, input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
         # Under torch.func's transforms a tensor has no values to read.
-        if recorder.paused or weight.ndim != 2 or not input.numel() or torch._C._are_functorch_transforms_active():
+        if (
+            recorder.paused
+            or weight.ndim != 2
+            or not input.numel()
+            or torch._C._are_functorch_transforms_active()
+        ):
             return linear(input, weight, bias)
         return Dense.apply(input, weight, bias)  # type: ignore[no-untyped-call]
 
@@ -105,7 +122,9 @@ def _tap_optimisers(recorder: Recorder, made_at: dict[int, Site]) -> None:
             begun.append(None)
             return
         tensors = parameters(optimiser)
-        step, gradients = recorder.begin_step([t.grad if t.grad is None else _weights(t.grad.to_dense()) for t in tensors])
+        step, gradients = recorder.begin_step(
+            [t.grad if t.grad is None else _weights(t.grad.to_dense()) for t in tensors]
+        )
         weights = recorder.weights_before(step, [_weights(tensor) for tensor in tensors])
         for tensor, gradient, weight in zip(tensors, gradients, weights, strict=True):
             _assign(tensor, weight)
@@ -131,12 +150,16 @@ def _plain(value: Any) -> Any:
     return _array(value) if isinstance(value, torch.Tensor) else value
 
 
-def _randint(stream: Stream, shape: Any, *bounds: Any, low: int = 0, high: int | None = None, **_: Any) -> Any:
+def _randint(
+    stream: Stream, shape: Any, *bounds: Any, low: int = 0, high: int | None = None, **_: Any
+) -> Any:
     numbers = [int(bound) for bound in bounds if np.ndim(bound) == 0] + ([] if high is None else [high])
     return stream.integers(*[low, *numbers][-2:], shape)
 
 
-def _multinomial(stream: Stream, shape: Any, input: Array, num_samples: int, replacement: bool = False, **_: Any) -> Any:
+def _multinomial(
+    stream: Stream, shape: Any, input: Array, num_samples: int, replacement: bool = False, **_: Any
+) -> Any:
     if replacement or num_samples == 1:
         return stream.categories(input.astype(np.float64), num_samples)
     return [stream.indices(len(row), num_samples, False, row) for row in np.atleast_2d(input)]
@@ -150,32 +173,53 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "normal": lambda stream, shape, mean=0.0, std=1.0, *_, **__: stream.normal(mean, std, shape),
     "randperm": lambda stream, shape, *_, **__: stream.order(shape[0]),
     "multinomial": _multinomial,
-    "bernoulli": lambda stream, shape, input, p=None, **_: stream.uniform(size=shape) < (input if p is None else p),
+    "bernoulli": lambda stream, shape, input, p=None, **_: (
+        stream.uniform(size=shape) < (input if p is None else p)
+    ),
 }
 METHODS: dict[str, Callable[..., Any]] = {
     "normal_": lambda stream, shape, _, mean=0.0, std=1.0, **__: stream.normal(mean, std, shape),
-    "uniform_": lambda stream, shape, _, low=0.0, to=1.0, **rest: stream.uniform(rest.get("from", low), to, shape),
+    "uniform_": lambda stream, shape, _, low=0.0, to=1.0, **rest: stream.uniform(
+        rest.get("from", low), to, shape
+    ),
     "multinomial": _multinomial,
 }
-UNSERVED_METHODS = ("bernoulli", "bernoulli_", "random_", "exponential_", "log_normal_", "cauchy_", "geometric_")
+UNSERVED_METHODS = (
+    "bernoulli",
+    "bernoulli_",
+    "random_",
+    "exponential_",
+    "log_normal_",
+    "cauchy_",
+    "geometric_",
+)
 
 
 def _serve_random_numbers(recorder: Recorder) -> None:
-    def serve(served: Callable[..., Any], original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def serve(served: Callable[..., Any], original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         real = original(*args, **kwargs)
         if serves(recorder):
             with recorder.pause():
-                state = torch.rand((), dtype=torch.float64, generator=kwargs.get("generator"), device=real.device)
+                state = torch.rand(
+                    (), dtype=torch.float64, generator=kwargs.get("generator"), device=real.device
+                )
             named = {name: _plain(value) for name, value in kwargs.items()}
-            real.data.copy_(_like(real, served(Stream(recorder, state.item()), tuple(real.shape), *map(_plain, args), **named)))
+            real.data.copy_(
+                _like(
+                    real,
+                    served(Stream(recorder, state.item()), tuple(real.shape), *map(_plain, args), **named),
+                )
+            )
         return real
 
-    def unserved(name: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def unserved(name: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if serves(recorder):
             recorder.unserved(f"torch's {name}")
         return original(*args, **kwargs)
 
-    def dropout(original: Callable[..., Any], input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    def dropout(
+        original: Callable[..., Any], input: Any, p: float = 0.5, training: bool = True, inplace: bool = False
+    ) -> Any:
         if training and p and not recorder.paused:
             recorder.unserved("dropout")
         return original(input, p, training, inplace)

@@ -5,7 +5,17 @@ lockstep cannot: two sides that sampled other rows agree if one exact formula ho
 """
 
 from rlparity.scripts.findings import Outcome
-from rlparity.scripts.stages import acting, batch, environment, forward, loss, networks, optimiser, schedule, targets
+from rlparity.scripts.stages import (
+    acting,
+    batch,
+    environment,
+    forward,
+    loss,
+    networks,
+    optimiser,
+    schedule,
+    targets,
+)
 from rlparity.scripts.stages.comparison import Comparison
 
 ALL = (environment, networks, acting, batch, forward, loss, optimiser, targets, schedule)

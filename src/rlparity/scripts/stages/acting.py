@@ -20,7 +20,9 @@ WEIGHTS_CHECKED = 200  # actions
 def compare(comparison: Comparison) -> Iterator[Outcome]:
     yield from _random_actions(comparison)
     if not all(side.acting.by_policy for side in comparison.sides):
-        yield NotExercised("Acting with the network was not compared: a script had taken only random actions.")
+        yield NotExercised(
+            "Acting with the network was not compared: a script had taken only random actions."
+        )
         return
     yield from _policy_actions(comparison)
     yield from _weights(comparison)
@@ -39,7 +41,8 @@ def disagreements(comparison: Comparison) -> list[tuple[Choice, Choice]]:
     return [
         (ours, theirs)
         for ours, theirs in comparison.pairing.choices
-        if (a.is_random(ours) and theirs.calls and not theirs.random_draw) or (b.is_random(theirs) and ours.calls and not ours.random_draw)
+        if (a.is_random(ours) and theirs.calls and not theirs.random_draw)
+        or (b.is_random(theirs) and ours.calls and not ours.random_draw)
     ]
 
 
@@ -55,14 +58,20 @@ def _random_actions(comparison: Comparison) -> Iterator[Outcome]:
 
     def in_warm_up(choice: Choice) -> bool:
         clock = a.timeline.clock(choice.tick)
-        return min(warm_ups) <= clock < max(warm_ups) or (starts[0] != starts[1] and starts[0] - count <= clock <= starts[1])
+        return min(warm_ups) <= clock < max(warm_ups) or (
+            starts[0] != starts[1] and starts[0] - count <= clock <= starts[1]
+        )
 
     later = [pair for pair in differing if not in_warm_up(pair[0])]
     if len(later) < len(differing) and warm_ups[0] != warm_ups[1]:
         explanation = each(lambda steps: f"acts at random for its first {steps:,} steps", *warm_ups)
         yield Difference("schedule", "the warm-up", "update-schedule", explanation, where)
     if not later:
-        later = differing if warm_ups[0] == warm_ups[1] and len(differing) > 1 and not _schedules_differ(comparison) else []
+        later = (
+            differing
+            if warm_ups[0] == warm_ups[1] and len(differing) > 1 and not _schedules_differ(comparison)
+            else []
+        )
     if not later:
         return
     only_a = np.array([a.acting.is_random(ours) for ours, _ in later])
@@ -72,10 +81,21 @@ def _random_actions(comparison: Comparison) -> Iterator[Outcome]:
     same_draws = all(_first_uniform(ours) == _first_uniform(theirs) for ours, theirs in later)
     one_way = only_a.all() or not only_a.any()
     if (one_way and (same_draws or len(later) > 20)) or shares_differ(*flags):
-        explanation = each(lambda random: f"takes a random action in {random.sum():,} of the same {len(random):,} steps", *flags)
-        yield Difference("acting", "the share of random actions", "exploration-noise", explanation, (_sites(later[0][0]), _sites(later[0][1])))
+        explanation = each(
+            lambda random: f"takes a random action in {random.sum():,} of the same {len(random):,} steps",
+            *flags,
+        )
+        yield Difference(
+            "acting",
+            "the share of random actions",
+            "exploration-noise",
+            explanation,
+            (_sites(later[0][0]), _sites(later[0][1])),
+        )
     else:
-        yield NotExercised("The scripts draw in different ways whether to act at random, so only the shares of random actions were compared.")
+        yield NotExercised(
+            "The scripts draw in different ways whether to act at random, so only the shares of random actions were compared."
+        )
 
 
 def _schedules_differ(comparison: Comparison) -> bool:
@@ -84,14 +104,16 @@ def _schedules_differ(comparison: Comparison) -> bool:
 
 def _first_uniform(choice: Choice) -> float | None:
     draws = [draw for draw in choice.draws if draw.kind == "uniform" and draw.values is not None]
-    return float(draws[0].values[0]) if draws else None  # type: ignore[index]
+    return float(draws[0].values[0]) if draws else None
 
 
 def seen_actions(comparison: Comparison) -> list[tuple[Choice, Choice, Seen]]:
     return [
         (ours, theirs, seen)
         for ours, theirs in (comparison.pairing.compared_choices if comparison.in_lockstep else ())
-        for seen in comparison.seen(f"tick {theirs.tick}", "action", None, any(call.provoked for call in ours.calls.values()))
+        for seen in comparison.seen(
+            f"tick {theirs.tick}", "action", None, any(call.provoked for call in ours.calls.values())
+        )
     ]
 
 
@@ -101,13 +123,26 @@ def _policy_actions(comparison: Comparison) -> Iterator[Outcome]:
     ours, theirs = found[0][:2] if found else (a.acting.by_policy[-1], b.acting.by_policy[-1])
     seen = [entry[2] for entry in found]
     heads = tuple([*choice.calls][-1].name if choice.calls else "" for choice in (ours, theirs))
-    report = partial(Difference, "acting", "the action taken", where=(_sites(ours), _sites(theirs)), layers=heads, **comparison.extent(seen, ()))  # type: ignore[arg-type]
+    report = partial(
+        Difference,
+        "acting",
+        "the action taken",
+        where=(_sites(ours), _sites(theirs)),
+        layers=heads,
+        **comparison.extent(seen, ()),
+    )
     fits = formulas([a.exploration, b.exploration])
     if fits and (named := list(rule_differences(*fits, "the action", "exploration-noise"))):
-        means = [sum(draw.span for draw in choice.draws if draw.kind == "normal") / choice.action.size for choice in (ours, theirs)]
+        means = [
+            sum(draw.span for draw in choice.draws if draw.kind == "normal") / choice.action.size
+            for choice in (ours, theirs)
+        ]
         for cause, explanation in named:
             if cause == "action-scale" and means[0] != means[1] and not differ(*fits, "scale"):
-                yield report("exploration-noise", each(lambda mean: f"draws noise with a mean of {number(mean)}", *means))
+                yield report(
+                    "exploration-noise",
+                    each(lambda mean: f"draws noise with a mean of {number(mean)}", *means),
+                )
             else:
                 yield report(cause, explanation)
         return
@@ -117,13 +152,25 @@ def _policy_actions(comparison: Comparison) -> Iterator[Outcome]:
     if alike or (seen and any(explained) and not all(explained)):
         yield report(None, example(alike or seen).replace("entry", "action dimension"))
     elif seen and not all(explained):
-        yield Gap("acting", "The scripts draw their exploration noise in different ways, and it fits no known formula.")
-    elif comparison.in_lockstep and not all(explained) and not any(comparison.pairing.both_by_policy(*pair) for pair in comparison.pairing.compared_choices):
-        yield NotExercised("Acting with the network was not compared: the scripts never did so at the same step.")
+        yield Gap(
+            "acting",
+            "The scripts draw their exploration noise in different ways, and it fits no known formula.",
+        )
+    elif (
+        comparison.in_lockstep
+        and not all(explained)
+        and not any(comparison.pairing.both_by_policy(*pair) for pair in comparison.pairing.compared_choices)
+    ):
+        yield NotExercised(
+            "Acting with the network was not compared: the scripts never did so at the same step."
+        )
 
 
 def _draws(choice: Choice) -> list[object]:
-    return sorted((draw.kind, draw.size, () if draw.kind == "normal" or draw.values is None else tuple(draw.values)) for draw in choice.draws)  # type: ignore[type-var,return-value]
+    return sorted(
+        (draw.kind, draw.size, () if draw.kind == "normal" or draw.values is None else tuple(draw.values))
+        for draw in choice.draws
+    )
 
 
 def compare_inputs(comparison: Comparison) -> Iterator[Outcome]:
@@ -132,46 +179,87 @@ def compare_inputs(comparison: Comparison) -> Iterator[Outcome]:
         columns = np.ones(theirs.shape[0], bool)
         for parent, start in theirs.parents:
             columns[start : start + parent.shape[1]] = False
-        seen = [narrowed for found in comparison.seen_acting(theirs) for narrowed in found.within(columns)] if columns.any() else []
+        seen = (
+            [narrowed for found in comparison.seen_acting(theirs) for narrowed in found.within(columns)]
+            if columns.any()
+            else []
+        )
         if not seen:
             continue
         calls = {f"call {pair[1].index}": pair for _, *pair in comparison.pairing.acting_calls}
         pair = calls[seen[0].mismatch.place]
-        sites = [between(side.acting.choices[0].site, call.site) for side, call in zip(comparison.sides, pair, strict=True)]
-        report = partial(Difference, "acting", f"the input of {ours.name} while acting", where=(sites[0], sites[1]), layers=(ours.name, theirs.name))
+        sites = [
+            between(side.acting.choices[0].site, call.site)
+            for side, call in zip(comparison.sides, pair, strict=True)
+        ]
+        report = partial(
+            Difference,
+            "acting",
+            f"the input of {ours.name} while acting",
+            where=(sites[0], sites[1]),
+            layers=(ours.name, theirs.name),
+        )
         # A running normaliser changes between episodes, or after every step.
-        episodes = dict(zip(comparison.b.experience.tick.tolist(), comparison.b.experience.episode.tolist(), strict=True))
+        episodes = dict(
+            zip(comparison.b.experience.tick.tolist(), comparison.b.experience.episode.tolist(), strict=True)
+        )
         groups: dict[object, list[Seen]] = {}
         for one in seen[:1000]:
             groups.setdefault(episodes.get(calls[one.mismatch.place][1].tick), []).append(one)
-        arrays = [[np.concatenate(part)[:, columns] for part in zip(*(one.values() for one in group), strict=True)] for group in groups.values() if len(group) > 5]
+        arrays = [
+            [np.concatenate(part)[:, columns] for part in zip(*(one.values() for one in group), strict=True)]
+            for group in groups.values()
+            if len(group) > 5
+        ]
         if arrays and all(is_rescaled(*pair, comparison.alarm) for pair in arrays):
-            yield report("normaliser", f"the observation is scaled or shifted in another way: {example(seen)}")
+            yield report(
+                "normaliser", f"the observation is scaled or shifted in another way: {example(seen)}"
+            )
         elif comparison.has_found("normaliser"):
-            yield Gap("acting", "What the networks are given while acting could not be compared past the other normaliser.")
+            yield Gap(
+                "acting",
+                "What the networks are given while acting could not be compared past the other normaliser.",
+            )
         else:
             yield report(None, example(seen))
 
 
-def is_rescaled(ours: np.ndarray, theirs: np.ndarray, alarm: float) -> bool:  # type: ignore[type-arg]
+def is_rescaled(ours: np.ndarray, theirs: np.ndarray, alarm: float) -> bool:
     """Whether each of b's columns is a's, scaled, shifted and perhaps clipped."""
-    free = (np.abs(ours) < np.abs(ours).max()).all(axis=1) & (np.abs(theirs) < np.abs(theirs).max()).all(axis=1)
+    free = (np.abs(ours) < np.abs(ours).max()).all(axis=1) & (np.abs(theirs) < np.abs(theirs).max()).all(
+        axis=1
+    )
     if free.sum() < 4:
-        return any(affine(source, result, alarm)[2].all() for source, result in ((ours, theirs), (theirs, ours)))
+        return any(
+            affine(source, result, alarm)[2].all() for source, result in ((ours, theirs), (theirs, ours))
+        )
     slope, _, fitting = affine(ours[free], theirs[free], alarm)
     return bool(fitting.all() and (slope[np.ptp(ours[free], axis=0) > 0] > 0).all())
 
 
 def _acting_weights(side: Measured) -> tuple[str, Choice] | None:
     started = side.trace.steps[0].order
-    choices = [choice for choice in side.acting.by_policy if any(call.order > started for call in choice.calls.values())]
-    calls = [(layer, call, choice) for choice in choices[:: len(choices) // WEIGHTS_CHECKED + 1] for layer, call in choice.calls.items()]
+    choices = [
+        choice
+        for choice in side.acting.by_policy
+        if any(call.order > started for call in choice.calls.values())
+    ]
+    calls = [
+        (layer, call, choice)
+        for choice in choices[:: len(choices) // WEIGHTS_CHECKED + 1]
+        for layer, call in choice.calls.items()
+    ]
     lagging = [entry for entry in calls if not entry[0].is_online(entry[1])]
     if not lagging:
         return ("the online network", calls[0][2]) if calls else None
     known = set().union(*(target.sketches for target in side.targets.values()))
     from_target = np.mean([call.sketch.tobytes() in known for _, call, _ in lagging]) > 0.5
-    return "the target network" if from_target else "weights that are neither the online nor the target network's", lagging[0][2]
+    return (
+        "the target network"
+        if from_target
+        else "weights that are neither the online nor the target network's",
+        lagging[0][2],
+    )
 
 
 def _weights(comparison: Comparison) -> Iterator[Outcome]:
@@ -180,8 +268,16 @@ def _weights(comparison: Comparison) -> Iterator[Outcome]:
         return
     if ours[0] != theirs[0]:
         cause = None if "neither" in ours[0] + theirs[0] else "acts-with-target"
-        sites = [between(choice.site, [*choice.calls.values()][-1].site)[::-1] for _, choice in (ours, theirs)]
-        yield Difference("acting", "the weights that choose the action", cause, each(lambda found: f"acts with {found[0]}", ours, theirs), (sites[0], sites[1]))
+        sites = [
+            between(choice.site, [*choice.calls.values()][-1].site)[::-1] for _, choice in (ours, theirs)
+        ]
+        yield Difference(
+            "acting",
+            "the weights that choose the action",
+            cause,
+            each(lambda found: f"acts with {found[0]}", ours, theirs),
+            (sites[0], sites[1]),
+        )
     elif "neither" in ours[0]:
         yield Gap("acting", f"Both scripts act with {ours[0]}, and those could not be compared.")
 
@@ -189,13 +285,23 @@ def _weights(comparison: Comparison) -> Iterator[Outcome]:
 def _evaluation(comparison: Comparison) -> Iterator[Outcome]:
     evaluating: Sequence[Acting | None] = [side.evaluating for side in comparison.sides]
     if not (evaluating[0] and evaluating[1] and evaluating[0].by_policy and evaluating[1].by_policy):
-        yield NotExercised("Evaluation was not compared: the scripts did not both get to play an environment of its own.")
+        yield NotExercised(
+            "Evaluation was not compared: at least one script had not evaluated in a separate environment."
+        )
         return
     where = (_sites(evaluating[0].by_policy[0]), _sites(evaluating[1].by_policy[0]))
     report = partial(Difference, "acting", "the action taken in evaluation", where=where)
-    if fits := formulas([side.action_rule(acting) for side, acting in zip(comparison.sides, evaluating, strict=True)]):
-        yield from (report(cause, explanation) for cause, explanation in rule_differences(*fits, "the action", "noisy-evaluation"))
+    if fits := formulas(
+        [side.action_rule(acting) for side, acting in zip(comparison.sides, evaluating, strict=True)]
+    ):
+        yield from (
+            report(cause, explanation)
+            for cause, explanation in rule_differences(*fits, "the action", "noisy-evaluation")
+        )
     elif not all(acting and acting.is_greedy() for acting in evaluating):
         yield NotExercised("Evaluation was not compared: its actions fit no known formula.")
     if shares_differ(evaluating[0].random, evaluating[1].random):
-        yield report("noisy-evaluation", each(lambda acting: f"takes {acting.random.mean():.0%} of its actions at random", *evaluating))  # type: ignore[union-attr]
+        yield report(
+            "noisy-evaluation",
+            each(lambda acting: f"takes {acting.random.mean():.0%} of its actions at random", *evaluating),
+        )

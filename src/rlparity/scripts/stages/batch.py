@@ -11,7 +11,7 @@ from rlparity.scripts import audit
 from rlparity.scripts.batches import OWN_GOAL
 from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, between
 from rlparity.scripts.measured import Measured
-from rlparity.scripts.networks import Pass, Use
+from rlparity.scripts.passes import Pass, Use, same_rows
 from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.stages import acting
 from rlparity.scripts.stages.comparison import Comparison, Seen, each, example, wrong_side
@@ -30,30 +30,60 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
         return
     report = partial(Difference, "batch", where=(_sites(a), _sites(b)))
     if a.batch_size != b.batch_size:
-        trained = [int(next(iter(side.batches.anchors.values())).uses[-1].call.gradient().any(axis=1).sum()) for side in (a, b)]
+        trained = [
+            int(next(iter(side.batches.anchors.values())).uses[-1].call.gradient().any(axis=1).sum())
+            for side in (a, b)
+        ]
         if trained[0] != trained[1]:
-            yield report("the number of rows", "batch-size", each(lambda side: f"trains on {side.batch_size} rows", a, b))
+            yield report(
+                "the number of rows",
+                "batch-size",
+                each(lambda side: f"trains on {side.batch_size} rows", a, b),
+            )
     faults = []
     for cause, check in AUDITS.items():
         ours, theirs = check(a), check(b)
-        if bool(ours) != bool(theirs) and (cause != "reset-observation" or _sampled_an_ending(b if ours else a)):
-            faults.append(report("the rows of the batches", cause, f"{'a' if ours else 'b'} {ours or theirs}", side=wrong_side(bool(ours), bool(theirs))))
+        if bool(ours) != bool(theirs) and (
+            cause != "reset-observation" or _sampled_an_ending(b if ours else a)
+        ):
+            faults.append(
+                report(
+                    "the rows of the batches",
+                    cause,
+                    f"{'a' if ours else 'b'} {ours or theirs}",
+                    side=wrong_side(bool(ours), bool(theirs)),
+                )
+            )
     yield from faults
     repeats = [audit.repeated_randomness(side) for side in (a, b)]
     if (repeat := repeats[0] or repeats[1]) and not all(repeats):
         sites = [found[1] if found else _sites(side) for found, side in zip(repeats, (a, b), strict=True)]
         side = wrong_side(bool(repeats[0]), bool(repeats[1]))
-        yield Difference("batch", "the random numbers", "repeated-randomness", f"{side} {repeat[0]}", (sites[0], sites[1]), side)
+        yield Difference(
+            "batch",
+            "the random numbers",
+            "repeated-randomness",
+            f"{side} {repeat[0]}",
+            (sites[0], sites[1]),
+            side,
+        )
 
     rows = _Rows(comparison)
     found = list(rows.compare())
     # A faulty buffer spoils rows that nothing else can then be said about.
-    yield from (Gap("batch", "The rows that a faulty buffer spoilt could not be compared.") if faults and isinstance(one, Difference) and not one.cause else one for one in found)
+    yield from (
+        Gap("batch", "The rows that a faulty buffer spoilt could not be compared.")
+        if faults and isinstance(one, Difference) and not one.cause
+        else one
+        for one in found
+    )
     if (rows.resampled or not comparison.in_lockstep) and not faults:
         differences = list(_sampling(comparison, report))
         yield from differences
         if rows.resampled and not differences:
-            yield NotExercised("The scripts turn random numbers into rows in different ways. So their sampling was compared as distributions, and their losses by formula.")
+            yield NotExercised(
+                "The scripts turn random numbers into rows in different ways. So their sampling was compared as distributions, and their losses by formula."
+            )
     yield from acting.compare_inputs(comparison)
 
 
@@ -62,11 +92,20 @@ def _sites(side: Measured, one: Pass | None = None) -> Site:
     one = one or next(iter(side.batches.anchors.values()))
     draws = [draw.site for draw in one.update.draws if draw.kind != "normal"]
     stepped = side.trace.sites[side.experience.site[0]]
-    return between(draws[0] if draws else stepped, one.uses[0].call.site, *(site[-1:] for site in draws), stepped[-1:])
+    return between(
+        draws[0] if draws else stepped, one.uses[0].call.site, *(site[-1:] for site in draws), stepped[-1:]
+    )
 
 
 def _sampled_an_ending(side: Measured) -> bool:
-    return any((side.experience.is_last[batch.steps] & batch.traced & np.isfinite(side.experience.after_reset[batch.steps, 0])).any() for batch in side.batches.batches.values())
+    return any(
+        (
+            side.experience.is_last[batch.steps]
+            & batch.traced
+            & np.isfinite(side.experience.after_reset[batch.steps, 0])
+        ).any()
+        for batch in side.batches.batches.values()
+    )
 
 
 class _Rows:
@@ -74,9 +113,14 @@ class _Rows:
 
     def __init__(self, comparison: Comparison) -> None:
         self._comparison, self.resampled = comparison, False
-        others = [*acting.disagreements(comparison), *(entry[:2] for entry in acting.seen_actions(comparison))]
+        others = [
+            *acting.disagreements(comparison),
+            *(entry[:2] for entry in acting.seen_actions(comparison)),
+        ]
         paired = {theirs.tick for _, theirs in comparison.pairing.choices}
-        self._other_actions = [theirs.tick for _, theirs in others] + [tick for tick in comparison.b.experience.tick.tolist() if tick not in paired]
+        self._other_actions = [theirs.tick for _, theirs in others] + [
+            tick for tick in comparison.b.experience.tick.tolist() if tick not in paired
+        ]
 
     def compare(self) -> Iterator[Outcome]:
         comparison = self._comparison
@@ -84,7 +128,11 @@ class _Rows:
         for ours, theirs in comparison.uses:
             columns = np.isin(np.arange(theirs.call.shape[0]), theirs.batch_columns)
             # Where only one side's action comes from a network, it is still an input that differs.
-            seen = [(theirs, narrowed) for found in comparison.seen_at(ours, theirs, "input") for narrowed in found.within(columns)]
+            seen = [
+                (theirs, narrowed)
+                for found in comparison.seen_at(ours, theirs, "input")
+                for narrowed in found.within(columns)
+            ]
             by_pass.setdefault((ours.within, theirs.within), []).extend(seen)
         anchors = [pair for pair in by_pass if comparison.b.batches.anchors.get(pair[1].update) is pair[1]]
         for pair in anchors:
@@ -95,9 +143,13 @@ class _Rows:
             for use, seen in found if theirs.role != "other" else ():
                 excused = self._excused(ours, theirs, use)
                 if excused is None:
-                    gaps.add("The scripts sample their rows in different ways, and the rows could not be traced to the environment's steps.")
+                    gaps.add(
+                        "The scripts sample their rows in different ways, and the rows could not be traced to the environment's steps."
+                    )
                     continue
-                self.resampled |= bool((seen.wrong & excused[:, None]).any() and not self._rows_of(theirs).all())
+                self.resampled |= bool(
+                    (seen.wrong & excused[:, None]).any() and not self._rows_of(theirs).all()
+                )
                 for narrowed in seen.within(~excused[:, None]):
                     unexplained.setdefault(theirs.role == "target", []).append((ours, theirs, use, narrowed))
         yield from (Gap("batch", reason) for reason in gaps)
@@ -116,21 +168,40 @@ class _Rows:
         same = ~np.any([np.zeros(theirs.rows, bool), *(one.wrong.any(axis=1) for one in seen)], axis=0)
         one, other = a.batches.batches.get(ours.update), b.batches.batches.get(theirs.update)
         if one and other:
-            clocks = [np.searchsorted(np.sort(side.experience.tick), side.experience.tick[batch.steps]) for side, batch in ((a, one), (b, other))]
-            same_step = one.traced & other.traced & (clocks[0] == clocks[1]) & (one.goal_time == other.goal_time) & (one.goal_time >= OWN_GOAL)
+            clocks = [
+                np.searchsorted(np.sort(side.experience.tick), side.experience.tick[batch.steps])
+                for side, batch in ((a, one), (b, other))
+            ]
+            same_step = (
+                one.traced
+                & other.traced
+                & (clocks[0] == clocks[1])
+                & (one.goal_time == other.goal_time)
+                & (one.goal_time >= OWN_GOAL)
+            )
             same_action = ~np.isin(b.experience.tick[other.steps], self._other_actions)
             # A discrete action is no input, so equal inputs do not show that it is the same.
-            return np.where(same, same_action | (b.experience.environment.choices is None) | ~same_step, same_step & same_action)
+            return np.where(
+                same,
+                same_action | (b.experience.environment.choices is None) | ~same_step,
+                same_step & same_action,
+            )
         if self._other_actions and min(self._other_actions) < theirs.update.steps[0].tick:
             return same & (b.experience.environment.choices is None)
-        draws = [[(draw.kind, draw.size, draw.span) for draw in one.update.draws if draw.kind != "normal"] for one in (ours, theirs)]
+        draws = [
+            [(draw.kind, draw.size, draw.span) for draw in one.update.draws if draw.kind != "normal"]
+            for one in (ours, theirs)
+        ]
         return same | (draws[0] == draws[1] and ours.update.clock == theirs.update.clock)
 
     def _excused(self, ours: Pass, theirs: Pass, use: Use) -> Array | None:
         """Rows that may differ: other transitions that both sides hold rightly. None if that cannot be told."""
         a, b = self._comparison.sides
         same = self._rows_of(theirs)
-        if theirs.role == "policy" and (ours.update.number != theirs.update.number or not (_on_the_batch(a, ours) and _on_the_batch(b, theirs))):
+        if theirs.role == "policy" and (
+            ours.update.number != theirs.update.number
+            or not (_on_the_batch(a, ours) and _on_the_batch(b, theirs))
+        ):
             same = np.zeros(theirs.rows, bool)
         sound = [_sound_rows(side, one) for side, one in ((a, ours), (b, theirs))]
         if not same.all() and not any(rows.all() for rows in sound) and not same.any():
@@ -141,32 +212,64 @@ class _Rows:
         batch = b.batches.batches.get(theirs.update)
         if theirs.role == "target" and batch and (own_rows := b.batches.rows_of(theirs)) is not None:
             after_reset = b.experience.is_last[batch.steps] & self._comparison.has_found("reset-observation")
-            excused |= (after_reset | audit.unused_next_observations(b, batch))[own_rows] & (same | batch.traced[own_rows])
-        if (~same & ~sound[0] & ~sound[1]).all() or (~same & ~excused).any() and not any(rows.all() for rows in sound):
+            excused |= (after_reset | audit.unused_next_observations(b, batch))[own_rows] & (
+                same | batch.traced[own_rows]
+            )
+        if (
+            (~same & ~sound[0] & ~sound[1]).all()
+            or (~same & ~excused).any()
+            and not any(rows.all() for rows in sound)
+        ):
             return None
-        return excused  # type: ignore[no-any-return]
+        return excused
 
     def _normalisers(self, anchors: Sequence[tuple[Pass, Pass]]) -> Iterator[Outcome]:
         """Where the rows differ, the two sides' maps from the observation to the input still must not."""
         comparison = self._comparison
         for ours, theirs in anchors if self.resampled else ():
-            batches = [side.batches.batches.get(one.update) for side, one in zip(comparison.sides, (ours, theirs), strict=True)]
+            batches = [
+                side.batches.batches.get(one.update)
+                for side, one in zip(comparison.sides, (ours, theirs), strict=True)
+            ]
             if not (batches[0] and batches[1]) or comparison.same_rows[theirs.update].mean() > 0.5:
                 continue
             labels = [comparison.pairing.labels(side) for side in comparison.sides]
-            maps = [{label: (batch.slope[j], batch.shift[j]) for j, label in enumerate(own) if label >= 0 and (own == label).sum() == 1 and len(np.unique(batch.anchor.batch[:, j])) > 8} for own, batch in zip(labels, batches, strict=True)]  # type: ignore[union-attr]
+            maps = [
+                {
+                    label: (batch.slope[j], batch.shift[j])
+                    for j, label in enumerate(own)
+                    if label >= 0
+                    and (own == label).sum() == 1
+                    and len(np.unique(batch.anchor.batch[:, j])) > 8
+                }
+                for own, batch in zip(labels, batches, strict=True)
+            ]
             for label in sorted(maps[0].keys() & maps[1].keys()):
                 one, other = maps[0][label], maps[1][label]
                 # A running normaliser has seen other steps if the updates are made at other times.
                 comparable = ours.update.clock == theirs.update.clock or (1, 0) in (one, other)
-                if comparable and np.isfinite([one, other]).all() and not np.allclose(one, other, rtol=100 * comparison.alarm, atol=100 * comparison.alarm):
+                if (
+                    comparable
+                    and np.isfinite([one, other]).all()
+                    and not np.allclose(one, other, rtol=100 * comparison.alarm, atol=100 * comparison.alarm)
+                ):
                     is_action = label >= comparison.a.experience.observation.shape[1]
-                    explanation = each(lambda line: f"takes {number(line[0])} × the value + {number(line[1])}", one, other)
+                    explanation = each(
+                        lambda line: f"takes {number(line[0])} × the value + {number(line[1])}", one, other
+                    )
                     where = (_sites(comparison.a, ours), _sites(comparison.b, theirs))
-                    yield Difference("batch", f"the input of {ours.name}, column {list(labels[0]).index(label)}", "action-scale" if is_action else "normaliser", explanation, where)
+                    yield Difference(
+                        "batch",
+                        f"the input of {ours.name}, column {list(labels[0]).index(label)}",
+                        "action-scale" if is_action else "normaliser",
+                        explanation,
+                        where,
+                    )
                     return
 
-    def _explain(self, found: Sequence[tuple[Pass, Pass, Use, Seen]], updates: Sequence[object]) -> Difference:
+    def _explain(
+        self, found: Sequence[tuple[Pass, Pass, Use, Seen]], updates: Sequence[object]
+    ) -> Difference:
         comparison, (ours, theirs, use, _) = self._comparison, found[0]
         own = [entry for entry in found if entry[2].layer is use.layer and entry[1].role == theirs.role]
         seen = [entry[3] for entry in own]
@@ -176,10 +279,18 @@ class _Rows:
         for _, other, _, one in own:
             same, values = self._rows_of(other), one.values()
             same = (same if same.any() else ~same) & np.isfinite(values[0]).all(axis=1)
-            rescaled = rescaled and acting.is_rescaled(*(part[same][:, use.batch_columns] for part in values), comparison.alarm)
+            rescaled = rescaled and acting.is_rescaled(
+                *(part[same][:, use.batch_columns] for part in values), comparison.alarm
+            )
         cause = None if not rescaled else "action-scale" if is_action.any() else "normaliser"
-        sound = [_sound_rows(side, one).all() for side, one in zip(comparison.sides, (ours, theirs), strict=True)]
-        span = f"column {columns[0]}" if len(columns) == 1 else f"{len(columns)} columns from {columns[0]} to {columns[-1]}"
+        sound = [
+            _sound_rows(side, one).all() for side, one in zip(comparison.sides, (ours, theirs), strict=True)
+        ]
+        span = (
+            f"column {columns[0]}"
+            if len(columns) == 1
+            else f"{len(columns)} columns from {columns[0]} to {columns[-1]}"
+        )
         return Difference(
             "batch",
             f"the input of {ours.name}, {span}",
@@ -187,21 +298,25 @@ class _Rows:
             "the values are scaled, shifted or clipped in another way: " * bool(rescaled) + example(seen),
             (_sites(comparison.a, ours), _sites(comparison.b, theirs)),
             # A side that normalises its next observations unlike its observations is wrong in any case.
-            wrong_side(not sound[0], not sound[1]) if cause == "normaliser" and theirs.role == "target" else "both",
+            wrong_side(not sound[0], not sound[1])
+            if cause == "normaliser" and theirs.role == "target"
+            else "both",
             layers=(comparison.pairing.twin[use.layer].name, use.layer.name),
-            **comparison.extent(seen, updates),  # type: ignore[arg-type]
+            **comparison.extent(seen, updates),
         )
 
 
 def _action_columns(side: Measured, use: Use) -> list[int]:
     """Those that an actor fills in other passes."""
-    uses = [other for one in side.model.all_passes("policy") for other in one.uses if other.layer is use.layer]
+    uses = [
+        other for one in side.model.all_passes("policy") for other in one.uses if other.layer is use.layer
+    ]
     return [column for other in uses[:1] for column in use.batch_columns if column not in other.batch_columns]
 
 
 def _on_the_batch(side: Measured, one: Pass) -> bool:
     anchor = side.batches.anchors.get(one.update)
-    return anchor is not None and audit.same_rows(one, anchor)
+    return anchor is not None and same_rows(one, anchor)
 
 
 def _sound_rows(side: Measured, one: Pass) -> Array:
@@ -221,29 +336,67 @@ def _sampling(comparison: Comparison, report: partial[Difference]) -> Iterator[D
     same_times = len({side.timeline.updates[0].clock for side in comparison.sides}) == 1
     ages = [found.ages[:: len(found.ages) // AGES_TESTED + 1] for found in (ours, theirs)]
     # A buffer that fills by episodes lags by up to one, which is much of a short warm-up.
-    slack = 0 if same_times else 2 * max(side.experience.lengths.max() / side.timeline.updates[0].clock for side in comparison.sides)
-    if chance_alike(*ages) < FALSE_ALARM_RATE and np.abs(np.subtract(*(np.quantile(part, [0.25, 0.5, 0.75]) for part in ages))).max() > slack:
-        explanation = each(lambda found: f"takes the middle half of its rows from between {np.quantile(found.ages, 0.25):.0%} and {np.quantile(found.ages, 0.75):.0%} of the steps so far", ours, theirs)
+    slack = (
+        0
+        if same_times
+        else 2
+        * max(side.experience.lengths.max() / side.timeline.updates[0].clock for side in comparison.sides)
+    )
+    if (
+        chance_alike(*ages) < FALSE_ALARM_RATE
+        and np.abs(np.subtract(*(np.quantile(part, [0.25, 0.5, 0.75]) for part in ages))).max() > slack
+    ):
+        explanation = each(
+            lambda found: (
+                f"takes the middle half of its rows from between {np.quantile(found.ages, 0.25):.0%} and {np.quantile(found.ages, 0.75):.0%} of the steps so far"
+            ),
+            ours,
+            theirs,
+        )
         yield report("which steps are sampled", None, explanation)
     relabels = each(lambda found: f"relabels {found.relabelled.mean():.0%} of the goals", ours, theirs)
     if shares_differ(ours.relabelled, theirs.relabelled, (ours.distinct, theirs.distinct)):
-        yield report("the goals", None if ours.relabelled.any() and theirs.relabelled.any() else "no-relabelling", relabels)
+        yield report(
+            "the goals",
+            None if ours.relabelled.any() and theirs.relabelled.any() else "no-relabelling",
+            relabels,
+        )
     if not (ours.offsets.size and theirs.offsets.size):
         return
     edges: dict[str, Callable[[audit.Sampling], Array]] = {
         "from another episode": lambda found: found.other_episode,
         "that were achieved before the step": lambda found: found.offsets < 0,
         "that the step itself achieved": lambda found: found.offsets[found.remaining > 0] == 0,
-        "from the episode's last state": lambda found: (found.offsets == found.remaining)[found.remaining > 1],
+        "from the episode's last state": lambda found: (found.offsets == found.remaining)[
+            found.remaining > 1
+        ],
     }
     # Another strategy, such as the final state or any state of the episode, is no slip of an index.
-    are_future = all((found.offsets >= -1).all() and (found.offsets == found.remaining).mean() < 0.5 for found in (ours, theirs))
+    are_future = all(
+        (found.offsets >= -1).all() and (found.offsets == found.remaining).mean() < 0.5
+        for found in (ours, theirs)
+    )
     for goals, select in edges.items():
         flags = [select(found) for found in (ours, theirs)]
         if shares_differ(*flags):
             explanation = each(lambda found: f"takes goals {goals} in {found.mean():.1%} of its rows", *flags)  # noqa: B023
-            yield report("the relabelled goals", "future-index" if are_future and not all(map(np.any, flags)) else None, explanation)
+            yield report(
+                "the relabelled goals",
+                "future-index" if are_future and not all(map(np.any, flags)) else None,
+                explanation,
+            )
             return
-    spreads = [((found.offsets + 0.5) / (found.remaining + 1))[:: len(found.offsets) // AGES_TESTED + 1] for found in (ours, theirs)]
+    spreads = [
+        ((found.offsets + 0.5) / (found.remaining + 1))[:: len(found.offsets) // AGES_TESTED + 1]
+        for found in (ours, theirs)
+    ]
     if chance_alike(*spreads) < FALSE_ALARM_RATE:
-        yield report("the relabelled goals", None, each(lambda found: f"takes goals from {found.offsets.mean() + 1:.1f} steps ahead on average", ours, theirs))
+        yield report(
+            "the relabelled goals",
+            None,
+            each(
+                lambda found: f"takes goals from {found.offsets.mean() + 1:.1f} steps ahead on average",
+                ours,
+                theirs,
+            ),
+        )

@@ -4,15 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import TypedDict, TypeVar
 
 import numpy as np
 
 from rlparity.explain.fits import Array, Fit, number
 from rlparity.scripts.findings import Difference, Outcome, Side
+from rlparity.scripts.layers import Layer
 from rlparity.scripts.measured import ALARMS, Measured
-from rlparity.scripts.networks import Layer, Use
 from rlparity.scripts.pairing import Pairing
+from rlparity.scripts.passes import Use
 from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.probe.storage import Stored
 from rlparity.scripts.process import Run
@@ -42,14 +43,29 @@ class Seen:
         return self.expected.load().astype(float), self.mismatch.own.load().astype(float)
 
     def within(self, mask: Array) -> "list[Seen]":
-        narrowed = Seen(self.mismatch, self.expected, self.update, self.provoked, mask if self.mask is None else mask & self.mask)
+        narrowed = Seen(
+            self.mismatch,
+            self.expected,
+            self.update,
+            self.provoked,
+            mask if self.mask is None else mask & self.mask,
+        )
         return [narrowed] if narrowed.wrong.any() else []
+
+
+class Extent(TypedDict):
+    """The fields of a `Difference` that say how often lockstep showed it."""
+
+    extent: str
+    provoked: bool
 
 
 def example(seen: Sequence[Seen]) -> str:
     first = seen[0]
     (ours, theirs), wrong = first.values(), first.wrong
-    at = np.unravel_index(np.where(wrong, np.nan_to_num(np.abs(ours - theirs), nan=np.inf), -1).argmax(), wrong.shape)
+    at = np.unravel_index(
+        np.where(wrong, np.nan_to_num(np.abs(ours - theirs), nan=np.inf), -1).argmax(), wrong.shape
+    )
     place = f"row {at[0]}, column {at[1]}" if len(at) == 2 else f"entry {at[0] if at else 0}"
     when = f" of update {first.update.number}" if first.update else ""
     return f"at {place}{when}, a has {number(ours[at])} and b has {number(theirs[at])}"
@@ -65,10 +81,6 @@ def wrong_side(a_is_wrong: bool, b_is_wrong: bool) -> Side:
 
 def formulas(fits: Sequence[Fit[Formula] | None]) -> tuple[Fit[Formula], Fit[Formula]] | None:
     return (fits[0], fits[1]) if fits[0] and fits[1] else None
-
-
-def first_site(use: Use) -> Site:
-    return use.within.uses[0].call.site
 
 
 def backward_site(use: Use) -> Site:
@@ -91,7 +103,11 @@ class Comparison:
     @property
     def uses(self) -> list[tuple[Use, Use]]:
         """The pairs that lockstep compared."""
-        return [pair for pair in self.pairing.uses if f"call {pair[1].call.index}/input" in self._expected] if self.in_lockstep else []
+        return (
+            [pair for pair in self.pairing.uses if f"call {pair[1].call.index}/input" in self._expected]
+            if self.in_lockstep
+            else []
+        )
 
     @cached_property
     def alarm(self) -> float:
@@ -101,7 +117,12 @@ class Comparison:
         if update and update.overflowed:
             return []
         return [
-            Seen(mismatch, self._expected[f"{place}/{mismatch.field}"], update, update.provoked if update else provoked)
+            Seen(
+                mismatch,
+                self._expected[f"{place}/{mismatch.field}"],
+                update,
+                update.provoked if update else provoked,
+            )
             for mismatch in self._mismatches.get(place, ())
             if mismatch.field.startswith(field)
         ][:1]
@@ -114,11 +135,15 @@ class Comparison:
             if other is layer:
                 yield from self.seen(f"call {theirs.index}", "input", None, ours.provoked)
 
-    def extent(self, seen: Sequence[Seen], among: Sequence[Update]) -> dict[str, object]:
-        """The fields of a `Difference` that say how often lockstep showed it."""
-        plain = {update for update in among if not update.provoked and update.number <= self.a.run.job.updates}
+    def extent(self, seen: Sequence[Seen], among: Sequence[Update]) -> Extent:
+        plain = {
+            update for update in among if not update.provoked and update.number <= self.a.run.job.updates
+        }
         showing = plain & {one.update for one in seen}
-        return {"extent": f"in {len(showing)} of {len(plain)} updates" if showing else "", "provoked": bool(seen) and all(one.provoked for one in seen)}
+        return {
+            "extent": f"in {len(showing)} of {len(plain)} updates" if showing else "",
+            "provoked": bool(seen) and all(one.provoked for one in seen),
+        }
 
     def has_found(self, *causes: str) -> bool:
         return any(isinstance(found, Difference) and found.cause in causes for found in self.outcomes)

@@ -16,14 +16,25 @@ ENDING = ("the reward", "`terminated`", "`truncated`")
 def compare(comparison: Comparison) -> Iterator[Outcome]:
     a, b = comparison.sides
     ours, theirs = (side.timeline.training[0] for side in (a, b))
-    sites = [between(env.made_at[-1:], side.trace.sites[env.steps["site"][0]][-1:], env.made_at) for side, env in ((a, ours), (b, theirs))]
+    sites = [
+        between(env.made_at[-1:], side.trace.sites[env.steps["site"][0]][-1:], env.made_at)
+        for side, env in ((a, ours), (b, theirs))
+    ]
     where = (sites[0], sites[1])
     problems = list(_problems(a, b))
     if problems:
         if (ours.name, ours.wrappers) != (theirs.name, theirs.wrappers):
-            problems.append(each(lambda env: f"plays {env.name} in {listed(env.wrappers or ['no wrapper'])}", ours, theirs))
+            problems.append(
+                each(
+                    lambda env: f"plays {env.name} in {listed(env.wrappers or ['no wrapper'])}", ours, theirs
+                )
+            )
         yield Difference("environment", "the environment", "environment", ". ".join(problems), where)
-    if (habits := [episode_habit(side) for side in (a, b)])[0] != habits[1] and None not in habits and not problems:
+    if (
+        (habits := [episode_habit(side) for side in (a, b)])[0] != habits[1]
+        and None not in habits
+        and not problems
+    ):
         yield Difference("environment", "the length of episodes", "episode-length", each(str, *habits), where)
 
 
@@ -32,14 +43,30 @@ def _problems(a: Measured, b: Measured) -> Iterator[str]:
     if len(a.timeline.training) != len(b.timeline.training):
         yield each(lambda side: f"trains on {len(side.timeline.training)} environments at a time", a, b)
     if ours.sizes != theirs.sizes:
-        yield each(lambda env: f"has {env.sizes[1]} values in an observation and {env.sizes[0]} in an action", ours, theirs)
+        yield each(
+            lambda env: f"has {env.sizes[1]} values in an observation and {env.sizes[0]} in an action",
+            ours,
+            theirs,
+        )
     elif (ours.low, ours.high, ours.choices) != (theirs.low, theirs.high, theirs.choices):
-        yield each(lambda env: f"has {env.choices} actions" if env.choices else f"has actions in {interval(env.low, env.high)}", ours, theirs)
+        yield each(
+            lambda env: (
+                f"has {env.choices} actions"
+                if env.choices
+                else f"has actions in {interval(env.low, env.high)}"
+            ),
+            ours,
+            theirs,
+        )
     if ours.time_limit != theirs.time_limit and ours.time_limit and theirs.time_limit:
         yield each(lambda env: f"has a time limit of {env.time_limit} steps", ours, theirs)
     elif outcomes := [outcome for env in b.timeline.training for outcome in env.outcomes]:
         first, column = outcomes[0], outcomes[0].wrong[0]
-        when = f"step {first.time} of episode {first.episode + 1}" if first.time else f"the start of episode {first.episode + 1}"
+        when = (
+            f"step {first.time} of episode {first.episode + 1}"
+            if first.time
+            else f"the start of episode {first.episode + 1}"
+        )
         parts = listed(_part(ours, column).split("[")[0] for outcome in outcomes for column in outcome.wrong)
         yield (
             f"from one seed and the same actions, the environments differ in {parts}. First at {when}, where "
@@ -54,7 +81,11 @@ def other_rewards(b: Measured) -> bool:
 
 
 def _part(env: Environment, column: int) -> str:
-    names = [f"`{name}`[{j}]" if len(env.parts) > 1 else f"the observation[{j}]" for name, size in env.parts.items() for j in range(size)]
+    names = [
+        f"`{name}`[{j}]" if len(env.parts) > 1 else f"the observation[{j}]"
+        for name, size in env.parts.items()
+        for j in range(size)
+    ]
     return (*names, *ENDING)[column]
 
 
@@ -71,6 +102,8 @@ def episode_habit(side: Measured) -> str | None:
     if (ended & ~experience.is_last).any():
         return f"plays on past the end of an episode, for {experience.lengths.max()} steps"
     was_reset = experience.is_last & np.isfinite(experience.after_reset[:, 0])
-    if (cut := was_reset & ~ended).sum() > len(side.timeline.training):  # the probe ends each one's last episode
+    if (cut := was_reset & ~ended).sum() > len(
+        side.timeline.training
+    ):  # the probe ends each one's last episode
         return f"resets after {experience.time[cut].max() + 1} steps, before the episode has ended"
     return "resets when an episode ends" if ended.any() else None

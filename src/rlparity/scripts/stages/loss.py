@@ -8,10 +8,19 @@ import numpy as np
 from rlparity.explain.fits import UNBOUNDED, Fit, bounds_differ, differ, interval, number
 from rlparity.explain.loss import OWN_REWARD, ValueLoss
 from rlparity.scripts.findings import Difference, Gap, Outcome, Side, between, listed
+from rlparity.scripts.layers import Network
 from rlparity.scripts.measured import Measured
-from rlparity.scripts.networks import Network, Pass, Use
+from rlparity.scripts.passes import Pass, Use
 from rlparity.scripts.probe.sites import Site
-from rlparity.scripts.stages.comparison import Comparison, Seen, backward_site, each, example, formulas, wrong_side
+from rlparity.scripts.stages.comparison import (
+    Comparison,
+    Seen,
+    backward_site,
+    each,
+    example,
+    formulas,
+    wrong_side,
+)
 from rlparity.scripts.stages.environment import other_rewards
 from rlparity.scripts.trace import load
 
@@ -39,23 +48,42 @@ def _loss_sites(side: Measured, one: Pass) -> Site:
     last = (before or [one])[-1].uses[-1].call.site
     head = (one.feeds or [one])[0].uses[-1]
     sites = between(last, backward_site(head))
-    return (*sites[:2], *(line for line in between(head.call.site, backward_site(head))[:1] if line not in sites[:2]))
+    return (
+        *sites[:2],
+        *(line for line in between(head.call.site, backward_site(head))[:1] if line not in sites[:2]),
+    )
 
 
-def _report(comparison: Comparison, passes: Sequence[Pass], seen: Sequence[Seen], pairs: Sequence[tuple[Use, Use]]) -> Report:
+def _report(
+    comparison: Comparison, passes: Sequence[Pass], seen: Sequence[Seen], pairs: Sequence[tuple[Use, Use]]
+) -> Report:
     where = (_loss_sites(comparison.a, passes[0]), _loss_sites(comparison.b, passes[1]))
     fields = comparison.extent(seen, [ours.within.update for ours, _ in pairs])
     layers = tuple(one.uses[-1].layer.name for one in passes)
-    return partial(Difference, "loss", f"the loss of {passes[0].network.name}", where=where, layers=layers, **fields)  # type: ignore[arg-type]
+    return partial(
+        Difference, "loss", f"the loss of {passes[0].network.name}", where=where, layers=layers, **fields
+    )
 
 
 def _value_loss(comparison: Comparison, ours: Network, theirs: Network) -> Iterator[Outcome]:
     a, b = comparison.sides
-    pairs = [pair for pair in comparison.uses if pair[1].within.role == "value" and pair[1].layer in theirs.heads]
+    pairs = [
+        pair for pair in comparison.uses if pair[1].within.role == "value" and pair[1].layer in theirs.heads
+    ]
     same = [comparison.same_rows.get(other.within.update, np.ones(1, bool)) for _, other in pairs]
     anywhere = _gradients(comparison, pairs)
-    seen = [narrowed for pair, rows in zip(pairs, same, strict=True) for found in _gradients(comparison, [pair]) for narrowed in found.within(rows[:, None])]
-    report = _report(comparison, [a.model.all_passes("value", ours)[0], b.model.all_passes("value", theirs)[0]], seen, pairs)
+    seen = [
+        narrowed
+        for pair, rows in zip(pairs, same, strict=True)
+        for found in _gradients(comparison, [pair])
+        for narrowed in found.within(rows[:, None])
+    ]
+    report = _report(
+        comparison,
+        [a.model.all_passes("value", ours)[0], b.model.all_passes("value", theirs)[0]],
+        seen,
+        pairs,
+    )
     first = a.value_loss(ours)
     second = b.value_loss(theirs, first and first.formula)
     found = [a.value_loss(ours, second and second.formula), second]
@@ -64,7 +92,9 @@ def _value_loss(comparison: Comparison, ours: Network, theirs: Network) -> Itera
         yield from (report(cause, explanation, side=side) for cause, explanation, side in named)
     elif seen and a.experience.has_goals and other_rewards(b):
         # Rewards are swapped at each step, but not where the script computes them for other goals.
-        yield Gap("loss", f"The loss of {ours.name} could not be compared past the environments' other rewards.")
+        yield Gap(
+            "loss", f"The loss of {ours.name} could not be compared past the environments' other rewards."
+        )
     elif seen:
         factor = _common_factor(seen, comparison.alarm)
         if factor and len({one.update for one in seen}) == len({pair[0].within.update for pair in pairs}):
@@ -72,20 +102,39 @@ def _value_loss(comparison: Comparison, ours: Network, theirs: Network) -> Itera
         else:
             yield report(None, f"its gradient differs: {example(seen)}{_what_fits(found)}")
     elif anywhere and not fits and np.concatenate(same).mean() < 0.5:
-        if any(found) and ours in a.transitions and theirs in b.transitions and not comparison.has_found("unwritten-slot", "aliased-observation", "future-index"):
+        if (
+            any(found)
+            and ours in a.transitions
+            and theirs in b.transitions
+            and not comparison.has_found("unwritten-slot", "aliased-observation", "future-index")
+        ):
             yield report(None, f"the two follow different formulas{_what_fits(found)}")
         else:
-            yield Gap("loss", f"The scripts train {ours.name} on different rows, and its loss fits no known formula.")
+            yield Gap(
+                "loss",
+                f"The scripts train {ours.name} on different rows, and its loss fits no known formula.",
+            )
 
 
 def _what_fits(found: Sequence[Fit[ValueLoss] | None]) -> str:
-    return "".join(f". Only {side}'s loss fits a known formula, with a discount of {number(fit.formula.discount)}" for side, fit in zip("ab", found, strict=True) if fit and not all(found))
+    return "".join(
+        f". Only {side}'s loss fits a known formula, with a discount of {number(fit.formula.discount)}"
+        for side, fit in zip("ab", found, strict=True)
+        if fit and not all(found)
+    )
 
 
 def _common_factor(seen: Sequence[Seen], alarm: float) -> float | None:
     values = [one.values() for one in seen]
     factor = float(np.vdot(*values[0]) / (np.vdot(values[0][0], values[0][0]) or 1))
-    return factor if factor > 0 and all(np.abs(factor * ours - theirs).max() <= alarm * np.abs(theirs).max() for ours, theirs in values) else None
+    return (
+        factor
+        if factor > 0
+        and all(
+            np.abs(factor * ours - theirs).max() <= alarm * np.abs(theirs).max() for ours, theirs in values
+        )
+        else None
+    )
 
 
 def describe_kind(loss: ValueLoss) -> str:
@@ -97,7 +146,11 @@ def describe_kind(loss: ValueLoss) -> str:
 def describe_reward(loss: ValueLoss) -> str:
     scaled = "the reward" if loss.reward_scale == 1 else f"{number(loss.reward_scale)} × the reward"
     shifted = f" + {number(loss.reward_shift)}" if loss.reward_shift else ""
-    return scaled + shifted + ("" if loss.reward_bounds == UNBOUNDED else f", clipped to {interval(*loss.reward_bounds)}")
+    return (
+        scaled
+        + shifted
+        + ("" if loss.reward_bounds == UNBOUNDED else f", clipped to {interval(*loss.reward_bounds)}")
+    )
 
 
 def _loss_differences(a: Fit[ValueLoss], b: Fit[ValueLoss]) -> Iterator[tuple[str, str, Side]]:
@@ -108,30 +161,109 @@ def _loss_differences(a: Fit[ValueLoss], b: Fit[ValueLoss]) -> Iterator[tuple[st
         yield "critic-loss", each(lambda loss: f"uses the {describe_kind(loss)}", ours, theirs), "both"
     if differ(a, b, "weight") and ours.silent_rows == theirs.silent_rows:
         cause = "loss-reduction" if ours.weight * theirs.weight > 0 else None
-        yield cause, each(lambda loss: f"takes {number(loss.weight)} × the mean over the batch", ours, theirs), "both"  # type: ignore[misc]
+        yield (
+            cause,
+            each(lambda loss: f"takes {number(loss.weight)} × the mean over the batch", ours, theirs),
+            "both",
+        )
     if differ(a, b, "next_value"):
-        yield "target-aggregation", each(lambda loss: f"bootstraps from {loss.next_value}", ours, theirs), "both"
+        yield (
+            "target-aggregation",
+            each(lambda loss: f"bootstraps from {loss.next_value}", ours, theirs),
+            "both",
+        )
     if differ(a, b, "reward_scale", "reward_shift") or bounds_differ(a, b, "reward_bounds"):
         yield "reward-scale", each(lambda loss: f"uses {describe_reward(loss)}", ours, theirs), "both"
     if bounds_differ(a, b, "bounds"):
-        yield "target-clip", each(lambda loss: "does not clip the TD target" if loss.bounds == UNBOUNDED else f"clips the TD target to {interval(*loss.bounds)}", ours, theirs), "both"
+        yield (
+            "target-clip",
+            each(
+                lambda loss: (
+                    "does not clip the TD target"
+                    if loss.bounds == UNBOUNDED
+                    else f"clips the TD target to {interval(*loss.bounds)}"
+                ),
+                ours,
+                theirs,
+            ),
+            "both",
+        )
     if differ(a, b, "reward"):
         cause = "stale-reward" if "relabelling" in ours.reward + theirs.reward else "reward-shift"
-        yield cause, each(lambda loss: f"gives a row {loss.reward}" + " reward" * ("goal" not in loss.reward), ours, theirs).replace("that of", "the reward of"), wrong_side(ours.reward != OWN_REWARD, theirs.reward != OWN_REWARD)
+        yield (
+            cause,
+            each(lambda loss: f"gives a row {loss.reward}", ours, theirs),
+            wrong_side(ours.reward != OWN_REWARD, theirs.reward != OWN_REWARD),
+        )
     if differ(a, b, "bootstraps_terminated"):
-        yield "terminals-ignored", each(lambda loss: "bootstraps through terminal states" if loss.bootstraps_terminated else "stops at terminal states", ours, theirs), wrong_side(ours.bootstraps_terminated, theirs.bootstraps_terminated)
+        yield (
+            "terminals-ignored",
+            each(
+                lambda loss: (
+                    "bootstraps through terminal states"
+                    if loss.bootstraps_terminated
+                    else "stops at terminal states"
+                ),
+                ours,
+                theirs,
+            ),
+            wrong_side(ours.bootstraps_terminated, theirs.bootstraps_terminated),
+        )
     if differ(a, b, "bootstraps_truncated"):
-        yield "timeout-as-terminal", each(lambda loss: "bootstraps at a time limit" if loss.bootstraps_truncated else "treats a time limit as terminal", ours, theirs), wrong_side(theirs.bootstraps_truncated, ours.bootstraps_truncated)
+        yield (
+            "timeout-as-terminal",
+            each(
+                lambda loss: (
+                    "bootstraps at a time limit"
+                    if loss.bootstraps_truncated
+                    else "treats a time limit as terminal"
+                ),
+                ours,
+                theirs,
+            ),
+            wrong_side(theirs.bootstraps_truncated, ours.bootstraps_truncated),
+        )
     if differ(a, b, "broadcast"):
-        yield "loss-broadcast", each(lambda loss: f"broadcasts to n × n, so that each row meets every row's {listed(loss.broadcast)}" if loss.broadcast else "keeps the rows apart", ours, theirs), wrong_side(bool(ours.broadcast), bool(theirs.broadcast))
+        yield (
+            "loss-broadcast",
+            each(
+                lambda loss: (
+                    f"broadcasts to n × n, so that each row meets every row's {listed(loss.broadcast)}"
+                    if loss.broadcast
+                    else "keeps the rows apart"
+                ),
+                ours,
+                theirs,
+            ),
+            wrong_side(bool(ours.broadcast), bool(theirs.broadcast)),
+        )
     if ours.silent_rows != theirs.silent_rows:
-        yield "partial-batch", each(lambda loss: f"gets no gradient from {len(loss.silent_rows)} rows of each batch, from row {loss.silent_rows[0]} on" if loss.silent_rows else "trains on every row", ours, theirs), wrong_side(bool(ours.silent_rows), bool(theirs.silent_rows))
+        yield (
+            "partial-batch",
+            each(
+                lambda loss: (
+                    f"gets no gradient from {len(loss.silent_rows)} rows of each batch, from row {loss.silent_rows[0]} on"
+                    if loss.silent_rows
+                    else "trains on every row"
+                ),
+                ours,
+                theirs,
+            ),
+            wrong_side(bool(ours.silent_rows), bool(theirs.silent_rows)),
+        )
 
 
 def _policy_loss(comparison: Comparison, ours: Network, theirs: Network) -> Iterator[Outcome]:
     a, b = comparison.sides
-    passes = [next(one for one in side.model.all_passes("policy", network) if one.feeds) for side, network in ((a, ours), (b, theirs))]
-    policy = [pair for pair in comparison.uses if pair[1].within.role == "policy" and pair[1] in pair[1].within.heads]
+    passes = [
+        next(one for one in side.model.all_passes("policy", network) if one.feeds)
+        for side, network in ((a, ours), (b, theirs))
+    ]
+    policy = [
+        pair
+        for pair in comparison.uses
+        if pair[1].within.role == "policy" and pair[1] in pair[1].within.heads
+    ]
     at_critics = [pair for pair in policy if any(one.network is theirs for one in pair[1].within.fed_by)]
     seen = _gradients(comparison, at_critics)
     report = _report(comparison, passes, seen, at_critics)
@@ -139,12 +271,20 @@ def _policy_loss(comparison: Comparison, ours: Network, theirs: Network) -> Iter
     weights = [fit.formula.weight for fit in fits] if fits else [1, 1]
     reweighted, regrouped = (bool(fits and differ(*fits, name)) for name in ("weight", "aggregation"))
     if reweighted:
-        yield report("loss-reduction" if weights[0] * weights[1] > 0 else None, each(lambda weight: f"maximises {number(weight)} × the mean value", *weights))
+        yield report(
+            "loss-reduction" if weights[0] * weights[1] > 0 else None,
+            each(lambda weight: f"maximises {number(weight)} × the mean value", *weights),
+        )
     if fits and regrouped:
         yield report("target-aggregation", each(lambda fit: f"trains it on {fit.formula.aggregation}", *fits))
     critics = [sum(one.differentiated for one in own.feeds) for own in passes]
     if (seen or critics[0] != critics[1]) and not (reweighted or regrouped):
-        yield report(None, f"its gradient at the critic's output differs: {example(seen)}" if seen else each(lambda count: f"trains it on {count} critics", *critics))
+        yield report(
+            None,
+            f"its gradient at the critic's output differs: {example(seen)}"
+            if seen
+            else each(lambda count: f"trains it on {count} critics", *critics),
+        )
 
     at_actor = [pair for pair in policy if pair[1].within.network is theirs]
     seen = _gradients(comparison, at_actor)
@@ -154,12 +294,19 @@ def _policy_loss(comparison: Comparison, ours: Network, theirs: Network) -> Iter
     other_path = regrouped or comparison.has_found("output-activation", "action-scale", "action-clip")
     if penalties and differ(*penalties, "action", "output"):
         sizes = [np.array([fit.formula.action, fit.formula.output]) for fit in penalties]
-        scales = [np.mean(fit.formula.scale) ** 2 for side, one in zip((a, b), passes, strict=True) for (role, layer), fit in side.action_links.items() if role == "policy" and fit and layer.network is one.feeds[0].network]
+        scales = [
+            np.mean(fit.formula.scale) ** 2
+            for side, one in zip((a, b), passes, strict=True)
+            for (role, layer), fit in side.action_links.items()
+            if role == "policy" and fit and layer.network is one.feeds[0].network
+        ]
         factors = [weights] * reweighted + [scales] * (len(scales) == 2)
         if not any(np.allclose(sizes[0] / one, sizes[1] / other, rtol=1e-3) for one, other in factors):
             yield report("action-l2", each(lambda fit: f"adds {fit.formula}", *penalties))
     elif seen and other_path and not penalties:
-        yield Gap("loss", f"The gradient of {ours.name} could not be compared past the difference in its action.")
+        yield Gap(
+            "loss", f"The gradient of {ours.name} could not be compared past the difference in its action."
+        )
     elif seen and not other_path and not _unexplained_before(comparison, at_critics):
         yield report(None, f"its gradient at the actor's output differs: {example(seen)}")
 
@@ -167,7 +314,11 @@ def _policy_loss(comparison: Comparison, ours: Network, theirs: Network) -> Iter
 def _unexplained_before(comparison: Comparison, pairs: Sequence[tuple[Use, Use]]) -> bool:
     """Whether the action already differed on its way into a critic."""
     uses = [pair for pair in comparison.uses if pair[1].within in {theirs.within for _, theirs in pairs}]
-    return any(_link_differs(comparison, *pair) for pair in uses if any(source.within is not pair[1].within for source, _ in pair[1].sources))
+    return any(
+        _link_differs(comparison, *pair)
+        for pair in uses
+        if any(source.within is not pair[1].within for source, _ in pair[1].sources)
+    )
 
 
 def _link_differs(comparison: Comparison, ours: Use, theirs: Use) -> bool:
@@ -178,19 +329,45 @@ def _link_differs(comparison: Comparison, ours: Use, theirs: Use) -> bool:
 def _between_layers(comparison: Comparison) -> Iterator[Outcome]:
     """A gradient that is cut or scaled inside a network, or a loss on a hidden layer."""
     uses = comparison.uses
-    other_activation = {source.layer for pair in uses if _link_differs(comparison, *pair) for source, _ in pair[1].sources}
+    other_activation = {
+        source.layer for pair in uses if _link_differs(comparison, *pair) for source, _ in pair[1].sources
+    }
     found: dict[object, list[tuple[Use, Use, Seen]]] = {}
     for ours, theirs in uses:
-        if theirs.layer not in theirs.layer.network.heads and theirs.layer not in other_activation and theirs.within.role in ("value", "policy"):
+        if (
+            theirs.layer not in theirs.layer.network.heads
+            and theirs.layer not in other_activation
+            and theirs.within.role in ("value", "policy")
+        ):
             for seen in comparison.seen_at(ours, theirs, "gradient"):
                 # At exactly zero, frameworks give relu different slopes.
-                found.setdefault(theirs.layer, []).extend((ours, theirs, narrowed) for narrowed in seen.within(load(ours.call.output) != 0))
+                found.setdefault(theirs.layer, []).extend(
+                    (ours, theirs, narrowed) for narrowed in seen.within(load(ours.call.output) != 0)
+                )
     for group in filter(None, found.values()):
         ours, theirs, _ = group[0]
         seen = [entry[2] for entry in group]
-        sites = [between(use.call.site, use.within.uses[-1].call.site, backward_site(use)) for use in (ours, theirs)]
-        fields = comparison.extent(seen, [one.within.update for one, other in uses if other.layer is theirs.layer and other.call.gradients])
-        yield Difference("loss", f"the gradient at {ours.layer.name}", None, example(seen), (sites[0], sites[1]), layers=(ours.layer.name, theirs.layer.name), **fields)  # type: ignore[arg-type]
+        sites = [
+            between(use.call.site, use.within.uses[-1].call.site, backward_site(use))
+            for use in (ours, theirs)
+        ]
+        fields = comparison.extent(
+            seen,
+            [
+                one.within.update
+                for one, other in uses
+                if other.layer is theirs.layer and other.call.gradients
+            ],
+        )
+        yield Difference(
+            "loss",
+            f"the gradient at {ours.layer.name}",
+            None,
+            example(seen),
+            (sites[0], sites[1]),
+            layers=(ours.layer.name, theirs.layer.name),
+            **fields,
+        )
 
 
 def _weights_of(side: Measured, one: Pass) -> str:
@@ -198,7 +375,12 @@ def _weights_of(side: Measured, one: Pass) -> str:
         return "a target network" if side.is_a_copy(one) else "the online network"
     if one.weights == "target":
         return "weights that are not the online network's"
-    stepped = any(step.order < one.uses[0].call.order for tensor in one.network.tensors for step, _ in tensor.steps[: one.update.number] if step in one.update.steps)
+    stepped = any(
+        step.order < one.uses[0].call.order
+        for tensor in one.network.tensors
+        for step, _ in tensor.steps[: one.update.number]
+        if step in one.update.steps
+    )
     return f"its weights from {'after' if stepped and one.weights == 'online' else 'before'} its own step"
 
 
@@ -208,17 +390,42 @@ def _weights_used(comparison: Comparison) -> Iterator[Outcome]:
     seen = set()
     for ours, theirs in comparison.pairing.passes:
         learning = all(any(tensor.moved for tensor in one.network.tensors) for one in (ours, theirs))
-        if ours.role == "other" or theirs.role == "other" or not learning or (ours.network, ours.role) in seen:
+        if (
+            ours.role == "other"
+            or theirs.role == "other"
+            or not learning
+            or (ours.network, ours.role) in seen
+        ):
             continue
         seen.add((ours.network, ours.role))
         used = [_weights_of(a, ours), _weights_of(b, theirs)]
         # In JAX, a copy that is refreshed after every step cannot be told from the online weights.
         if used[0] == used[1] or (ours.weights == theirs.weights == "online" and ours.role == "target"):
             continue
-        sites = [between(one.uses[0].call.site, backward_site(one.uses[-1]) if one.role != "target" else one.update.steps[0].site) for one in (ours, theirs)]
-        report = partial(Difference, "loss", where=(sites[0], sites[1]), layers=(ours.uses[0].layer.name, theirs.uses[0].layer.name))
+        sites = [
+            between(
+                one.uses[0].call.site,
+                backward_site(one.uses[-1]) if one.role != "target" else one.update.steps[0].site,
+            )
+            for one in (ours, theirs)
+        ]
+        report = partial(
+            Difference,
+            "loss",
+            where=(sites[0], sites[1]),
+            layers=(ours.uses[0].layer.name, theirs.uses[0].layer.name),
+        )
         if ours.role == "target":
-            yield report(f"the weights of {ours.network.name} in the TD target", "target-not-detached", each(lambda text: f"uses {text}", *used))
+            yield report(
+                f"the weights of {ours.network.name} in the TD target",
+                "target-not-detached",
+                each(lambda text: f"uses {text}", *used),
+            )
         else:
             cause = "update-order" if "target" not in (ours.weights, theirs.weights) else None
-            yield report(f"the weights of {ours.network.name} in {'the actor’s' if ours.role == 'policy' else 'its own'} loss".replace("’", "'"), cause, each(lambda text: f"uses {text}", *used))
+            loss = "the actor's loss" if ours.role == "policy" else "its own loss"
+            yield report(
+                f"the weights of {ours.network.name} in {loss}",
+                cause,
+                each(lambda text: f"uses {text}", *used),
+            )

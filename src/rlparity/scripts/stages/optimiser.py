@@ -9,8 +9,8 @@ from rlparity.explain.fits import Fit, changed, differ, number
 from rlparity.explain.gradients import Assembly
 from rlparity.explain.optimiser import Optimiser
 from rlparity.scripts.findings import Difference, Gap, Outcome, Side, between
+from rlparity.scripts.layers import Network
 from rlparity.scripts.measured import Measured
-from rlparity.scripts.networks import Network
 from rlparity.scripts.pairing import StepPair
 from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.stages.comparison import Comparison, Seen, each, example, formulas, wrong_side
@@ -27,29 +27,53 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
 
 def _sites(side: Measured, network: Network) -> Site:
     step = side.steps(network)[0]
-    backward = [gradient.site for call in side.trace.calls for gradient in call.gradients if gradient.order < step.order]
+    backward = [
+        gradient.site
+        for call in side.trace.calls
+        for gradient in call.gradients
+        if gradient.order < step.order
+    ]
     return between(backward[-1] if backward else (), step.site, step.made_at)
 
 
 def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator[Outcome]:
     a, b = comparison.sides
-    pairs = [pair for pair in comparison.pairing.steps if pair.layer.network is theirs] if comparison.in_lockstep else []
+    pairs = (
+        [pair for pair in comparison.pairing.steps if pair.layer.network is theirs]
+        if comparison.in_lockstep
+        else []
+    )
     # The first step starts from b's own weights, which a penalty on them has already seen.
     later = [pair for pair in pairs if pair.update is not pairs[0].update]
-    gradients, old, new = ([seen for pair in among for seen in comparison.seen(pair.place, field, pair.update)] for field, among in (("gradient", later), ("old", later), ("new", pairs)))
+    gradients, old, new = (
+        [seen for pair in among for seen in comparison.seen(pair.place, field, pair.update)]
+        for field, among in (("gradient", later), ("old", later), ("new", pairs))
+    )
 
     def report(seen: Sequence[Seen], subject: str) -> partial[Difference]:
         fields = comparison.extent(seen, [pair.update for pair in (pairs if seen is new else later)])
-        return partial(Difference, "optimiser", f"{subject} {ours.name}", where=(_sites(a, ours), _sites(b, theirs)), **fields)  # type: ignore[arg-type]
+        return partial(
+            Difference,
+            "optimiser",
+            f"{subject} {ours.name}",
+            where=(_sites(a, ours), _sites(b, theirs)),
+            **fields,
+        )
 
-    assemblies, optimisers = formulas([a.assembly(ours), b.assembly(theirs)]), fit_optimisers(a, ours, b, theirs)
+    assemblies, optimisers = (
+        formulas([a.assembly(ours), b.assembly(theirs)]),
+        fit_optimisers(a, ours, b, theirs),
+    )
     before = list(_assembly_differences(*assemblies)) if assemblies else []
     inside = list(_optimiser_differences(*optimisers)) if optimisers else []
     for found, seen, subject in ((before, gradients, "the gradient of"), (inside, new, "the step of")):
         for cause, explanation, side in found:
             if assemblies and optimisers and cause in ("weight-decay", "gradient-clipping"):
                 # torch clips before the optimiser and optax inside it, which comes to the same.
-                effects = [joined(assembly.formula, optimiser.formula) for assembly, optimiser in zip(assemblies, optimisers, strict=True)]
+                effects = [
+                    joined(assembly.formula, optimiser.formula)
+                    for assembly, optimiser in zip(assemblies, optimisers, strict=True)
+                ]
                 describe = describe_decay if cause == "weight-decay" else describe_clipping
                 if _same_effect(cause, *effects):
                     continue
@@ -58,19 +82,34 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
 
     unpaired = comparison.has_found("untrained-parameter")
     if gradients and not before and not (unpaired and assemblies):
-        yield report(gradients, "the gradient of")(None, f"it is not what the layers' gradients add up to on both sides: {_example(gradients, pairs)}")
-    elif before and not optimisers and any(cause in ("weight-decay", "gradient-clipping") for cause, *_ in before) and new:
-        yield Gap("optimiser", f"The optimiser of {ours.name} fits no known formula, and could not be compared past the other gradient.")
+        yield report(gradients, "the gradient of")(
+            None,
+            f"it is not what the layers' gradients add up to on both sides: {_example(gradients, pairs)}",
+        )
+    elif (
+        before
+        and not optimisers
+        and any(cause in ("weight-decay", "gradient-clipping") for cause, *_ in before)
+        and new
+    ):
+        yield Gap(
+            "optimiser",
+            f"The optimiser of {ours.name} fits no known formula, and could not be compared past the other gradient.",
+        )
         return
     if new and not inside and not unpaired:
         factor = _common_factor(new, pairs, comparison.alarm)
         explanation = f"b's steps are {number(factor)} times a's" if factor else _example(new, pairs)
         yield report(new, "the step of")("learning-rate" if factor else None, explanation)
     if old:
-        yield report(old, "the weights of")(None, f"one script changes them between the optimiser's steps: {_example(old, pairs)}")
+        yield report(old, "the weights of")(
+            None, f"one script changes them between the optimiser's steps: {_example(old, pairs)}"
+        )
 
 
-def fit_optimisers(a: Measured, ours: Network, b: Measured, theirs: Network) -> tuple[Fit[Optimiser], Fit[Optimiser]] | None:
+def fit_optimisers(
+    a: Measured, ours: Network, b: Measured, theirs: Network
+) -> tuple[Fit[Optimiser], Fit[Optimiser]] | None:
     first = a.optimiser(ours)
     second = b.optimiser(theirs, [first.formula] if first else None)
     if second and (not first or (first.formula.clipping and first.formula.epsilon != second.formula.epsilon)):
@@ -89,31 +128,52 @@ def _common_factor(seen: Sequence[Seen], pairs: Sequence[StepPair], alarm: float
     moves = [[values - starts[one.mismatch.place] for values in one.values()] for one in seen]
     ours, theirs = (np.concatenate([move[side].ravel() for move in moves]) for side in (0, 1))
     factor = float(ours @ theirs / (ours @ ours or 1))
-    return factor if len(seen) > 0.9 * len(pairs) and factor > 0 and np.abs(factor * ours - theirs).max() <= 10 * alarm * np.abs(theirs).max() else None
+    return (
+        factor
+        if len(seen) > 0.9 * len(pairs)
+        and factor > 0
+        and np.abs(factor * ours - theirs).max() <= 10 * alarm * np.abs(theirs).max()
+        else None
+    )
 
 
 def joined(assembly: Assembly, optimiser: Optimiser) -> Optimiser:
     """One optimiser that also does what is done to its gradient beforehand."""
     if assembly.decay and not optimiser.decay_kind:
-        optimiser = changed(optimiser, decay_kind="L2", decay=assembly.decay, decays_biases=assembly.decays_biases)
+        optimiser = changed(
+            optimiser, decay_kind="L2", decay=assembly.decay, decays_biases=assembly.decays_biases
+        )
     if assembly.clipping and not optimiser.clipping:
         optimiser = changed(optimiser, clipping=assembly.clipping, threshold=assembly.threshold)
     return optimiser
 
 
 def _same_effect(cause: str, ours: Optimiser, theirs: Optimiser) -> bool:
-    kinds, size = (("decay_kind", "decays_biases"), "decay") if cause == "weight-decay" else (("clipping",), "threshold")
-    return all(getattr(ours, kind) == getattr(theirs, kind) for kind in kinds) and bool(np.isclose(getattr(ours, size), getattr(theirs, size), rtol=1e-3, atol=0))
+    kinds, size = (
+        (("decay_kind", "decays_biases"), "decay")
+        if cause == "weight-decay"
+        else (("clipping",), "threshold")
+    )
+    return all(getattr(ours, kind) == getattr(theirs, kind) for kind in kinds) and bool(
+        np.isclose(getattr(ours, size), getattr(theirs, size), rtol=1e-3, atol=0)
+    )
 
 
 def describe_decay(formula: Optimiser | Assembly) -> str:
     if not formula.decay:
         return "has no weight decay"
-    return f"has {getattr(formula, 'decay_kind', 'L2')} weight decay of {number(formula.decay)}" + " on the kernels" * (not formula.decays_biases)
+    return (
+        f"has {getattr(formula, 'decay_kind', 'L2')} weight decay of {number(formula.decay)}"
+        + " on the kernels" * (not formula.decays_biases)
+    )
 
 
 def describe_clipping(formula: Optimiser | Assembly) -> str:
-    return f"clips gradients {formula.clipping} at {number(formula.threshold)}" if formula.clipping else "does not clip gradients"
+    return (
+        f"clips gradients {formula.clipping} at {number(formula.threshold)}"
+        if formula.clipping
+        else "does not clip gradients"
+    )
 
 
 def describe_family(optimiser: Optimiser) -> str:
@@ -127,17 +187,42 @@ def describe_family(optimiser: Optimiser) -> str:
 def describe_rate(optimiser: Optimiser) -> str:
     if not optimiser.schedule:
         return number(optimiser.rate)
-    first, last = (f"{optimiser.rate * share:.4g}" for share in (optimiser.schedule[0], optimiser.schedule[-1]))
+    first, last = (
+        f"{optimiser.rate * share:.4g}" for share in (optimiser.schedule[0], optimiser.schedule[-1])
+    )
     return f"{first} at first and {last} after {len(optimiser.schedule)} steps"
 
 
 def _assembly_differences(a: Fit[Assembly], b: Fit[Assembly]) -> Iterator[tuple[str, str, Side]]:
     ours, theirs = a.formula, b.formula
     if differ(a, b, "keeps_previous", "keeps_other"):
-        texts = ["adds each gradient to the last one" if one.keeps_previous else "keeps the gradient that another network's loss left" if one.keeps_other else "starts each gradient from zero" for one in (ours, theirs)]
-        yield "stale-gradients", each(str, *texts), wrong_side(*(one.keeps_previous or one.keeps_other for one in (ours, theirs)))
+        texts = [
+            "adds each gradient to the last one"
+            if one.keeps_previous
+            else "keeps the gradient that another network's loss left"
+            if one.keeps_other
+            else "starts each gradient from zero"
+            for one in (ours, theirs)
+        ]
+        yield (
+            "stale-gradients",
+            each(str, *texts),
+            wrong_side(*(one.keeps_previous or one.keeps_other for one in (ours, theirs))),
+        )
     if differ(a, b, "through_target"):
-        yield "target-not-detached", each(lambda one: "lets the gradient flow through the TD target" if one.through_target else "holds the TD target fixed", ours, theirs), "both"
+        yield (
+            "target-not-detached",
+            each(
+                lambda one: (
+                    "lets the gradient flow through the TD target"
+                    if one.through_target
+                    else "holds the TD target fixed"
+                ),
+                ours,
+                theirs,
+            ),
+            "both",
+        )
     if differ(a, b, *DECAY):
         yield "weight-decay", each(describe_decay, ours, theirs), "both"
     if differ(a, b, *CLIPPING):
@@ -147,14 +232,34 @@ def _assembly_differences(a: Fit[Assembly], b: Fit[Assembly]) -> Iterator[tuple[
 def _optimiser_differences(a: Fit[Optimiser], b: Fit[Optimiser]) -> Iterator[tuple[str, str, Side]]:
     ours, theirs = a.formula, b.formula
     are_adam = {ours.family, theirs.family} <= {"Adam", "AMSGrad"}
-    if differ(a, b, "family") or (not are_adam and differ(a, b, "beta_1", "beta_2", "epsilon", "early_epsilon")):
+    if differ(a, b, "family") or (
+        not are_adam and differ(a, b, "beta_1", "beta_2", "epsilon", "early_epsilon")
+    ):
         yield "optimiser", each(lambda one: f"uses {describe_family(one)}", ours, theirs), "both"
     if are_adam and differ(a, b, "beta_1", "beta_2"):
-        yield "adam-betas", each(lambda one: f"has betas {number(one.beta_1)} and {number(one.beta_2)}", ours, theirs), "both"
+        yield (
+            "adam-betas",
+            each(lambda one: f"has betas {number(one.beta_1)} and {number(one.beta_2)}", ours, theirs),
+            "both",
+        )
     if are_adam and differ(a, b, "epsilon"):
-        yield "adam-epsilon", each(lambda one: f"has an epsilon of {number(one.epsilon)}", ours, theirs), "both"
+        yield (
+            "adam-epsilon",
+            each(lambda one: f"has an epsilon of {number(one.epsilon)}", ours, theirs),
+            "both",
+        )
     if are_adam and differ(a, b, "early_epsilon"):
-        yield "adam-epsilon-placement", each(lambda one: f"adds epsilon {'before bias correction, as Keras does' if one.early_epsilon else 'after bias correction'}", ours, theirs), "both"
+        yield (
+            "adam-epsilon-placement",
+            each(
+                lambda one: (
+                    f"adds epsilon {'before bias correction, as Keras does' if one.early_epsilon else 'after bias correction'}"
+                ),
+                ours,
+                theirs,
+            ),
+            "both",
+        )
     if differ(a, b, "rate", "schedule"):
         rates = each(lambda one: f"has a rate of {describe_rate(one)}", ours, theirs)
         count = min(len(one.schedule) or 1000 for one in (ours, theirs))

@@ -6,20 +6,40 @@ from collections.abc import Iterator
 import numpy as np
 
 from rlparity.scripts.findings import Difference, Gap, Outcome, between
+from rlparity.scripts.layers import Network
 from rlparity.scripts.measured import Measured
-from rlparity.scripts.networks import Network
 from rlparity.scripts.stages.comparison import Comparison, each
 
 
 def compare(comparison: Comparison) -> Iterator[Outcome]:
     a, b = comparison.sides
     # Other episodes, or more environments, shift the updates of a schedule that is the same.
-    shifted = comparison.has_found("episode-length") or len(a.timeline.training) != len(b.timeline.training) or not b.experience.environment.fed
+    shifted = (
+        comparison.has_found("episode-length")
+        or len(a.timeline.training) != len(b.timeline.training)
+        or not b.experience.environment.fed
+    )
     if not same_schedule(a, b) and shifted:
-        yield Gap("schedule", "The scripts play different episodes, so the times of their updates could not be compared.")
+        yield Gap(
+            "schedule",
+            "The scripts play different episodes, so the times of their updates could not be compared.",
+        )
     elif not same_schedule(a, b):
-        sites = [between(side.trace.sites[side.experience.site[0]], side.trace.steps[0].site, *(step.site for update in side.timeline.updates[:8] for step in update.steps)) for side in (a, b)]
-        yield Difference("schedule", "the times of the updates", "update-schedule", each(lambda side: f"updates {describe_schedule(side)}", a, b), (sites[0], sites[1]))
+        sites = [
+            between(
+                side.trace.sites[side.experience.site[0]],
+                side.trace.steps[0].site,
+                *(step.site for update in side.timeline.updates[:8] for step in update.steps),
+            )
+            for side in (a, b)
+        ]
+        yield Difference(
+            "schedule",
+            "the times of the updates",
+            "update-schedule",
+            each(lambda side: f"updates {describe_schedule(side)}", a, b),
+            (sites[0], sites[1]),
+        )
 
 
 def _numbers(side: Measured, network: Network) -> list[int]:
@@ -30,11 +50,16 @@ def _numbers(side: Measured, network: Network) -> list[int]:
 
 def same_schedule(a: Measured, b: Measured) -> bool:
     count = min(len(side.timeline.updates) for side in (a, b))
-    if [update.clock for update in a.timeline.updates[:count]] != [update.clock for update in b.timeline.updates[:count]]:
+    if [update.clock for update in a.timeline.updates[:count]] != [
+        update.clock for update in b.timeline.updates[:count]
+    ]:
         return False
     theirs = {network.name: network for network in b.model.networks if network.tensors}
     pairs = [(ours, theirs[ours.name]) for ours in a.model.networks if ours.tensors and ours.name in theirs]
-    return all([n for n in _numbers(a, ours) if n < count] == [n for n in _numbers(b, other) if n < count] for ours, other in pairs)
+    return all(
+        [n for n in _numbers(a, ours) if n < count] == [n for n in _numbers(b, other) if n < count]
+        for ours, other in pairs
+    )
 
 
 def describe_schedule(side: Measured) -> str:
@@ -53,5 +78,5 @@ def describe_schedule(side: Measured) -> str:
 
 
 def _span(values: object) -> str:
-    low, high = np.min(values), np.max(values)  # type: ignore[call-overload]
+    low, high = np.min(values), np.max(values)
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"

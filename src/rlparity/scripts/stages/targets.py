@@ -34,34 +34,82 @@ def _target(comparison: Comparison, ours: Target, theirs: Target) -> Iterator[Ou
     layers = tuple(target.first_pass.uses[0].layer.name for target in (ours, theirs))
     report = partial(Difference, "targets", name, where=(_sites(a, ours), _sites(b, theirs)), layers=layers)
     if ours.starts_as_copy != theirs.starts_as_copy:
-        explanation = each(lambda target: "starts it as a copy" if target.starts_as_copy else "starts it with other weights than the online network's", ours, theirs)
+        explanation = each(
+            lambda target: (
+                "starts it as a copy"
+                if target.starts_as_copy
+                else "starts it with other weights than the online network's"
+            ),
+            ours,
+            theirs,
+        )
         yield report("target-init", explanation, side=wrong_side(theirs.starts_as_copy, ours.starts_as_copy))
     if not (ours.moves or theirs.moves):
-        yield NotExercised(f"{name.capitalize()} had not moved on either side after {min(ours.uses, theirs.uses):,} updates, so how and when it moves was not compared.")
+        yield NotExercised(
+            f"{name.capitalize()} had not moved on either side after {min(ours.uses, theirs.uses):,} updates, so how and when it moves was not compared."
+        )
         return
     if not (ours.moves and theirs.moves):
         still, moving = (ours, theirs) if theirs.moves else (theirs, ours)
         if still.uses < moving.moves[0].number:
-            yield NotExercised(f"One script ended before {name} was due to move, so how and when it moves was not compared.")
+            yield NotExercised(
+                f"One script ended before {name} was due to move, so how and when it moves was not compared."
+            )
         else:
-            explanation = each(lambda target: f"moves it, first before update {target.moves[0].number}" if target.moves else f"has not moved it in {target.uses:,} updates", ours, theirs)
+            explanation = each(
+                lambda target: (
+                    f"moves it, first before update {target.moves[0].number}"
+                    if target.moves
+                    else f"has not moved it in {target.uses:,} updates"
+                ),
+                ours,
+                theirs,
+            )
             yield report("target-frozen", explanation, side=wrong_side(not ours.moves, not theirs.moves))
         return
     if set(ours.frozen) != set(theirs.frozen) and not comparison.has_found("untrained-parameter"):
-        explanation = each(lambda target: f"never moves {listed(target.frozen)}" if target.frozen else "moves all of it", ours, theirs)
+        explanation = each(
+            lambda target: f"never moves {listed(target.frozen)}" if target.frozen else "moves all of it",
+            ours,
+            theirs,
+        )
         yield report("target-frozen", explanation, side=wrong_side(bool(ours.frozen), bool(theirs.frozen)))
     fits = formulas([ours.averaging, theirs.averaging])
     if fits and differ(*fits, "tau"):
         yield report("tau", each(lambda fit: f"moves it with tau {number(fit.formula.tau)}", *fits))
     if fits and differ(*fits, "before_the_step"):
-        yield report("update-order", each(lambda fit: f"moves it {'before' if fit.formula.before_the_step else 'after'} the online network's step", *fits))
+        yield report(
+            "update-order",
+            each(
+                lambda fit: (
+                    f"moves it {'before' if fit.formula.before_the_step else 'after'} the online network's step"
+                ),
+                *fits,
+            ),
+        )
     if not fits and (ours.averaging or theirs.averaging):
-        yield report(None, each(lambda target: f"moves it with tau {number(target.averaging.formula.tau)}" if target.averaging else "moves it in a way that is no average with the online network", ours, theirs))
+        yield report(
+            None,
+            each(
+                lambda target: (
+                    f"moves it with tau {number(target.averaging.formula.tau)}"
+                    if target.averaging
+                    else "moves it in a way that is no average with the online network"
+                ),
+                ours,
+                theirs,
+            ),
+        )
     elif not fits:
-        yield Gap("targets", f"{name.capitalize()} moves by no known formula on either side, so its moves could not be compared.")
+        yield Gap(
+            "targets",
+            f"{name.capitalize()} moves by no known formula on either side, so its moves could not be compared.",
+        )
     early = bool(fits and any(fit.formula.before_the_step for fit in fits))
     if not _same_times(comparison, ours, theirs, early):
-        yield report("target-period", each(lambda pair: f"moves it {describe_period(*pair)}", (a, ours), (b, theirs)))
+        yield report(
+            "target-period", each(lambda pair: f"moves it {describe_period(*pair)}", (a, ours), (b, theirs))
+        )
 
 
 def _steps_before(target: Target, order: int) -> int:
@@ -70,13 +118,22 @@ def _steps_before(target: Target, order: int) -> int:
 
 def _same_times(comparison: Comparison, ours: Target, theirs: Target, early: bool) -> bool:
     # A move shows only once the online network has left the target behind.
-    moves = [[move for move in target.moves if _steps_before(target, move.calls[0].order) > early] for target in (ours, theirs)]
+    moves = [
+        [move for move in target.moves if _steps_before(target, move.calls[0].order) > early]
+        for target in (ours, theirs)
+    ]
     if same_schedule(*comparison.sides):
         last = min(ours.uses, theirs.uses)
-        return [move.number for move in moves[0] if move.number <= last] == [move.number for move in moves[1] if move.number <= last]
+        return [move.number for move in moves[0] if move.number <= last] == [
+            move.number for move in moves[1] if move.number <= last
+        ]
     # The updates are made at other times, so it is enough that the periods agree by some count.
     periods = [_periods(side, target) for side, target in zip(comparison.sides, (ours, theirs), strict=True)]
-    return not all(periods) or any(low <= periods[1][unit][1] and periods[1][unit][0] <= high for unit, (low, high) in periods[0].items() if unit in periods[1])
+    return not all(periods) or any(
+        low <= periods[1][unit][1] and periods[1][unit][0] <= high
+        for unit, (low, high) in periods[0].items()
+        if unit in periods[1]
+    )
 
 
 def _periods(side: Measured, target: Target) -> dict[str, tuple[float, float]]:
@@ -90,7 +147,9 @@ def _periods(side: Measured, target: Target) -> dict[str, tuple[float, float]]:
     }
     for network in side.model.networks:
         if network.tensors:
-            steps = np.diff([network.tensors[0].count(move.calls[0].order) for move in (first, last)])[0] / count
+            steps = (
+                np.diff([network.tensors[0].count(move.calls[0].order) for move in (first, last)])[0] / count
+            )
             periods[network.name] = (steps, steps)
     return periods
 
@@ -99,7 +158,13 @@ def describe_period(side: Measured, target: Target) -> str:
     numbers = [move.number - 1 for move in target.moves]
     gaps = set(np.diff(numbers).tolist())
     if len(gaps) != 1:
-        return f"after update{'s' * (len(numbers) > 1)} {listed(map(str, numbers[:4]))}" + " and so on" * (len(numbers) > 4)
+        return f"after update{'s' * (len(numbers) > 1)} {listed(map(str, numbers[:4]))}" + " and so on" * (
+            len(numbers) > 4
+        )
     period, steps = gaps.pop(), set(np.diff([move.clock for move in target.moves]).tolist())
     in_steps = f" ({steps.pop():,} steps)" if len(steps) == 1 and period > 1 else ""
-    return "after every update" if period == 1 else f"every {period:,} updates{in_steps}, first after update {numbers[0]:,}"
+    return (
+        "after every update"
+        if period == 1
+        else f"every {period:,} updates{in_steps}, first after update {numbers[0]:,}"
+    )

@@ -1,0 +1,210 @@
+"""A script's layers and networks, and which layer each of its calls belongs to."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rlparity.scripts.flow import Edge
+from rlparity.scripts.probe.storage import KERNEL_SKETCH, Array
+from rlparity.scripts.trace import Call, load
+from rlparity.scripts.updates import Line, Timeline, Update, Versions
+
+NEAR = 0.5  # independent kernels are 1.4 of their norm apart
+
+
+@dataclass(eq=False)
+class Layer:
+    first_call: Call
+    kernel: Versions | None  # None if it is never trained
+    bias: Versions | None = None
+    parents: list[tuple["Layer", int]] = field(
+        default_factory=list
+    )  # each with the first column that it fills
+    network: "Network" = field(init=False)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.first_call.shape
+
+    @property
+    def has_bias(self) -> bool:
+        return self.first_call.sketch.size > kernel_sketch(self.first_call).size
+
+    @property
+    def tensors(self) -> dict[str, Versions]:
+        return {name: tensor for name, tensor in (("kernel", self.kernel), ("bias", self.bias)) if tensor}
+
+    @property
+    def name(self) -> str:
+        return f"layer {self.network.layers.index(self) + 1} of {self.network.name}"
+
+    def distance(self, call: Call) -> float:
+        """Of the call's kernel from this layer's, as it is at that time or was at the start."""
+        own = (
+            [self.kernel.at(call.order), self.kernel.sketches[0]]
+            if self.kernel
+            else [kernel_sketch(self.first_call)]
+        )
+        return min(
+            float(np.linalg.norm(kernel_sketch(call) - one) / (np.linalg.norm(one) + 1e-30)) for one in own
+        )
+
+    def is_online(self, call: Call, back: int = 0) -> bool:
+        return not self.kernel or np.array_equal(kernel_sketch(call), self.kernel.at(call.order, back))
+
+
+@dataclass(eq=False)
+class Network:
+    layers: list[Layer]
+    name: str = ""
+
+    @cached_property
+    def heads(self) -> list[Layer]:
+        parents = {parent for layer in self.layers for parent, _ in layer.parents}
+        return [layer for layer in self.layers if layer not in parents]
+
+    @property
+    def tensors(self) -> list[Versions]:
+        return [tensor for layer in self.layers for tensor in layer.tensors.values()]
+
+    def place(self, layer: Layer) -> Any:
+        """The shapes before and after a layer: the same for its twin in another script, whatever its name."""
+
+        def before(layer: Layer) -> Any:
+            return layer.shape, layer.has_bias, sorted(before(parent) for parent, _ in layer.parents)
+
+        def after(layer: Layer) -> Any:
+            children = [child for child in self.layers if any(parent is layer for parent, _ in child.parents)]
+            return layer.shape, sorted(map(after, children))
+
+        return before(layer), after(layer)
+
+    def describe(self) -> str:
+        pieces = []
+        for previous, layer in zip([None, *self.layers], self.layers, strict=False):
+            follows = previous and [parent for parent, _ in layer.parents] == [previous]
+            if not (previous and follows and previous.shape[1] == layer.shape[0]):
+                pieces.append(f"{', ' if previous else ''}{layer.shape[0]}")
+            pieces.append(f" → {layer.shape[1]}{'' if layer.has_bias else ' (no bias)'}")
+        return "".join(pieces)
+
+
+def kernel_sketch(call: Call) -> Array:
+    return call.sketch[: min(KERNEL_SKETCH, call.shape[0] * call.shape[1])]
+
+
+def identify_layers(timeline: Timeline, edges: Mapping[Update, list[list[Edge]]]) -> dict[Line, Layer]:
+    """By their weights: an online layer is called with a trained tensor, and its target with one near it."""
+    lines = _Lines(timeline, edges)
+    lines.assign_online_layers()
+    lines.assign_the_rest()
+    return lines.layer_at
+
+
+class _Lines:
+    """The lines that call a layer in the updates that were recorded in full."""
+
+    def __init__(self, timeline: Timeline, edges: Mapping[Update, list[list[Edge]]]) -> None:
+        self._timeline, self._window = timeline, sorted(edges, key=lambda update: update.number)
+        self._sources: dict[Line, list[Line]] = {}
+        self._calls: dict[Line, list[Call]] = defaultdict(list)
+        for update in self._window:
+            for line, call, incoming in zip(update.lines, update.calls, edges[update], strict=True):
+                self._sources.setdefault(line, [update.lines[edge.source] for edge in incoming])
+                self._calls[line].append(call)
+        self.layer_at: dict[Line, Layer] = {}
+
+    def assign_online_layers(self) -> None:
+        trained: dict[Versions, Layer] = {}
+        for line, calls in sorted(self._calls.items(), key=lambda item: not item[1][0].gradients):
+            sketches = [kernel_sketch(call) for call in calls]
+            if kernels := _tensors_holding(self._timeline, calls[0].shape, calls, sketches):
+                kernel = min(kernels, key=lambda kernel: kernel in trained)  # twins may be equal
+                layer = Layer(calls[0], kernel, _bias(self._timeline, kernel, calls))
+                self.layer_at[line] = trained.setdefault(kernel, layer)
+
+    def assign_the_rest(self) -> None:
+        """Each is the target of a known layer, or else a layer that is never trained."""
+        waiting = {line: self._trains(line) for line in self._calls if line not in self.layer_at}
+        for line in sorted(waiting, key=lambda line: not waiting[line]):
+            self.layer_at[line] = self._online_layer(line, waiting[line]) or Layer(self._calls[line][0], None)
+
+    def _online_layer(self, line: Line, trains: bool) -> Layer | None:
+        first, last = self._calls[line][0], self._calls[line][-1]
+        known = self.layer_at.items()
+        targets = Counter(layer for other, layer in known if not layer.is_online(self._calls[other][-1]))
+        alike = [layer for layer in dict.fromkeys(self.layer_at.values()) if layer.shape == first.shape]
+        fitting = [layer for layer in alike if self._has_the_sources_of(line, layer)]
+
+        def rank(layer: Layer) -> tuple[float, bool, int, float]:
+            return round(layer.distance(first), 2), layer not in fitting, targets[layer], layer.distance(last)
+
+        if near := [layer for layer in alike if layer.distance(first) < NEAR]:
+            return min(near, key=rank)
+        # A target that did not start as a copy is far from every layer.
+        return None if trains else min(fitting, key=lambda layer: targets[layer], default=None)
+
+    def _has_the_sources_of(self, line: Line, layer: Layer) -> bool:
+        parents = self._parents(line)
+        takes_the_batch = sum(parent.shape[1] for parent in parents if parent) < layer.shape[0]
+        return any(
+            self._parents(other) <= parents and (self._sources[other] or takes_the_batch)
+            for other, known in self.layer_at.items()
+            if known is layer
+        )
+
+    def _parents(self, line: Line) -> set[Layer | None]:
+        return {self.layer_at.get(source) for source in self._sources[line]}
+
+    def _trains(self, line: Line) -> bool:
+        """Whether a loss depends on it other than through a TD target, which is on other observations."""
+        call = self._calls[line][0]
+        if not call.differentiated:
+            return False
+        update = next(update for update in self._window if call in update.calls)
+        own_loss = all(other.gradients[0].site != call.gradients[0].site for other in _rivals(call, update))
+        return own_loss or _shares_input(call, update)
+
+
+def _rivals(call: Call, update: Update) -> list[Call]:
+    return [
+        other
+        for other in update.calls
+        if other.shape == call.shape and other is not call and other.differentiated
+    ]
+
+
+def _shares_input(call: Call, update: Update) -> bool:
+    """Whether its pass starts from the same rows as another that has a gradient."""
+    position = update.calls.index(call)
+    while position and update.calls[position - 1].shape[1] == update.calls[position].shape[0]:
+        position -= 1
+    first = update.calls[position]
+    return any(np.array_equal(load(other.input), load(first.input)) for other in _rivals(first, update))
+
+
+def _tensors_holding(
+    timeline: Timeline, shape: tuple[int, ...], calls: Sequence[Call], sketches: Sequence[Array]
+) -> list[Versions]:
+    """Trained tensors that had these values at every call, or had them one step earlier."""
+
+    def holds(tensor: Versions, back: int) -> bool:
+        pairs = zip(calls, sketches, strict=True)
+        return all(np.array_equal(sketch, tensor.at(call.order, back)) for call, sketch in pairs)
+
+    alike = [tensor for tensor in timeline.versions.values() if tensor.shape == shape]
+    return [tensor for tensor in alike if holds(tensor, 0) or holds(tensor, 1)]
+
+
+def _bias(timeline: Timeline, kernel: Versions, calls: Sequence[Call]) -> Versions | None:
+    """Biases that are still zero all fit, so the one beside the kernel in its optimiser counts."""
+    size, (step, own) = kernel_sketch(calls[0]).size, kernel.steps[0]
+    return min(
+        _tensors_holding(timeline, kernel.shape[1:], calls, [call.sketch[size:] for call in calls]),
+        key=lambda tensor: (tensor.steps[0][0] is not step, abs(tensor.steps[0][1].position - own.position)),
+        default=None,
+    )
