@@ -8,6 +8,8 @@ from pathlib import Path
 
 from rlparity.errors import RlparityError
 
+DEFAULT_FOLDER = Path("rlparity-out")
+
 
 def data_root() -> Path:
     """The folder that holds suites/, fixtures/ and baselines/, in a wheel or in a checkout."""

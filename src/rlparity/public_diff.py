@@ -8,10 +8,9 @@ from typing import Any, Literal
 
 from rlparity.api import diff as api
 from rlparity.errors import RlparityError
-from rlparity.files import require_writable, slug, write_atomically, write_json
+from rlparity.files import DEFAULT_FOLDER, require_writable, slug, write_atomically, write_json
 from rlparity.flags import names
 from rlparity.report import diff as report
-from rlparity.report.artefacts import DEFAULT_FOLDER
 from rlparity.report.progress import ProgressLine
 from rlparity.runs.termination import unwinding_on_sigterm
 from rlparity.scripts.process import RUN_VARIABLE
@@ -62,9 +61,9 @@ def diff(
 def make_request(a: str, b: str, allow: str | Sequence[str] = (), **options: Any) -> api.DiffRequest:
     if not (isinstance(a, str) and isinstance(b, str)):
         raise RlparityError('give each command as one string, such as "python train.py --seed 1"')
-    folders = {name: Path(options[name]) for name in ("cwd_a", "cwd_b", "out") if options.get(name)}
+    options |= {name: Path(options[name]) for name in ("cwd_a", "cwd_b", "out") if options.get(name)}
     causes = names(allow) if isinstance(allow, str) else list(allow)
-    return api.DiffRequest(a, b, allow=causes, **options | folders)
+    return api.DiffRequest(a, b, allow=causes, **options)
 
 
 @unwinding_on_sigterm()

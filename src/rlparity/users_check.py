@@ -55,7 +55,8 @@ class UsersDiff(_Fixture):
 
     def _diff(self, a: str, b: str, arguments: dict[str, Any]) -> ScriptResult:
         timeout = optional_count(self.options.rlparity_timeout, "--rlparity-timeout")
-        request = public_diff.make_request(a, b, **{"out": self.folder, "timeout": timeout} | arguments)
+        arguments = {"out": self.folder, "timeout": timeout} | arguments
+        request = public_diff.make_request(a, b, **arguments)
         return public_diff.carry_out(request, progress=self.options.capture == "no")[0]
 
 

@@ -88,7 +88,7 @@ def least_squares(columns: Iterable[Array], target: Array, weights: Array | floa
     matrix = np.column_stack(list(columns)) * np.reshape(weights, (-1, 1))
     if not (np.isfinite(matrix).all() and np.isfinite(target).all()):
         return np.full(matrix.shape[1], np.nan)
-    return np.linalg.lstsq(matrix, target * weights, rcond=1e-10)[0]
+    return np.asarray(np.linalg.lstsq(matrix, target * weights, rcond=1e-10)[0])
 
 
 def at_a_bound(values: Array) -> Array:
@@ -99,7 +99,7 @@ def at_a_bound(values: Array) -> Array:
 
 
 def affine(source: Array, result: Array, precision: float) -> tuple[Array, Array, Array]:
-    """For each column: the slope and shift that most rows keep to, and the entries that do, or are clipped."""
+    """Each column's slope and shift that most rows keep to, and the entries that do, or are clipped."""
     source, result = source.astype(float), result.astype(float)
     slope, shift = np.ones(source.shape[1]), np.zeros(source.shape[1])
     with np.errstate(all="ignore"):

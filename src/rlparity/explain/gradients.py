@@ -79,8 +79,8 @@ def fit_assembly(steps: Sequence[Sequence[TensorGradient]], precision: float) ->
             max(float(np.abs(tensor.given).max()) for tensor in every),
         ]
         kernel = max(steps[0], key=lambda tensor: tensor.own.size)
-        for flags in sorted(itertools.product((False, True), repeat=3), key=sum):
-            plain = Assembly(*flags)
+        for previous, other, target in sorted(itertools.product((False, True), repeat=3), key=sum):
+            plain = Assembly(previous, other, target)
             free = np.abs(kernel.given) < thresholds[2]
             slopes = least_squares(
                 [_summed(plain, kernel)[free], kernel.weights[free]],

@@ -60,14 +60,13 @@ class Actions:
     output: Array
     action: Array
     draws: Mapping[str, Array]  # random numbers that may be the noise, by how they are spread over the rows
-    follows: Array = field(
-        default_factory=lambda: np.zeros(0, bool)
-    )  # rows that come one step after the last
+    # Rows that come one step after the last.
+    follows: Array = field(default_factory=lambda: np.zeros(0, bool))
 
 
 @dataclass(frozen=True)
 class ActionRule:
-    """`clip(scale * activation(output) + shift + noise, low, high)`, with each number given for each action."""
+    """`clip(scale * activation(output) + shift + noise, low, high)`, with numbers for each action."""
 
     activation: str
     scale: tuple[float, ...]
@@ -225,7 +224,7 @@ def fit_penalty(
     entries: int,
     precision: float,
 ) -> Fit[Penalty] | None:
-    """`upstream` is the gradient at the action, and `entries` the number of actions that a mean is taken over."""
+    """`upstream` is the gradient at the action, and `entries` the number of actions in the loss's mean."""
     activation, step = ACTIVATIONS[rule.activation], 1e-6
     slope = (activation(output + step) - activation(output - step)) / (2 * step)
     action = rule.squashed(output)

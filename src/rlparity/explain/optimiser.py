@@ -16,7 +16,7 @@ SHARES = ("beta_1", "beta_2")  # between 0 and 1; the other numbers are positive
 
 @dataclass(frozen=True)
 class Steps:
-    """Some entries of a network, over its first steps: each array is `(steps, entries)`, or broadcasts to it."""
+    """Some entries of a network, over its first steps: each array broadcasts to `(steps, entries)`."""
 
     old: Array
     gradient: Array
@@ -151,15 +151,14 @@ class _Search:
             }
             return changed(start, **values)
 
+        def errors(point: Array) -> Array:
+            return self.rates(at(point))[1]
+
         if not names:
             return start
         point = [(logit if name in SHARES else np.log)(getattr(start, name)) for name in names]
         solution = scipy.optimize.least_squares(
-            lambda point: self.rates(at(point))[1],
-            np.clip(point, -39, 29),
-            bounds=(-40, 30),
-            loss="soft_l1",
-            max_nfev=30,
+            errors, np.clip(point, -39, 29), bounds=(-40, 30), loss="soft_l1", max_nfev=30
         )
         return at(solution.x)
 

@@ -5,11 +5,10 @@ from pathlib import Path
 from rlparity.api.check import CheckResult
 from rlparity.api.train import TrainResult
 from rlparity.checks.comparison import Comparison
+from rlparity.files import DEFAULT_FOLDER as DEFAULT_FOLDER
 from rlparity.files import slug, write_atomically, write_json
 from rlparity.report.documents import check_document, histograms_document, runs_document
 from rlparity.report.terminal import evidence_tables
-
-DEFAULT_FOLDER = Path("rlparity-out")
 
 
 def backend_slug(backend: str) -> str:

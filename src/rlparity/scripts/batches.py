@@ -75,7 +75,9 @@ class Batches:
         for columns, table in self._keys(sample):
             tree, reach = KDTree(table), self._precision * np.abs(table).max() / 4
             # Steps that look alike, such as those with clipped actions, are told apart later.
-            distances, steps = tree.query(rows[:, columns], k=2, p=np.inf, distance_upper_bound=reach)
+            distances, steps = map(
+                np.asarray, tree.query(rows[:, columns], 2, p=np.inf, distance_upper_bound=reach)
+            )
             unique = np.isfinite(distances[:, 0]) & np.isinf(distances[:, 1])
             if unique.mean() > best * 1.2:
                 sizes = np.cumsum([one.rows for one in self.anchors.values()])[:-1]
@@ -131,14 +133,14 @@ class Batches:
         """Relabelled goals follow no column of their own step."""
         desired = self._experience.columns("desired_goal")
         unknown = np.flatnonzero(self.labels == UNKNOWN)
-        if self._experience.has_goals and 0 < unknown.size and np.ptp(unknown) < desired.size:
+        if self._experience.has_goals and unknown.size and np.ptp(unknown) < desired.size:
             start = min(unknown[0], self.labels.size - desired.size)
             self.labels[start : start + desired.size] = desired
 
     @cached_property
     def _goal_columns(self) -> Array:
-        desired = self._experience.columns("desired_goal") if self._experience.has_goals else []
-        return np.flatnonzero(np.isin(self.labels, desired))
+        desired = self._experience.columns("desired_goal")
+        return np.flatnonzero(np.isin(self.labels, desired) & self._experience.has_goals)
 
     def _batch(self, anchor: Pass, steps: Array) -> Batch:
         rows, labels = anchor.batch, self.labels
@@ -161,7 +163,7 @@ class Batches:
         if (goal := self._goal_columns).size:
             slope[goal], shift[goal] = self._goal_normaliser(rows[traced][:, goal], steps[traced])
             goal_time, unique = self._goal_times(rows[:, goal], steps, slope[goal], shift[goal])
-        return Batch(anchor, steps, traced, slope, shift, goal_time, unique)
+        return Batch(anchor, steps, np.asarray(traced), slope, shift, goal_time, unique)
 
     def _goal_parts(self) -> tuple[Array, Array]:
         """The desired and the achieved goal of each state, in the batch's columns."""
@@ -198,7 +200,7 @@ class Batches:
         with np.errstate(all="ignore"):
             for slope, shift in candidates() if len(rows) else ():
                 if np.isfinite(raw := (rows - shift) / slope).all():
-                    distances, nearest = self._all_goals.query(raw, p=np.inf)
+                    distances, nearest = map(np.asarray, self._all_goals.query(raw, p=np.inf))
                     close = distances < 100 * self._precision * np.abs(raw).max() / 10
                     if close.mean() > 0.6 and len(np.unique(nearest[close])) > min(
                         2, len(np.unique(rows, axis=0)) - 1
@@ -318,10 +320,10 @@ class Batches:
         columns = [self.layouts[column] for column in one.batch_columns]
         expected = batch.anchor.batch if observations is None else self.with_observation(batch, observations)
         offset = np.nan_to_num(np.abs(batch.shift[columns]))
-        return (
+        if not columns:
+            return np.ones(len(rows), bool)
+        return np.asarray(
             matches(expected[rows][:, columns], one.batch, 2 * self._precision, offset).all(axis=1)
-            if columns
-            else np.ones(len(rows), bool)
         )
 
     def holds_real_states(self, one: Pass) -> bool:
@@ -342,7 +344,7 @@ class Batches:
 
 
 def _in_runs(possible: Array, varies: Array, sources: Array) -> Array:
-    """A source for each column. Where several fit, neighbours stay neighbours, and no source is used twice."""
+    """A source for each column. Where several fit, neighbours stay neighbours, and none is used twice."""
     runs = possible.astype(int)
     for column in reversed(range(len(runs) - 1)):
         runs[column, :-1] += runs[column + 1, 1:] * possible[column, :-1]
@@ -353,7 +355,7 @@ def _in_runs(possible: Array, varies: Array, sources: Array) -> Array:
         if varies[column]:
             used = np.isin(content, content[labels[labels >= 0]])
             scores = runs[column] + len(labels) * (2 * (np.arange(len(content)) == following) + ~used)
-            following = labels[column] = (
+            following = labels[column] = int(
                 np.where(possible[column], scores, -1).argmax() if possible[column].any() else UNKNOWN
             )
         following += following >= 0

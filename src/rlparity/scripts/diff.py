@@ -10,7 +10,7 @@ import numpy as np
 
 from rlparity.scripts import audit, stages
 from rlparity.scripts.command import Command
-from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, listed, merge
+from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, Stage, listed, merge
 from rlparity.scripts.layers import Layer
 from rlparity.scripts.measured import ALARMS, Measured
 from rlparity.scripts.observing import control, feeds_of, first_non_finite, measure, observe, run_in_lockstep
@@ -106,7 +106,8 @@ def _compare(
         except ScriptFailed as failure:
             if failure.trace is None:
                 raise
-            obstacle = f"b crashed when given a's values, with {failure.trace.ending.error}: {failure.trace.ending.message}"
+            ending = failure.trace.ending
+            obstacle = f"b crashed when given a's values, with {ending.error}: {ending.message}"
         if lockstep and lockstep.trace.unseen:
             lockstep, obstacle = None, "b made other calls when given a's values than it made with its own"
     comparison = Comparison(pairing, lockstep)
@@ -123,7 +124,10 @@ def _obstacle(pairing: Pairing) -> str | None:
         if untapped := side.model.untapped:
             shapes = listed(" × ".join(map(str, tensor.shape)) or "1" for tensor in untapped[:6])
             file, line = (untapped[0].steps[0][0].site or (("?", 0),))[-1]
-            return f"{side.side} trains weights that belong to no dense layer of its first updates (of sizes {shapes}, stepped at {file}:{line})"
+            return (
+                f"{side.side} trains weights that belong to no dense layer of its first updates "
+                f"(of sizes {shapes}, stepped at {file}:{line})"
+            )
     if not pairing.same_networks:
         return "their layers cannot be paired"
     if a.batch_size != b.batch_size:
@@ -143,7 +147,7 @@ def _non_finite(
         found[1] if found else side.trace.steps[0].site[-1:] * 2
         for side, found in zip((a, b), broken, strict=True)
     ]
-    stage = "optimiser" if "optimiser" in texts[0] else "loss" if "gradient" in texts[0] else "forward"
+    stage: Stage = "optimiser" if "optimiser" in texts[0] else "loss" if "gradient" in texts[0] else "forward"
     return Difference(
         stage,
         "the values",
@@ -155,7 +159,7 @@ def _non_finite(
 
 
 def _with_early_endings(runner: Runner, commands: Sequence[Command], job: Job) -> list[Outcome] | None:
-    """Ends each episode after a few steps, by termination and truncation in turn. None if a script cannot take that."""
+    """Ends episodes early, by termination and truncation in turn. None if a script cannot take that."""
     try:
         a, b = _observe_both(
             runner, commands, dataclasses.replace(job, updates=ENDING_UPDATES, endings=True, watch=False)
@@ -187,7 +191,8 @@ def _only_provoked(plain: Sequence[Outcome], early: Sequence[Outcome] | None) ->
     if early is None or any(one.stage == "batch" and one.cause not in ENDING_CAUSES for one in new):
         return [
             NotExercised(
-                "A script cannot take episodes that end early, so only the endings that came by themselves were compared."
+                "A script cannot take episodes that end early, "
+                "so only the endings that came by themselves were compared."
             )
         ]
     gaps = [
@@ -223,7 +228,8 @@ def _conclude(
     if unserved and any(one.cause is None for one in found):
         side, function, site = unserved[0]
         gaps.append(
-            f"Values differ, but {side} draws from {function} at {site[-1][0]}:{site[-1][1]}, which rlparity cannot give both sides alike."
+            f"Values differ, but {side} draws from {function} at {site[-1][0]}:{site[-1][1]}, "
+            "which rlparity cannot give both sides alike."
         )
     if gaps or not comparison.in_lockstep:
         # What stays is what two exact formulas show, which needs no lockstep.
@@ -247,9 +253,7 @@ def _conclude(
     plain = {update for update in compared if not update.provoked and update.number <= a.run.job.updates}
     weights = min(_share_compared(comparison, side) for side in (0, 1)) if trusted else 0.0
     if weights < 1 and not gaps:
-        gaps.append(
-            f"Only {weights:.1%} of the trained weights took a step on both sides while the scripts were in lockstep."
-        )
+        gaps.append(f"Only {weights:.1%} of the trained weights took a step on both sides in lockstep.")
     sentences = [
         *_not_exercised(comparison, len(plain) if trusted else None),
         *(one.sentence for one in outcomes if isinstance(one, NotExercised)),
@@ -280,11 +284,12 @@ def _not_exercised(comparison: Comparison, updates: int | None) -> list[str]:
     watched = min(len(side.timeline.updates) for side in comparison.sides)
     steps = min(len(side.experience) for side in comparison.sides)
     sentences = [
-        f"Nothing after step {steps:,} and update {watched:,} was seen, such as a full buffer or the later part of a schedule."
+        f"Nothing after step {steps:,} and update {watched:,} was seen, "
+        "such as a full buffer or the later part of a schedule."
     ]
     if updates is not None and updates < comparison.a.run.job.updates:
         sentences.append(
-            f"Only {updates} of the {comparison.a.run.job.updates} updates that were asked for were made by both scripts."
+            f"Both scripts made only {updates} of the {comparison.a.run.job.updates} updates to compare."
         )
     for side in comparison.sides:
         if not any(update.provoked for update in side.model.window):
@@ -301,7 +306,8 @@ def _precision(a: Measured, b: Measured) -> list[str]:
         return []
     unseen = ", so another discount, rate or epsilon may go unseen" if alarm > ALARMS["float32"] else ""
     return [
-        f"a computes in {a.dtype} and b in {b.dtype}. Values within {alarm:g} of each other's size count as equal{unseen}."
+        f"a computes in {a.dtype} and b in {b.dtype}. "
+        f"Values within {alarm:g} of each other's size count as equal{unseen}."
     ]
 
 

@@ -1,83 +1,29 @@
 """What `diff` concludes: differences with their source lines, and what it could not compare."""
 
 import dataclasses
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
-from rlparity.scripts.probe.sites import Site
+from rlparity.scripts.probe.sites import Site, shared_frames
 
 Stage = Literal[
     "environment", "networks", "acting", "batch", "forward", "loss", "optimiser", "targets", "schedule"
 ]
-STAGES: tuple[Stage, ...] = (
-    "environment",
-    "networks",
-    "acting",
-    "batch",
-    "forward",
-    "loss",
-    "optimiser",
-    "targets",
-    "schedule",
-)
+STAGES = get_args(Stage)
 Side = Literal["a", "b", "both"]
 
-CAUSES = (
-    *(
-        "environment",
-        "episode-length",
-        "architecture",
-        "critic-action-layer",
-        "initialiser",
-        "repeated-initial-weights",
-    ),
-    *(
-        "hidden-activation",
-        "output-activation",
-        "action-scale",
-        "action-clip",
-        "exploration-noise",
-        "noisy-evaluation",
-    ),
-    *(
-        "acts-with-target",
-        "batch-size",
-        "normaliser",
-        "no-relabelling",
-        "future-index",
-        "stale-reward",
-        "reward-shift",
-    ),
-    *(
-        "reset-observation",
-        "aliased-observation",
-        "unwritten-slot",
-        "repeated-randomness",
-        "target-noise",
-        "discount",
-    ),
-    *(
-        "reward-scale",
-        "terminals-ignored",
-        "timeout-as-terminal",
-        "target-clip",
-        "target-aggregation",
-        "critic-loss",
-    ),
-    *(
-        "target-not-detached",
-        "loss-reduction",
-        "loss-broadcast",
-        "partial-batch",
-        "action-l2",
-        "stale-gradients",
-    ),
-    *("untrained-parameter", "optimiser", "learning-rate", "lr-schedule", "adam-betas", "adam-epsilon"),
-    *("adam-epsilon-placement", "weight-decay", "gradient-clipping", "update-order", "tau", "target-init"),
-    *("target-frozen", "target-period", "update-schedule", "non-finite"),
-)
+CAUSES = """
+    environment episode-length architecture critic-action-layer initialiser repeated-initial-weights
+    hidden-activation output-activation action-scale action-clip exploration-noise noisy-evaluation
+    acts-with-target batch-size normaliser no-relabelling future-index stale-reward reward-shift
+    reset-observation aliased-observation unwritten-slot repeated-randomness target-noise discount
+    reward-scale terminals-ignored timeout-as-terminal target-clip target-aggregation critic-loss
+    target-not-detached loss-reduction loss-broadcast partial-batch action-l2 stale-gradients
+    untrained-parameter optimiser learning-rate lr-schedule adam-betas adam-epsilon adam-epsilon-placement
+    weight-decay gradient-clipping update-order tau target-init target-frozen target-period update-schedule
+    non-finite
+""".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -86,9 +32,7 @@ class Difference:
     subject: str  # what differs
     cause: str | None
     explanation: str  # with both sides' values
-    where: tuple[
-        Site, Site
-    ]  # each side's last line that agreed and first that did not; inner lines may follow
+    where: tuple[Site, Site]  # each side's last line that agreed and first that did not, then inner lines
     side: Side = "both"
     extent: str = ""  # in how many of the updates
     provoked: bool = False  # only a provocation showed it
@@ -124,10 +68,10 @@ Outcome = Difference | Gap | NotExercised
 
 
 def between(before: Site, after: Site, *others: Site) -> Site:
-    """The two lines at which the call stacks part, then the innermost line of each, then those of `others`."""
+    """The two lines at which the call stacks diverge, then each one's innermost, then those of `others`."""
     if not (before and after):
         before = after = before or after
-    shared = max(min(len(os.path.commonprefix([before, after])), len(before) - 1, len(after) - 1), 0)
+    shared = max(min(shared_frames(before, after), len(before) - 1, len(after) - 1), 0)
     pair = (*before[shared : shared + 1], *after[shared : shared + 1])
     rest = [*before[-1:], *after[-1:], *(line for site in others for line in site[::-1][:2])]
     return (*pair, *dict.fromkeys(line for line in rest if line not in pair))

@@ -59,9 +59,8 @@ def find_edges(updates: Sequence[Sequence[Call]]) -> list[list[Edge]]:
 
 def _pooled(calls: Sequence[Call], field: str) -> Array:
     arrays = [load(getattr(call, field)) for call in calls]
-    return np.nan_to_num(
-        np.concatenate([array[:: -(-len(array) // ROWS_TRIED)] for array in arrays]).astype(float)
-    )
+    pooled: Array = np.concatenate([array[:: -(-len(array) // ROWS_TRIED)] for array in arrays], dtype=float)
+    return np.nan_to_num(pooled)
 
 
 def _standardised(columns: Array) -> Array:

@@ -21,9 +21,7 @@ class Layer:
     first_call: Call
     kernel: Versions | None  # None if it is never trained
     bias: Versions | None = None
-    parents: list[tuple["Layer", int]] = field(
-        default_factory=list
-    )  # each with the first column that it fills
+    parents: list[tuple["Layer", int]] = field(default_factory=list)  # and the first column that each fills
     network: "Network" = field(init=False)
 
     @property

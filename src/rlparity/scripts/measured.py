@@ -266,9 +266,8 @@ class Measured:
                 )
             )
         arrays = [np.hstack(part) for part in zip(*parts, strict=True)]
-        finite = (
-            np.isfinite(np.hstack(arrays[:3])).all(axis=1).cumprod().sum()
-        )  # provoked gradients may overflow
+        # Provoked gradients may overflow.
+        finite = np.isfinite(np.hstack(arrays[:3])).all(axis=1).cumprod().sum()
         norms = np.array([[_global_norm(step)] for step, _ in histories[0]])
         old, gradient, new, is_kernel, tensor_norm, norms = (array[:finite] for array in (*arrays, norms))
         return (
@@ -359,7 +358,7 @@ class Measured:
 def _telling_entries(gradients: Array, rng: np.random.Generator) -> Array:
     """Some at random, and some of every size: small gradients show epsilon, and large ones a clip."""
     ranked = np.argsort(np.abs(gradients).max(axis=0))
-    moving = ranked[gradients.any(axis=0)[ranked]]
+    moving = ranked[gradients[:, ranked].any(axis=0)]
     if not moving.size:
         return ranked[:SAMPLED_ENTRIES]
     of_every_size = moving[np.geomspace(1, len(moving), SAMPLED_ENTRIES).astype(int) - 1]

@@ -50,7 +50,10 @@ def _require_training(run: Run) -> None:
         else ""
     )
     if not steps:
-        advice = "rlparity follows Gymnasium 0.29 and 1.x environments, alone or in a SyncVectorEnv, in the script's own process."
+        advice = (
+            "rlparity follows Gymnasium 0.29 and 1.x environments, alone or in a SyncVectorEnv, "
+            "in the script's own process."
+        )
         raise run.failure("never stepped a Gymnasium environment", advice + imported)
     if not trace.calls and (
         trace.steps or not {"torch", "keras", "flax"} & trace.ending.versions.keys() or imported

@@ -1,4 +1,4 @@
-"""Which of b's layers, passes, steps and actions stand for which of a's, and the record that b is run against."""
+"""Which of b's layers, passes, steps and actions stand for a's, and the record that b is run against."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -48,7 +48,7 @@ class Pairing:
 
     @cached_property
     def comparable_networks(self) -> list[tuple[Network, Network]]:
-        """Where the layers cannot be paired, networks with the same part to play can still be set side by side."""
+        """Where the layers cannot be paired, networks with the same role can still be set side by side."""
         if self.same_networks:
             return self.networks
         return [
@@ -61,7 +61,7 @@ class Pairing:
     @cached_property
     def passes(self) -> list[tuple[Pass, Pass]]:
         """The k-th training of a network stands for the other side's k-th, whenever each of them is made."""
-        pairs = []
+        pairs: list[tuple[Pass, Pass]] = []
         for roles in (("value", "target", "other"), ("policy",)):
             units = [
                 [
@@ -281,7 +281,7 @@ class Pairing:
             ):
                 draws.append((choice.random_draw, other_choice.random_draw))
         for other_draw, draw in {other: own for own, other in draws}.items():
-            if draw.values is not None and not np.array_equal(draw.values, other_draw.values):
+            if draw.values is not None and not np.array_equal(draw.values, np.asarray(other_draw.values)):
                 expected[f"draw {other_draw.index}/values"] = arranged(draw.values)
         writer.close()
         return expected, provoked

@@ -202,7 +202,7 @@ def _edges(window: Sequence[Update]) -> dict[Update, list[list[Edge]]]:
         lines: [u for u in group if all(call.provoked for call in u.calls)] for lines, group in alike.items()
     }
     known: dict[Line, list[tuple[Line, int]]] = {}
-    edges = {}
+    edges: dict[Update, list[list[Edge]]] = {}
     for lines in sorted(alike, key=lambda lines: not marked[lines]):
         found = find_edges([update.calls for update in (marked[lines] or alike[lines])[:3]])
         for position, line in enumerate(lines):

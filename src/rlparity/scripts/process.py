@@ -161,7 +161,8 @@ class Runner:
                     label, f"step {int(counts[0]):,}, update {int(counts[1]):,}" if counts else "starting"
                 )
             if time.monotonic() - since > self._timeout:
-                problem = f"made no environment step and no update for {self._timeout:g} seconds{_stuck_at(process, folder)}"
+                problem = f"made no environment step and no update for {self._timeout:g} seconds"
+                problem += _stuck_at(process, folder)
                 raise _failure(command, problem, "If it is only slow, raise --timeout.", _last_lines(folder))
 
 
@@ -234,5 +235,5 @@ def _outcome(command: Command, job: Job, folder: Path, status: int) -> Run:
             f"The records need more room than {tempfile.gettempdir()} has. Set TMPDIR, or lower --updates."
         )
     elif "ermission denied" in output:
-        advice += " If it fails only here, it writes a file in a way that cannot be redirected: turn that saving off."
+        advice += " If it fails only here, turn off its saving, which cannot be redirected."
     raise _failure(command, problem, advice, output, trace)

@@ -245,8 +245,9 @@ def _environment(
         return [other for other in events[kind] if other["environment"] == event["index"]]
 
     facts = {name: value for name, value in event.items() if name not in ("tick", "order")}
+    facts |= {"made_at": sites[event["made_at"]], "sizes": tuple(event["sizes"])}
     return Environment(
-        **facts | {"made_at": sites[event["made_at"]], "sizes": tuple(event["sizes"])},
+        **facts,
         resets=list({reset["episode"]: reset for reset in own("reset")}.values()),
         outcomes=[
             Outcome(*(other[name] for name in ("episode", "time", "own", "expected", "wrong")))

@@ -106,8 +106,8 @@ class Tapped:
         self._achieved.append([])
         self._remember_goal(observation)
         self._recorder.write(
-            "reset", environment=self.index, episode=self._episode, seed=seed, observation=values.tolist(), site=site,
-            asked=None if asked is None else int(asked),
+            "reset", environment=self.index, episode=self._episode, seed=seed, observation=values.tolist(), 
+            site=site, asked=None if asked is None else int(asked),
         )  # fmt: skip
         self._recorder.moved_on(self.steps)
         return observation, info
@@ -189,7 +189,7 @@ class Tapped:
     def _compare(self, own: Array, expected: Array) -> None:
         if self._in_step and not np.array_equal(own, expected):
             wrong = ~np.isclose(own, expected, rtol=1e-5, atol=1e-6, equal_nan=True)
-            self._differences += wrong.any()
+            self._differences += bool(wrong.any())
             if wrong.any() and (self._differences <= MOST_OUTCOMES or wrong[-2:].any()):
                 self._recorder.write(
                     "outcome", environment=self.index, episode=self._episode, time=self._time,
@@ -337,7 +337,7 @@ def tap_gymnasium(recorder: Recorder, gymnasium: Any) -> None:
     for cls in known:
         environments.tap(cls)
 
-    def tap_subclass(cls: type, **kwargs: Any) -> None:
+    def tap_subclass(cls: type, /, **kwargs: Any) -> None:
         super(gymnasium.Env, cls).__init_subclass__(**kwargs)
         environments.tap(cls)
 

@@ -65,7 +65,7 @@ def _host(
 
     values = [jax.lax.stop_gradient(jnp.asarray(value)) for value in values]
     if _is_compiling() or any(isinstance(value, jax.core.Tracer) for value in values):
-        return call(*values)
+        return list(call(*values))
     jax.effects_barrier()
     return [jnp.asarray(result) for result in typed(*values)]
 

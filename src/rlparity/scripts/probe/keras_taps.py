@@ -233,7 +233,7 @@ def _serve(recorder: Recorder, owner: Any, title: str, table: dict[str, Any]) ->
         site = _site()
 
         def draw(real: Array, *parameters: Array) -> list[Any]:
-            # TensorFlow shows no state. The real values stand for it, if there are too many to repeat by chance.
+            # TensorFlow shows no state. The real values stand for it, unless they may repeat by chance.
             state = zlib.crc32(real.tobytes()), zlib.adler32(real.tobytes())
             stream = Stream(recorder, state if len(np.unique(real)) > 2 else "", site())
             return [table[name](stream, np.asarray(real), **dict(zip(named, parameters, strict=True)))]

@@ -1,4 +1,4 @@
-"""Records a run: its first updates in full, a few provoked ones, and then only enough to see its schedules."""
+"""Records a run: its first updates in full, a few provoked ones, and then enough to see its schedules."""
 
 import zlib
 from collections import Counter
@@ -14,7 +14,7 @@ from .storage import Array, sketch
 
 PROVOKED_UPDATES, MOST_PROVOKED_UPDATES = 5, 20
 PROVOKED_ACTIONS = 32
-# Noise in place of every layer's output takes some rows into each clip and saturation, and leaves others outside.
+# Noise in place of every layer's output takes some rows, but not all, into each clip and saturation.
 SMALLEST_NOISE, LARGEST_NOISE, LARGEST_ACTING_NOISE = 0.3, 300.0, 5.0
 MOST_UPDATES = 2000
 BURSTS = 3  # groups of updates with steps between them: two whole ones show a schedule
@@ -165,8 +165,8 @@ class Observer(Recorder):
             self._phase = "provoked" if self.job["provoke"] else "watching"
             self.write("plain updates done")
         elif self._phase == "provoked" and beyond >= PROVOKED_UPDATES:
-            # A delayed network needs its turns too.
-            if min(self._provoked_steps.values()) >= 2 or beyond >= MOST_PROVOKED_UPDATES:
+            all_had_turns = min(self._provoked_steps.values()) >= 2  # a delayed network too
+            if all_had_turns or beyond >= MOST_PROVOKED_UPDATES:
                 self._phase = "watching"
 
     def _provoke(self, call: DenseCall, acting: bool) -> Array | None:

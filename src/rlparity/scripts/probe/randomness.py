@@ -13,7 +13,7 @@ from .recorder import Recorder
 from .sites import Site, caller, owner
 from .storage import Array
 
-# Parts of the frameworks that draw on a script's behalf. Their other draws, such as initialisers', are theirs.
+# Parts of the frameworks that draw on a script's behalf. Their initialisers' draws are left alone.
 DRAWING_FOR_THE_SCRIPT = ("/gymnasium/spaces/", "/torch/distributions/", "/torch/utils/data/")
 NOT_DRAWS = {"seed", "get_state", "set_state", "getstate", "setstate", "spawn", "bit_generator", "VERSION"}
 
@@ -188,7 +188,7 @@ def _serve(
         real[...] = value
         return real
     converts = isinstance(real, (int, float, np.number)) and served is not _one_of
-    return type(real)(value) if converts else value  # type: ignore[misc]
+    return type(real)(value) if converts else value  # type: ignore[call-arg]
 
 
 def _served_class(recorder: Recorder, base: Any) -> Any:
@@ -212,7 +212,7 @@ def serve_python_and_numpy(recorder: Recorder) -> None:
     for name in dir(random.Random):
         if not name.startswith("_") and name not in (*NOT_DRAWS, "getrandbits", "randbytes"):
             wrap(random.Random, name, functools.partial(_serve, recorder, f"random.{name}", PYTHON.get(name)))
-            setattr(random, name, getattr(random._inst, name))  # type: ignore[attr-defined]
+            setattr(random, name, getattr(random._inst, name))
 
     numpy: Any = np.random
     generator, legacy = (_served_class(recorder, base) for base in (numpy.Generator, numpy.RandomState))

@@ -17,7 +17,7 @@ _MAIN_THREAD = threading.main_thread().ident or 0
 
 @functools.cache
 def owner(file: str) -> str:
-    """The framework that `file` belongs to, or "probe", "python" or "user". Other libraries are the user's."""
+    """The framework that `file` belongs to, or "probe", "python" or "user", as other libraries are."""
     if file.startswith(_PROBE):
         return "probe"
     for name in FRAMEWORKS:
@@ -30,6 +30,11 @@ def owner(file: str) -> str:
 
 def users_frames(frames: Iterable[tuple[str, int]]) -> Site:
     return tuple(frame for frame in frames if owner(frame[0]) == "user")
+
+
+def shared_frames(one: Site, other: Site) -> int:
+    same = [frame == twin for frame, twin in zip(one, other, strict=False)]
+    return [*same, False].index(False)
 
 
 def here() -> Site:
@@ -63,5 +68,5 @@ class Traced:
     def __call__(self) -> Site:
         outer = here()
         if self._inner is None:  # the first run is the call that traced it
-            self._inner = self._site[len(os.path.commonprefix([outer, self._site])) :]  # type: ignore[type-var]
+            self._inner = self._site[shared_frames(outer, self._site) :]
         return outer + self._inner

@@ -154,7 +154,8 @@ def _randint(
     stream: Stream, shape: Any, *bounds: Any, low: int = 0, high: int | None = None, **_: Any
 ) -> Any:
     numbers = [int(bound) for bound in bounds if np.ndim(bound) == 0] + ([] if high is None else [high])
-    return stream.integers(*[low, *numbers][-2:], shape)
+    low, high = [low, *numbers][-2:]
+    return stream.integers(low, high, shape)
 
 
 def _multinomial(
@@ -169,7 +170,8 @@ def _multinomial(
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["randn", "randn_like"], lambda stream, shape, *_, **__: stream.normal(size=shape)),
     **dict.fromkeys(["rand", "rand_like"], lambda stream, shape, *_, **__: stream.uniform(size=shape)),
-    **dict.fromkeys(["randint", "randint_like"], _randint),
+    "randint": _randint,
+    "randint_like": _randint,
     "normal": lambda stream, shape, mean=0.0, std=1.0, *_, **__: stream.normal(mean, std, shape),
     "randperm": lambda stream, shape, *_, **__: stream.order(shape[0]),
     "multinomial": _multinomial,

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from rlparity.explain.fits import affine, differ, number
+from rlparity.explain.fits import Array, affine, differ, number
 from rlparity.explain.samples import shares_differ
 from rlparity.scripts.acting import Acting, Choice
 from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, between
@@ -94,7 +94,8 @@ def _random_actions(comparison: Comparison) -> Iterator[Outcome]:
         )
     else:
         yield NotExercised(
-            "The scripts draw in different ways whether to act at random, so only the shares of random actions were compared."
+            "The scripts draw in different ways whether to act at random, "
+            "so only the shares of random actions were compared."
         )
 
 
@@ -103,8 +104,8 @@ def _schedules_differ(comparison: Comparison) -> bool:
 
 
 def _first_uniform(choice: Choice) -> float | None:
-    draws = [draw for draw in choice.draws if draw.kind == "uniform" and draw.values is not None]
-    return float(draws[0].values[0]) if draws else None
+    values = [draw.values for draw in choice.draws if draw.kind == "uniform" and draw.values is not None]
+    return float(values[0][0]) if values else None
 
 
 def seen_actions(comparison: Comparison) -> list[tuple[Choice, Choice, Seen]]:
@@ -166,7 +167,7 @@ def _policy_actions(comparison: Comparison) -> Iterator[Outcome]:
         )
 
 
-def _draws(choice: Choice) -> list[object]:
+def _draws(choice: Choice) -> Sequence[object]:
     return sorted(
         (draw.kind, draw.size, () if draw.kind == "normal" or draw.values is None else tuple(draw.values))
         for draw in choice.draws
@@ -211,7 +212,7 @@ def compare_inputs(comparison: Comparison) -> Iterator[Outcome]:
             for group in groups.values()
             if len(group) > 5
         ]
-        if arrays and all(is_rescaled(*pair, comparison.alarm) for pair in arrays):
+        if arrays and all(is_rescaled(one, other, comparison.alarm) for one, other in arrays):
             yield report(
                 "normaliser", f"the observation is scaled or shifted in another way: {example(seen)}"
             )
@@ -224,7 +225,7 @@ def compare_inputs(comparison: Comparison) -> Iterator[Outcome]:
             yield report(None, example(seen))
 
 
-def is_rescaled(ours: np.ndarray, theirs: np.ndarray, alarm: float) -> bool:
+def is_rescaled(ours: Array, theirs: Array, alarm: float) -> bool:
     """Whether each of b's columns is a's, scaled, shifted and perhaps clipped."""
     free = (np.abs(ours) < np.abs(ours).max()).all(axis=1) & (np.abs(theirs) < np.abs(theirs).max()).all(
         axis=1
@@ -303,5 +304,9 @@ def _evaluation(comparison: Comparison) -> Iterator[Outcome]:
     if shares_differ(evaluating[0].random, evaluating[1].random):
         yield report(
             "noisy-evaluation",
-            each(lambda acting: f"takes {acting.random.mean():.0%} of its actions at random", *evaluating),
+            each(
+                lambda acting: f"takes {acting.random.mean():.0%} of its actions at random",
+                evaluating[0],
+                evaluating[1],
+            ),
         )

@@ -69,8 +69,9 @@ def _problems(a: Measured, b: Measured) -> Iterator[str]:
         )
         parts = listed(_part(ours, column).split("[")[0] for outcome in outcomes for column in outcome.wrong)
         yield (
-            f"from one seed and the same actions, the environments differ in {parts}. First at {when}, where "
-            f"{_part(ours, column)} is {number(first.expected[column])} in a and {number(first.own[column])} in b"
+            f"from one seed and the same actions, the environments differ in {parts}. "
+            f"First at {when}, where {_part(ours, column)} "
+            f"is {number(first.expected[column])} in a and {number(first.own[column])} in b"
         )
     if (reseeds := [_repeats_a_seed(env) for env in (ours, theirs)])[0] != reseeds[1] and None not in reseeds:
         yield f"{'ab'[bool(reseeds[1])]} gives every episode the same seed, so all of them start alike"
@@ -102,8 +103,7 @@ def episode_habit(side: Measured) -> str | None:
     if (ended & ~experience.is_last).any():
         return f"plays on past the end of an episode, for {experience.lengths.max()} steps"
     was_reset = experience.is_last & np.isfinite(experience.after_reset[:, 0])
-    if (cut := was_reset & ~ended).sum() > len(
-        side.timeline.training
-    ):  # the probe ends each one's last episode
+    cut = was_reset & ~ended
+    if cut.sum() > len(side.timeline.training):  # the probe ends each one's last episode
         return f"resets after {experience.time[cut].max() + 1} steps, before the episode has ended"
     return "resets when an episode ends" if ended.any() else None

@@ -1,6 +1,6 @@
 """From the same outputs, does the loss send the same gradient back into each layer?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -85,8 +85,8 @@ def _value_loss(comparison: Comparison, ours: Network, theirs: Network) -> Itera
         pairs,
     )
     first = a.value_loss(ours)
-    second = b.value_loss(theirs, first and first.formula)
-    found = [a.value_loss(ours, second and second.formula), second]
+    second = b.value_loss(theirs, first.formula if first else None)
+    found = [a.value_loss(ours, second.formula if second else None), second]
     fits = formulas(found)
     if fits and (named := list(_loss_differences(*fits))):
         yield from (report(cause, explanation, side=side) for cause, explanation, side in named)
@@ -140,7 +140,8 @@ def _common_factor(seen: Sequence[Seen], alarm: float) -> float | None:
 def describe_kind(loss: ValueLoss) -> str:
     if loss.kind != "Huber":
         return f"{loss.kind} error"
-    return f"{'smooth L1 loss with beta' if loss.divided_by_delta else 'Huber loss with delta'} {number(loss.delta)}"
+    kind = "smooth L1 loss with beta" if loss.divided_by_delta else "Huber loss with delta"
+    return f"{kind} {number(loss.delta)}"
 
 
 def describe_reward(loss: ValueLoss) -> str:
@@ -153,104 +154,65 @@ def describe_reward(loss: ValueLoss) -> str:
     )
 
 
-def _loss_differences(a: Fit[ValueLoss], b: Fit[ValueLoss]) -> Iterator[tuple[str, str, Side]]:
+def _describe_target_clip(loss: ValueLoss) -> str:
+    clips = loss.bounds != UNBOUNDED
+    return f"clips the TD target to {interval(*loss.bounds)}" if clips else "does not clip the TD target"
+
+
+def _describe_terminals(loss: ValueLoss) -> str:
+    return f"{'bootstraps through' if loss.bootstraps_terminated else 'stops at'} terminal states"
+
+
+def _describe_time_limits(loss: ValueLoss) -> str:
+    return "bootstraps at a time limit" if loss.bootstraps_truncated else "treats a time limit as terminal"
+
+
+def _describe_broadcast(loss: ValueLoss) -> str:
+    if not loss.broadcast:
+        return "keeps the rows apart"
+    return f"broadcasts to n × n, so that each row meets every row's {listed(loss.broadcast)}"
+
+
+def _describe_silent_rows(loss: ValueLoss) -> str:
+    if not (rows := loss.silent_rows):
+        return "trains on every row"
+    return f"gets no gradient from {len(rows)} rows of each batch, from row {rows[0]} on"
+
+
+def _loss_differences(a: Fit[ValueLoss], b: Fit[ValueLoss]) -> Iterator[tuple[str | None, str, Side]]:
     ours, theirs = a.formula, b.formula
+
+    def found(
+        cause: str | None,
+        describe: Callable[[ValueLoss], str],
+        is_wrong: Callable[[ValueLoss], object] = lambda loss: False,
+    ) -> tuple[str | None, str, Side]:
+        return cause, each(describe, ours, theirs), wrong_side(bool(is_wrong(ours)), bool(is_wrong(theirs)))
+
     if differ(a, b, "discount"):
-        yield "discount", each(lambda loss: f"discounts by {number(loss.discount)}", ours, theirs), "both"
+        yield found("discount", lambda loss: f"discounts by {number(loss.discount)}")
     if differ(a, b, "kind", "delta", "divided_by_delta"):
-        yield "critic-loss", each(lambda loss: f"uses the {describe_kind(loss)}", ours, theirs), "both"
+        yield found("critic-loss", lambda loss: f"uses the {describe_kind(loss)}")
     if differ(a, b, "weight") and ours.silent_rows == theirs.silent_rows:
         cause = "loss-reduction" if ours.weight * theirs.weight > 0 else None
-        yield (
-            cause,
-            each(lambda loss: f"takes {number(loss.weight)} × the mean over the batch", ours, theirs),
-            "both",
-        )
+        yield found(cause, lambda loss: f"takes {number(loss.weight)} × the mean over the batch")
     if differ(a, b, "next_value"):
-        yield (
-            "target-aggregation",
-            each(lambda loss: f"bootstraps from {loss.next_value}", ours, theirs),
-            "both",
-        )
+        yield found("target-aggregation", lambda loss: f"bootstraps from {loss.next_value}")
     if differ(a, b, "reward_scale", "reward_shift") or bounds_differ(a, b, "reward_bounds"):
-        yield "reward-scale", each(lambda loss: f"uses {describe_reward(loss)}", ours, theirs), "both"
+        yield found("reward-scale", lambda loss: f"uses {describe_reward(loss)}")
     if bounds_differ(a, b, "bounds"):
-        yield (
-            "target-clip",
-            each(
-                lambda loss: (
-                    "does not clip the TD target"
-                    if loss.bounds == UNBOUNDED
-                    else f"clips the TD target to {interval(*loss.bounds)}"
-                ),
-                ours,
-                theirs,
-            ),
-            "both",
-        )
+        yield found("target-clip", _describe_target_clip)
     if differ(a, b, "reward"):
         cause = "stale-reward" if "relabelling" in ours.reward + theirs.reward else "reward-shift"
-        yield (
-            cause,
-            each(lambda loss: f"gives a row {loss.reward}", ours, theirs),
-            wrong_side(ours.reward != OWN_REWARD, theirs.reward != OWN_REWARD),
-        )
+        yield found(cause, lambda loss: f"gives a row {loss.reward}", lambda loss: loss.reward != OWN_REWARD)
     if differ(a, b, "bootstraps_terminated"):
-        yield (
-            "terminals-ignored",
-            each(
-                lambda loss: (
-                    "bootstraps through terminal states"
-                    if loss.bootstraps_terminated
-                    else "stops at terminal states"
-                ),
-                ours,
-                theirs,
-            ),
-            wrong_side(ours.bootstraps_terminated, theirs.bootstraps_terminated),
-        )
+        yield found("terminals-ignored", _describe_terminals, lambda loss: loss.bootstraps_terminated)
     if differ(a, b, "bootstraps_truncated"):
-        yield (
-            "timeout-as-terminal",
-            each(
-                lambda loss: (
-                    "bootstraps at a time limit"
-                    if loss.bootstraps_truncated
-                    else "treats a time limit as terminal"
-                ),
-                ours,
-                theirs,
-            ),
-            wrong_side(theirs.bootstraps_truncated, ours.bootstraps_truncated),
-        )
+        yield found("timeout-as-terminal", _describe_time_limits, lambda loss: not loss.bootstraps_truncated)
     if differ(a, b, "broadcast"):
-        yield (
-            "loss-broadcast",
-            each(
-                lambda loss: (
-                    f"broadcasts to n × n, so that each row meets every row's {listed(loss.broadcast)}"
-                    if loss.broadcast
-                    else "keeps the rows apart"
-                ),
-                ours,
-                theirs,
-            ),
-            wrong_side(bool(ours.broadcast), bool(theirs.broadcast)),
-        )
+        yield found("loss-broadcast", _describe_broadcast, lambda loss: loss.broadcast)
     if ours.silent_rows != theirs.silent_rows:
-        yield (
-            "partial-batch",
-            each(
-                lambda loss: (
-                    f"gets no gradient from {len(loss.silent_rows)} rows of each batch, from row {loss.silent_rows[0]} on"
-                    if loss.silent_rows
-                    else "trains on every row"
-                ),
-                ours,
-                theirs,
-            ),
-            wrong_side(bool(ours.silent_rows), bool(theirs.silent_rows)),
-        )
+        yield found("partial-batch", _describe_silent_rows, lambda loss: loss.silent_rows)
 
 
 def _policy_loss(comparison: Comparison, ours: Network, theirs: Network) -> Iterator[Outcome]:
@@ -339,10 +301,10 @@ def _between_layers(comparison: Comparison) -> Iterator[Outcome]:
             and theirs.layer not in other_activation
             and theirs.within.role in ("value", "policy")
         ):
-            for seen in comparison.seen_at(ours, theirs, "gradient"):
+            for one in comparison.seen_at(ours, theirs, "gradient"):
                 # At exactly zero, frameworks give relu different slopes.
                 found.setdefault(theirs.layer, []).extend(
-                    (ours, theirs, narrowed) for narrowed in seen.within(load(ours.call.output) != 0)
+                    (ours, theirs, narrowed) for narrowed in one.within(load(ours.call.output) != 0)
                 )
     for group in filter(None, found.values()):
         ours, theirs, _ = group[0]

@@ -77,7 +77,7 @@ def _action_layer(side: Measured) -> int | None:
     layer = next(
         (use.layer for use in uses if any(source.within is not use.within for source, _ in use.sources)), None
     )
-    return layer and layer.network.layers.index(layer) + 1
+    return layer.network.layers.index(layer) + 1 if layer else None
 
 
 def initial(tensor: Versions) -> Array:
@@ -101,7 +101,8 @@ def _initialisers(comparison: Comparison) -> Iterator[Outcome]:
         # The largest kernel and the largest bias: the others nearly always follow suit.
         shown = {entry[0]: entry for entry in sorted(unlike, key=lambda entry: entry[3].size)}
         texts = [
-            f"the {name} of {ours.name} starts {describe_initial(one)} in a, and {describe_initial(other)} in b"
+            f"the {name} of {ours.name} starts {describe_initial(one)} in a, "
+            f"and {describe_initial(other)} in b"
             for name, ours, _, one, other in (shown[name] for name in sorted(shown, reverse=True))
         ]
         _, ours, theirs, *_ = shown.get("kernel") or shown["bias"]
@@ -148,7 +149,7 @@ def _repeats(comparison: Comparison) -> Iterator[Outcome]:
 
 
 def _untrained_tensors(network: Network) -> list[tuple[Layer, str]]:
-    """A network that gets gradients and stays as it is has a learning rate of zero, which the optimiser's fit shows."""
+    """A network that gets gradients and stays as it is has a rate of zero, as the optimiser's fit shows."""
     gets_gradients = any(
         entry.gradient and load(entry.gradient).any()
         for tensor in network.tensors
@@ -202,7 +203,8 @@ def _untrained(comparison: Comparison) -> Iterator[Outcome]:
         ):
             yield Gap(
                 "networks",
-                f"Neither script had trained {ours.name} when it was stopped. If that starts later, raise --updates.",
+                f"Neither script had trained {ours.name} when it was stopped. "
+                "If that starts later, raise --updates.",
             )
         elif idle_a:
             yield NotExercised(

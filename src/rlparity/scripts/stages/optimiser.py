@@ -1,6 +1,6 @@
 """From the same gradients at the layers, do the weights take the same step?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -94,7 +94,8 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
     ):
         yield Gap(
             "optimiser",
-            f"The optimiser of {ours.name} fits no known formula, and could not be compared past the other gradient.",
+            f"The optimiser of {ours.name} fits no known formula, "
+            "and could not be compared past the other gradient.",
         )
         return
     if new and not inside and not unpaired:
@@ -180,7 +181,9 @@ def describe_family(optimiser: Optimiser) -> str:
     if "SGD" in optimiser.family:
         return optimiser.family + f" with momentum {number(optimiser.beta_1)}" * bool(optimiser.beta_1)
     if optimiser.family == "RMSprop":
-        return f"RMSprop with decay {number(optimiser.beta_2)} and epsilon {number(optimiser.epsilon)} {'under' if optimiser.early_epsilon else 'outside'} the root"
+        place = "under" if optimiser.early_epsilon else "outside"
+        decay, epsilon = number(optimiser.beta_2), number(optimiser.epsilon)
+        return f"RMSprop with decay {decay} and epsilon {epsilon} {place} the root"
     return optimiser.family
 
 
@@ -193,36 +196,31 @@ def describe_rate(optimiser: Optimiser) -> str:
     return f"{first} at first and {last} after {len(optimiser.schedule)} steps"
 
 
+def _describe_start(assembly: Assembly) -> str:
+    if assembly.keeps_previous:
+        return "adds each gradient to the last one"
+    if assembly.keeps_other:
+        return "keeps the gradient that another network's loss left"
+    return "starts each gradient from zero"
+
+
+def _describe_target(assembly: Assembly) -> str:
+    flows = assembly.through_target
+    return "lets the gradient flow through the TD target" if flows else "holds the TD target fixed"
+
+
+def _describe_placement(optimiser: Optimiser) -> str:
+    place = "before bias correction, as Keras does" if optimiser.early_epsilon else "after bias correction"
+    return f"adds epsilon {place}"
+
+
 def _assembly_differences(a: Fit[Assembly], b: Fit[Assembly]) -> Iterator[tuple[str, str, Side]]:
     ours, theirs = a.formula, b.formula
     if differ(a, b, "keeps_previous", "keeps_other"):
-        texts = [
-            "adds each gradient to the last one"
-            if one.keeps_previous
-            else "keeps the gradient that another network's loss left"
-            if one.keeps_other
-            else "starts each gradient from zero"
-            for one in (ours, theirs)
-        ]
-        yield (
-            "stale-gradients",
-            each(str, *texts),
-            wrong_side(*(one.keeps_previous or one.keeps_other for one in (ours, theirs))),
-        )
+        side = wrong_side(*(one.keeps_previous or one.keeps_other for one in (ours, theirs)))
+        yield "stale-gradients", each(_describe_start, ours, theirs), side
     if differ(a, b, "through_target"):
-        yield (
-            "target-not-detached",
-            each(
-                lambda one: (
-                    "lets the gradient flow through the TD target"
-                    if one.through_target
-                    else "holds the TD target fixed"
-                ),
-                ours,
-                theirs,
-            ),
-            "both",
-        )
+        yield "target-not-detached", each(_describe_target, ours, theirs), "both"
     if differ(a, b, *DECAY):
         yield "weight-decay", each(describe_decay, ours, theirs), "both"
     if differ(a, b, *CLIPPING):
@@ -231,42 +229,27 @@ def _assembly_differences(a: Fit[Assembly], b: Fit[Assembly]) -> Iterator[tuple[
 
 def _optimiser_differences(a: Fit[Optimiser], b: Fit[Optimiser]) -> Iterator[tuple[str, str, Side]]:
     ours, theirs = a.formula, b.formula
+
+    def found(cause: str, describe: Callable[[Optimiser], str]) -> tuple[str, str, Side]:
+        return cause, each(describe, ours, theirs), "both"
+
     are_adam = {ours.family, theirs.family} <= {"Adam", "AMSGrad"}
-    if differ(a, b, "family") or (
-        not are_adam and differ(a, b, "beta_1", "beta_2", "epsilon", "early_epsilon")
-    ):
-        yield "optimiser", each(lambda one: f"uses {describe_family(one)}", ours, theirs), "both"
+    numbers = ("beta_1", "beta_2", "epsilon", "early_epsilon")
+    if differ(a, b, "family") or (not are_adam and differ(a, b, *numbers)):
+        yield found("optimiser", lambda one: f"uses {describe_family(one)}")
     if are_adam and differ(a, b, "beta_1", "beta_2"):
-        yield (
-            "adam-betas",
-            each(lambda one: f"has betas {number(one.beta_1)} and {number(one.beta_2)}", ours, theirs),
-            "both",
-        )
+        yield found("adam-betas", lambda one: f"has betas {number(one.beta_1)} and {number(one.beta_2)}")
     if are_adam and differ(a, b, "epsilon"):
-        yield (
-            "adam-epsilon",
-            each(lambda one: f"has an epsilon of {number(one.epsilon)}", ours, theirs),
-            "both",
-        )
+        yield found("adam-epsilon", lambda one: f"has an epsilon of {number(one.epsilon)}")
     if are_adam and differ(a, b, "early_epsilon"):
-        yield (
-            "adam-epsilon-placement",
-            each(
-                lambda one: (
-                    f"adds epsilon {'before bias correction, as Keras does' if one.early_epsilon else 'after bias correction'}"
-                ),
-                ours,
-                theirs,
-            ),
-            "both",
-        )
+        yield found("adam-epsilon-placement", _describe_placement)
     if differ(a, b, "rate", "schedule"):
-        rates = each(lambda one: f"has a rate of {describe_rate(one)}", ours, theirs)
         count = min(len(one.schedule) or 1000 for one in (ours, theirs))
         curves = [one.rate * np.array(one.schedule[:count] or [1.0]) for one in (ours, theirs)]
         same_shape = np.allclose(curves[0] * curves[1].max(), curves[1] * curves[0].max(), rtol=1e-3, atol=0)
-        yield "learning-rate" if same_shape else "lr-schedule", rates, "both"
+        cause = "learning-rate" if same_shape else "lr-schedule"
+        yield found(cause, lambda one: f"has a rate of {describe_rate(one)}")
     if differ(a, b, "decay_kind", *DECAY):
-        yield "weight-decay", each(describe_decay, ours, theirs), "both"
+        yield found("weight-decay", describe_decay)
     if differ(a, b, *CLIPPING):
-        yield "gradient-clipping", each(describe_clipping, ours, theirs), "both"
+        yield found("gradient-clipping", describe_clipping)

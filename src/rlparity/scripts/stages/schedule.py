@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rlparity.scripts.findings import Difference, Gap, Outcome, between
 from rlparity.scripts.layers import Network
@@ -77,6 +78,6 @@ def describe_schedule(side: Measured) -> str:
     return text
 
 
-def _span(values: object) -> str:
+def _span(values: ArrayLike) -> str:
     low, high = np.min(values), np.max(values)
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"

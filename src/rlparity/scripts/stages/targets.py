@@ -16,10 +16,10 @@ from rlparity.scripts.stages.schedule import same_schedule
 def compare(comparison: Comparison) -> Iterator[Outcome]:
     a, b = comparison.sides
     for ours, theirs in comparison.pairing.comparable_networks:
-        if ours in a.targets and theirs in b.targets:
-            # A target cannot move while its online network does not.
-            if all(any(tensor.moved for tensor in network.tensors) for network in (ours, theirs)):
-                yield from _target(comparison, a.targets[ours], b.targets[theirs])
+        # A target cannot move while its online network does not.
+        learning = all(any(tensor.moved for tensor in network.tensors) for network in (ours, theirs))
+        if learning and ours in a.targets and theirs in b.targets:
+            yield from _target(comparison, a.targets[ours], b.targets[theirs])
 
 
 def _sites(side: Measured, target: Target) -> Site:
@@ -46,7 +46,8 @@ def _target(comparison: Comparison, ours: Target, theirs: Target) -> Iterator[Ou
         yield report("target-init", explanation, side=wrong_side(theirs.starts_as_copy, ours.starts_as_copy))
     if not (ours.moves or theirs.moves):
         yield NotExercised(
-            f"{name.capitalize()} had not moved on either side after {min(ours.uses, theirs.uses):,} updates, so how and when it moves was not compared."
+            f"{name.capitalize()} had not moved on either side after {min(ours.uses, theirs.uses):,} updates, "
+            "so how and when it moves was not compared."
         )
         return
     if not (ours.moves and theirs.moves):
@@ -103,7 +104,7 @@ def _target(comparison: Comparison, ours: Target, theirs: Target) -> Iterator[Ou
     elif not fits:
         yield Gap(
             "targets",
-            f"{name.capitalize()} moves by no known formula on either side, so its moves could not be compared.",
+            f"{name.capitalize()} moves by no known formula on either side, so it could not be compared.",
         )
     early = bool(fits and any(fit.formula.before_the_step for fit in fits))
     if not _same_times(comparison, ours, theirs, early):
