@@ -106,7 +106,7 @@ class Tapped:
         self._achieved.append([])
         self._remember_goal(observation)
         self._recorder.write(
-            "reset", environment=self.index, episode=self._episode, seed=seed, observation=values.tolist(), 
+            "reset", environment=self.index, episode=self._episode, seed=seed, observation=values.tolist(),
             site=site, asked=None if asked is None else int(asked),
         )  # fmt: skip
         self._recorder.moved_on(self.steps)

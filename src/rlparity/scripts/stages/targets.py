@@ -46,8 +46,8 @@ def _target(comparison: Comparison, ours: Target, theirs: Target) -> Iterator[Ou
         yield report("target-init", explanation, side=wrong_side(theirs.starts_as_copy, ours.starts_as_copy))
     if not (ours.moves or theirs.moves):
         yield NotExercised(
-            f"{name.capitalize()} had not moved on either side after {min(ours.uses, theirs.uses):,} updates, "
-            "so how and when it moves was not compared."
+            f"{name.capitalize()} had not moved on either side after {min(ours.uses, theirs.uses):,} "
+            "updates, so how and when it moves was not compared."
         )
         return
     if not (ours.moves and theirs.moves):
@@ -79,14 +79,10 @@ def _target(comparison: Comparison, ours: Target, theirs: Target) -> Iterator[Ou
     if fits and differ(*fits, "tau"):
         yield report("tau", each(lambda fit: f"moves it with tau {number(fit.formula.tau)}", *fits))
     if fits and differ(*fits, "before_the_step"):
+        order = {True: "before", False: "after"}
         yield report(
             "update-order",
-            each(
-                lambda fit: (
-                    f"moves it {'before' if fit.formula.before_the_step else 'after'} the online network's step"
-                ),
-                *fits,
-            ),
+            each(lambda fit: f"moves it {order[fit.formula.before_the_step]} the optimiser's step", *fits),
         )
     if not fits and (ours.averaging or theirs.averaging):
         yield report(
