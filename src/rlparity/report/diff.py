@@ -131,7 +131,11 @@ def lines_text(lines: Site) -> str:
         if places
         else "not in the script's own code"
     )
-    return first + (f"; see also {', '.join(places[2:])}" if places[2:] else "")
+    others = [
+        f"line {line[1]}" if line[0] == lines[0][0] == lines[1][0] else place(line)
+        for line in sorted(lines[2:])
+    ]
+    return first + (f"; see also {', '.join(others)}" if others else "")
 
 
 def finding_rows(found: Difference) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,41 @@
+"""Each fault of script-faults.toml is found once, at its line, under its own name or none."""
+
+import pytest
+from script_faults import FAULTS, ReusingRunner, clean_twin, command, planted
+from support import sampled
+
+pytestmark = pytest.mark.xdist_group("diff-faults")  # one runner, so that a clean script is recorded once
+
+
+@pytest.fixture(scope="module")
+def runner():
+    with ReusingRunner() as shared:
+        yield shared
+
+
+@pytest.mark.parametrize(("name", "fault"), sampled(FAULTS.items(), quick=("keras-epsilon", "cubed-error")))
+def test_a_fault_is_found_and_nothing_else(runner, tmp_path, name, fault):
+    script = planted(tmp_path, name)
+    result = runner.diff(command(clean_twin(name)), command(script))
+    assert result.verdict == "diverged"
+    (finding,) = result.findings
+    assert finding.cause == fault.get("cause")
+    assert finding.side == ("b" if fault.get("wrong") else "both")
+    assert fault.get("says", "") in finding.message
+    assert str(script) in {file for file, _ in finding.where[1]}
+
+
+def test_one_run_finds_every_fault_and_an_allowance_excuses_only_its_own(runner, tmp_path):
+    names = ["tanh-hidden", "target-noise-for-all-rows", "clipped-reward", "policy-delay"]
+    result = runner.diff(command("td3_torch"), command(planted(tmp_path, *names)), allow=["target-noise"])
+    causes = [found.cause for found in result.findings]
+    assert causes == ["hidden-activation", "reward-scale", "update-schedule"]
+    assert [found.cause for found in result.allowed] == ["target-noise"]
+    assert (result.verdict, result.weights) == ("diverged", 1)
+
+
+def test_a_fault_at_a_time_limit_is_provoked(runner, tmp_path):
+    result = runner.diff(command("dqn_torch"), command(planted(tmp_path, "timeout-as-terminal")))
+    assert [(found.cause, found.side, found.provoked) for found in result.findings] == [
+        ("timeout-as-terminal", "b", True)
+    ]
