@@ -9,20 +9,21 @@ from pathlib import Path
 import pytest
 from support import FIXTURES, ROOT
 
-GUIDE = (ROOT / "docs" / "check-your-port.md").read_text()
 
-
-def test_every_command_of_the_guide_prints_what_it_shows(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["compare-two-scripts.md", "check-your-port.md"])
+def test_every_command_of_a_guide_prints_what_it_shows(tmp_path, monkeypatch, page):
+    guide = (ROOT / "docs" / page).read_text()
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.delenv("PYTHONPATH")
     (tmp_path / "fixtures").symlink_to(FIXTURES)
-    for name, text in re.findall(r'```python title="(.*?)"\n(.*?)```', GUIDE, re.DOTALL):
+    for name, text in re.findall(r'```python title="(.*?)"\n(.*?)```', guide, re.DOTALL):
         (tmp_path / name).write_text(text)
-    steps = "".join(re.findall(r"```console\n(.*?)```", GUIDE, re.DOTALL)).split("$ ")[1:]
-    assert len(steps) == GUIDE.count("\n$ ") > 0
+    steps = "".join(re.findall(r"```console\n(.*?)```", guide, re.DOTALL)).split("$ ")[1:]
+    assert len(steps) == guide.count("\n$ ") > 0
     for command, *shown in map(str.splitlines, steps):
         finished = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True)
-        assert finished.returncode == ("verdict: diverged ..." in shown), finished.stdout + finished.stderr
+        diverges = any(line.startswith("verdict: diverged") for line in shown)
+        assert finished.returncode == diverges, finished.stdout + finished.stderr
         patterns = [re.escape(line).replace(re.escape("..."), ".*") + "$" for line in shown]
         pytest.LineMatcher(finished.stdout.splitlines()).re_match_lines(patterns)
 
