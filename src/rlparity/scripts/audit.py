@@ -88,8 +88,10 @@ def aliased_observations(side: Measured) -> str | None:
         same_rows(one, side.batches.anchors[one.update]) for one in targets
     ):
         return "holds the next observation in place of the observation, as if a later step had overwritten it"
-    # Rows from many steps that all hold one state, which is a real one.
     one = next((one for one in targets if not one.fed_by), targets[0])
+    if _holds_one_observation_an_episode(side, one):
+        return "holds one observation for all steps of an episode, as if each step overwrote the last"
+    # Rows from many steps that all hold one state, which is a real one.
     (state, count), *_ = Counter(row.tobytes() for row in one.batch.astype(np.float32)).most_common(1)
     real = state in {row.tobytes() for row in side.experience.states.astype(np.float32)}
     varied = len(np.unique(side.experience.states, axis=0)) > len(side.experience.states) / 2
@@ -98,6 +100,22 @@ def aliased_observations(side: Measured) -> str | None:
         if real and varied and count > max(one.rows / 2, 4) and len(side.experience) > 20
         else None
     )
+
+
+def _holds_one_observation_an_episode(side: Measured, target: Pass) -> bool:
+    """This shows behind a normaliser too. Rounding leaves no such pattern, nor does a stale `state`."""
+    steps = side.batches.guessed_steps.get(target.update)
+    if steps is None or len(steps) != target.rows or len(np.unique(steps)) < 20:
+        return False
+    known = steps >= 0
+    episodes = side.experience.episode[steps[known]]
+
+    def changes_only_between_episodes(rows: Array) -> bool:
+        spreads = [np.ptp(rows[episodes == episode], axis=0) for episode in np.unique(episodes)]
+        return bool((~np.any(spreads, axis=0) & (np.ptp(rows, axis=0) > 0)).mean() > 0.5)
+
+    real = side.experience.next_observation[steps[known]]
+    return changes_only_between_episodes(target.batch[known]) and not changes_only_between_episodes(real)
 
 
 def repeated_randomness(side: Measured) -> tuple[str, Site] | None:

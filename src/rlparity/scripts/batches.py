@@ -47,6 +47,7 @@ class Batches:
         }
         self.labels = np.zeros(0, int)
         self.batches: dict[Update, Batch] = {}
+        self.guessed_steps: dict[Update, Array] = {}  # -1 for a row that gives no hint
         self.holds_next_observation = False
         self._goal_affine: list[tuple[Array, Array]] = []
         self._trees: dict[bytes, KDTree] = {}
@@ -55,7 +56,7 @@ class Batches:
         self._model = model
 
     def _trace(self) -> None:
-        guesses = self._guess_steps()
+        guesses = self.guessed_steps = self._guess_steps()
         if not guesses:
             return
         self.labels = self._label(guesses, self._sources)

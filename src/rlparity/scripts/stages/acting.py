@@ -216,10 +216,11 @@ def compare_inputs(comparison: Comparison) -> Iterator[Outcome]:
             yield report(
                 "normaliser", f"the observation is scaled or shifted in another way: {example(seen)}"
             )
-        elif comparison.has_found("normaliser"):
+        # A running normaliser takes its statistics from the stored observations.
+        elif comparison.has_found("normaliser", "aliased-observation"):
             yield Gap(
                 "acting",
-                "What the networks are given while acting could not be compared past the other normaliser.",
+                "What the networks are given while acting could not be compared past their other batches.",
             )
         else:
             yield report(None, example(seen))
