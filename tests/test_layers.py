@@ -40,6 +40,7 @@ def imports():
             # The package's own imports are lazy, which the last test here holds them to.
             if (
                 isinstance(node, ast.ImportFrom)
+                and not node.level
                 and node.module.startswith("rlparity.")
                 and owner != "__init__"
             ):

@@ -180,10 +180,11 @@ def diff_text(result: DiffResult, files: Sequence[Path]) -> str:
 
 
 def excerpts(lines: Site) -> list[tuple[str, list[tuple[int, str, bool]]]]:
-    """The source around a finding's lines, and all that lies between its first two if they are near."""
+    """The source around a finding's first two lines and between them, and then its other lines alone."""
     shown: dict[str, set[int]] = {}
     for file, line in lines:
-        shown.setdefault(file, set()).update(range(max(line - LINES_AROUND, 1), line + LINES_AROUND + 1))
+        around = LINES_AROUND if (file, line) in lines[:2] else 0
+        shown.setdefault(file, set()).update(range(max(line - around, 1), line + around + 1))
     if len(lines) > 1 and lines[0][0] == lines[1][0] and 0 < lines[1][1] - lines[0][1] <= LONGEST_EXCERPT:
         shown[lines[0][0]].update(range(lines[0][1], lines[1][1]))
     found = []
@@ -194,7 +195,7 @@ def excerpts(lines: Site) -> list[tuple[str, list[tuple[int, str, bool]]]]:
             (
                 place((file, 0)).removesuffix(":0"),
                 [
-                    (n, source[n - 1].rstrip(), (file, n) in lines)
+                    (n, source[n - 1].rstrip(), (file, n) in lines[:2])
                     for n in sorted(numbers)
                     if n <= len(source)
                 ],

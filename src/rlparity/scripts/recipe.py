@@ -164,5 +164,5 @@ def _exploration(side: Measured) -> Recipe:
         else NO_FIT
     )
     described: Recipe = {"random_warm_up": acting.warm_up}
-    described |= {"random_share": round(float(later.mean()), 1)} if later.size else {}
+    described |= {"random_share": round(float(later.mean()), 2)} if later.size else {}
     return described | {"action": rule if acting.by_policy else "not seen"}
