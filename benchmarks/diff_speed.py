@@ -22,7 +22,7 @@ SCRIPTS, WIDTH, UPDATES_PER_CYCLE = ("her_torch", "her_jax"), 256, 40
 
 
 def measure(words: list[str]) -> tuple[float, float]:
-    """Seconds of wall time, and the peak MB of the process and its children, with shared pages counted once."""
+    """Wall seconds, and the peak MB of the process and its children. Shared pages count once."""
     start, peak = time.perf_counter(), 0
     process = psutil.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:

@@ -35,6 +35,22 @@ def test_a_script_agrees_with_itself_on_another_seed_in_a_python_without_rlparit
     assert json.loads((tmp_path / "rlparity-out/diff-dqn_torch-dqn_torch/result.json").read_text()) == result
 
 
+def test_a_vector_environment_agrees_with_a_single_one(tmp_path):
+    vector = 'envs = gym.vector.SyncVectorEnv([lambda: env], autoreset_mode="SameStep")\nenv.action_space'
+    step = """(latest,), (reward,), (terminated,), (truncated,), info = envs.step([action])
+    next_state = info["final_obs"][0] if terminated or truncated else latest"""
+    script = edited(
+        "dqn_torch",
+        tmp_path,
+        ("env.action_space.seed", f"{vector}.seed"),
+        ("state, _ = env.reset(", "(state,), _ = envs.reset("),
+        ("next_state, reward, terminated, truncated, _ = env.step(action)", step),
+        ("env.reset()[0] if terminated or truncated else next_state", "latest"),
+    )
+    result = rlparity.diff(CLEAN, command(script), out=tmp_path)
+    assert result.verdict == "equivalent", result.text
+
+
 def test_scripts_that_never_ran_in_lockstep_are_not_equivalent(rlparity, tmp_path):
     finished = rlparity("diff", CLEAN, command(planted(tmp_path, "batch-size")), "--allow", "batch-size")
     assert finished.status == 3

@@ -1,7 +1,7 @@
 """Each fault of script-faults.toml is found once, at its line, under its own name or none."""
 
 import pytest
-from script_faults import FAULTS, ReusingRunner, clean_twin, command, planted
+from script_faults import FAULTS, ReusingRunner, clean_twin, command, edited, planted
 from support import sampled
 
 pytestmark = pytest.mark.xdist_group("diff-faults")  # one runner, so that a clean script is recorded once
@@ -39,3 +39,26 @@ def test_a_fault_at_a_time_limit_is_provoked(runner, tmp_path):
     assert [(found.cause, found.side, found.provoked) for found in result.findings] == [
         ("timeout-as-terminal", "b", True)
     ]
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize(
+    ("noise", "causes"), [("", []), (" + np.random.normal(0, 0.1)", ["noisy-evaluation"])]
+)
+def test_evaluation_in_an_environment_of_its_own_is_compared(runner, tmp_path, noise, causes):
+    def evaluating(folder, noise):
+        evaluation = f"""
+    if step % 20 == 0 and step >= WARM_UP:
+        seen, _ = evaluation_env.reset(seed=7)
+        for _ in range(30):
+            seen = evaluation_env.step(act(seen){noise})[0]
+    if step < WARM_UP:"""
+        made = 'evaluation_env = gym.make("Pendulum-v1", max_episode_steps=30)\nbound ='
+        folder.mkdir()
+        return command(
+            edited("td3_torch", folder, ("\n    if step < WARM_UP:", evaluation), ("bound =", made))
+        )
+
+    result = runner.diff(evaluating(tmp_path / "a", ""), evaluating(tmp_path / "b", noise))
+    assert ([found.cause for found in result.findings], result.gaps) == (causes, [])
+    assert not any("Evaluation" in sentence for sentence in result.not_exercised)

@@ -158,6 +158,10 @@ def _randint(
     return stream.integers(low, high, shape)
 
 
+def _uniform(stream: Stream, shape: Any, _: Array, low: float = 0.0, to: float = 1.0, **named: Any) -> Any:
+    return stream.uniform(named.get("from", low), to, shape)
+
+
 def _multinomial(
     stream: Stream, shape: Any, input: Array, num_samples: int, replacement: bool = False, **_: Any
 ) -> Any:
@@ -180,11 +184,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     ),
 }
 METHODS: dict[str, Callable[..., Any]] = {
-    "normal_": lambda stream, shape, _, mean=0.0, std=1.0, **__: stream.normal(mean, std, shape),
-    "uniform_": lambda stream, shape, _, low=0.0, to=1.0, **rest: stream.uniform(
-        rest.get("from", low), to, shape
-    ),
     "multinomial": _multinomial,
+    "normal_": lambda stream, shape, _, mean=0.0, std=1.0, **__: stream.normal(mean, std, shape),
+    "uniform_": _uniform,
 }
 UNSERVED_METHODS = (
     "bernoulli",

@@ -101,11 +101,8 @@ class Rows:
             )
             same_action = ~np.isin(b.experience.tick[other.steps], self._other_actions)
             # A discrete action is no input, so equal inputs do not show that it is the same.
-            return np.where(
-                same,
-                same_action | (b.experience.environment.choices is None) | ~same_step,
-                same_step & same_action,
-            )
+            is_input = b.experience.environment.choices is None
+            return np.asarray(np.where(same, same_action | is_input | ~same_step, same_step & same_action))
         if self._other_actions and min(self._other_actions) < theirs.update.steps[0].tick:
             return same & (b.experience.environment.choices is None)
         draws = [
