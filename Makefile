@@ -18,14 +18,14 @@ $(READY): pyproject.toml constraints/pinned.txt
 	touch $@
 
 check: $(READY) renderer
-	$(BIN)/pytest -m crossframework suites --verbose --capture=no $(ARGS)
+	$(BIN)/pytest -m crossframework suites --rlparity-scripts=torch,keras,jax --verbose --capture=no $(ARGS)
 
 test: $(READY) browser renderer
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/python -m compileall -q src  # hundreds of workers start, also where Python may keep no bytecode
-	$(BIN)/pytest tests --numprocesses=2 --dist=loadgroup $(ARGS)
+	$(BIN)/pytest tests -m 'not nightly' --numprocesses=2 --dist=loadgroup $(ARGS)
 
 # The tests open the HTML report in Chromium: the system's, or else Playwright's own.
 browser: $(READY)
@@ -42,6 +42,9 @@ bench: $(READY)
 	$(BIN)/python benchmarks/detection.py
 	$(BIN)/python benchmarks/calibration.py
 	$(BIN)/python benchmarks/log_size.py
+	$(BIN)/python benchmarks/diff_faults.py
+	$(BIN)/python benchmarks/diff_seeds.py
+	$(BIN)/python benchmarks/diff_speed.py
 
 baselines: $(READY)
 	$(BIN)/rlparity baselines --only env --config fixtures/configs/point-maze.toml

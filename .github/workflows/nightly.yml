@@ -26,6 +26,7 @@ jobs:
           - {python: "3.13", cell: py313-uncapped}
           - {python: "3.11", cell: garage}
           - {python: "3.11", cell: metaworld}
+          - {python: "3.11", cell: tests}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
