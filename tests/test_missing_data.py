@@ -162,3 +162,15 @@ def test_empty_cells_between_regular_evaluations_are_no_nan(rng, lost, status):
             cells = [values.get(step, "") for step in every]
             write_table(f"{side}/{seed}.csv", every, cells, rng.random(81), header="step,return,loss")
     assert compare().rung.status == status
+
+
+@pytest.mark.parametrize(
+    ("header", "status"),
+    [("step,eval/return,train/return", "inconclusive"), ("step,train/return,eval/return", "passed")],
+)
+def test_an_empty_column_rules_out_equivalence_if_it_would_have_been_the_metric(rng, header, status):
+    write_runs("a", healthy(rng))
+    for seed in range(SEEDS):
+        write_table(f"b/{seed}.csv", STEPS, [""] * len(STEPS), returns(rng), header=header)
+    result = compare()
+    assert (result.rung.status, "its eval/return is empty" in notes(result)) == (status, status != "passed")

@@ -240,6 +240,12 @@ def test_stored_runs_open_with_their_stopped_seeds(read):
     assert "ends in NaN" in document["runs"][1]["notes"][0]
 
 
+def test_stored_runs_without_a_success_flag_give_their_return(read):
+    run = {"seed": 0, "steps": STEPS, "success_rate": None, "mean_return": VALUES}
+    document = read(json.dumps({"format_version": 1, "runs": [run], "stopped": [{"seed": 1}]}), name="a.json")
+    assert (document["metric"], document["values"], document["notes"]) == ("mean_return", VALUES, [])
+
+
 @pytest.mark.parametrize(
     "saved",
     [
@@ -302,6 +308,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, saved):
         (CLEAN, ("--step-range", "5"), "is no range"),
         ("[[0.5, 2, 3], [4, 5.5, 6]]", (), "shape (2, 3); give --runs-by rows"),
         ('[\n{"step": 1,\n', (), "log.csv is not JSON"),
+        ('{"step": 1, "r": 1}\n{"step": 2, "r": 1,}\n', (), "line 2 of log.csv is not JSON"),
         ("step,return,loss\n1,tensor(1.5),3\n2,tensor(2.5),4\n", (), "has 'tensor(1.5)' for return"),
         ("step,seed 1,seed 2\n1,0,crashed\n2,1,crashed\n", (), "has 'crashed' for seed 2"),
         ("step,return,loss\n1,,3\n2,,4\n", (), "no row with both step and return"),

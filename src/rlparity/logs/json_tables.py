@@ -74,7 +74,7 @@ def _read_lines(path: Path, text: str, whole: ValueError, notes: list[str]) -> d
         except ValueError as error:
             if not records:
                 raise RlparityError(f"{path} is not JSON ({whole}); fix it, or save it again") from error
-            if number != max(lines):
+            if number <= text.count("\n"):  # only a line without an end can be half-written
                 raise RlparityError(f"line {number} of {path} is not JSON ({error}); fix it") from error
             notes.append(HALF_WRITTEN)
     return records
@@ -169,9 +169,12 @@ def _read_own_runs(path: Path, document: dict[str, Any]) -> Log:
         raise RlparityError(f"{path} is no runs file of this rlparity; if a newer one wrote it, upgrade")
     try:
         columns = ("seed", "steps", "success_rate", "mean_return")
-        tables = [pd.DataFrame({column: run[column] for column in columns}) for run in document["runs"]]
+        # Without a success flag, success_rate is null.
+        tables = [
+            pd.DataFrame({key: run[key] for key in columns if run[key] != ""}) for run in document["runs"]
+        ]
         # A seed that met a NaN stored no curve, and must not go missing.
-        stopped = {"steps": [0], "success_rate": "nan", "mean_return": "nan"}
+        stopped = {**dict.fromkeys(tables[0].columns[2:] if tables else columns[2:], "nan"), "steps": [0]}
         tables += [pd.DataFrame({"seed": stop["seed"], **stopped}) for stop in document.get("stopped", ())]
     except (KeyError, TypeError, ValueError) as error:
         raise RlparityError(f"{path} is a damaged runs file ({error!r}); train again") from error

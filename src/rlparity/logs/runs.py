@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,6 +61,7 @@ def runs_of(log: Log, choice: Choice) -> list[LoggedRun]:
     others = [name for name in numeric if name not in candidates or name == choice.metric]
     metrics = _find_metrics(log, others, [name for name in log.columns if name not in numeric], choice)
     rest = [name for name in others if name not in metrics]
+    doubts = (*log.doubts, *(() if choice.metric or log.metric else _blank_favourite(log, metrics[0], rest)))
     read = {metric: _read_column(log, metric, rest) for metric in metrics}
     evaluated = np.any([column.measured | column.blank for column in read.values()], axis=0)
     step, steps, step_notes = _find_step(log, candidates, rest, by, evaluated)
@@ -87,7 +88,7 @@ def runs_of(log: Log, choice: Choice) -> list[LoggedRun]:
                     cleaned.curve,
                     (*log.notes, *step_notes, *split_notes, *cleaned.notes),
                     (
-                        *log.doubts,
+                        *doubts,
                         *cleaned.doubts,
                         *([f"{stepless:,} of its values have no step"] if stepless else []),
                     ),
@@ -123,6 +124,18 @@ def _find_metrics(log: Log, numeric: Sequence[str], text: Sequence[str], choice:
         misspelt = [name for name in text if labels_of(log, name).str.contains(r"\d").any()]
         alike += filter(columns.kind_of, [*numeric, *misspelt])
     return columns.find_metrics(log.path, alike, None)
+
+
+def _blank_favourite(log: Log, metric: str, others: Sequence[str]) -> Iterator[str]:
+    """A column that was passed over for being empty may stand for nothing but NaN."""
+    blank = [
+        str(name)
+        for name, cells in log.table[list(filter(columns.kind_of, others))].items()
+        if (cells.isna() | (cells == "")).all() and (cells.notna().any() or not log.sparse)
+    ]
+    likely = columns.of_kind("success", [metric, *blank]) or columns.of_kind("return", [metric, *blank])
+    if likely and metric not in likely:
+        yield f"its {likely[0]} is empty, so {metric} is read in its place; confirm that with --metric"
 
 
 def _find_step(
