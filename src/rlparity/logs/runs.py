@@ -130,7 +130,7 @@ def _blank_favourite(log: Log, metric: str, others: Sequence[str]) -> Iterator[s
     """A column that was passed over for being empty may stand for nothing but NaN."""
     blank = [
         str(name)
-        for name, cells in log.table[list(filter(columns.kind_of, others))].items()
+        for name, cells in log.table[[name for name in others if columns.kind_of(name)]].items()
         if (cells.isna() | (cells == "")).all() and (cells.notna().any() or not log.sparse)
     ]
     likely = columns.of_kind("success", [metric, *blank]) or columns.of_kind("return", [metric, *blank])

@@ -162,6 +162,10 @@ def _uniform(stream: Stream, shape: Any, _: Array, low: float = 0.0, to: float =
     return stream.uniform(named.get("from", low), to, shape)
 
 
+def _normal(stream: Stream, shape: Any, _: Array, mean: float = 0.0, std: float = 1.0, **__: Any) -> Any:
+    return stream.normal(mean, std, shape)
+
+
 def _multinomial(
     stream: Stream, shape: Any, input: Array, num_samples: int, replacement: bool = False, **_: Any
 ) -> Any:
@@ -184,8 +188,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     ),
 }
 METHODS: dict[str, Callable[..., Any]] = {
-    "multinomial": _multinomial,
-    "normal_": lambda stream, shape, _, mean=0.0, std=1.0, **__: stream.normal(mean, std, shape),
+    "multinomial": FUNCTIONS["multinomial"],
+    "normal_": _normal,
     "uniform_": _uniform,
 }
 UNSERVED_METHODS = (
