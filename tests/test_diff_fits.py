@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rlparity.explain.fits import differ
@@ -35,6 +35,7 @@ def fitted_optimiser(make, **options):
 
 
 @settings(max_examples=10)
+@example(3e-4, 0.5, 0.999, 1.5e-4)  # epsilon hides much of beta_2
 @given(
     st.sampled_from([1e-4, 3e-4, 2.5e-3]),
     st.sampled_from([0.5, 0.9, 0.95]),
@@ -59,6 +60,34 @@ def test_adams_numbers_are_recovered(rate, beta_1, beta_2, epsilon):
 )
 def test_other_optimisers_are_told_apart(make, options, expected):
     assert expected.items() <= vars(fitted_optimiser(make, lr=0.01, **options).formula).items()
+
+
+class AdamWInOneSum(torch.optim.Adam):
+    """As optax does it: the decay joins the step before the weight is rounded."""
+
+    def __init__(self, weights, lr, weight_decay):
+        self.weights, self.shrink = weights[0], lr * weight_decay
+        self.moved = torch.zeros_like(self.weights)
+        super().__init__([self.moved], lr=lr)
+
+    @torch.no_grad()
+    def step(self):
+        self.moved.zero_().grad = self.weights.grad
+        super().step()
+        self.weights += self.moved - self.shrink * self.weights
+
+
+@pytest.mark.parametrize("make", [torch.optim.AdamW, AdamWInOneSum])
+def test_a_decay_as_small_as_the_rounding_of_a_weight_is_found(make):
+    plain, decayed = (fitted_optimiser(make, lr=1e-3, weight_decay=decay) for decay in (0, 1e-4))
+    assert (decayed.formula.decay_kind, decayed.formula.decay) == ("decoupled", 1e-4)
+    assert differ(plain, decayed, "decay_kind", "decay")
+
+
+@pytest.mark.parametrize("rate", [2e-4, 3e-4, 5e-4, 8e-4, 1e-3])
+def test_two_roundings_of_one_small_decay_do_not_differ(rate):
+    fits = [fitted_optimiser(make, lr=rate, weight_decay=1e-4) for make in (torch.optim.AdamW, AdamWInOneSum)]
+    assert not differ(*fits, "decay_kind", "decay")
 
 
 def test_an_optimiser_without_a_formula_gets_none():

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.optimize
-from scipy.special import expit, logit
 
 from rlparity.explain.fits import Array, Fit, changed, exact
 from rlparity.explain.gradients import CLIPPINGS
 
 USUAL_EPSILONS = (1e-8, 1e-7, 1e-5)
+DECAY_ROUNDING = 0.5  # of the dtype's epsilon: torch rounds 1 - rate * decay, and then its product
 SHARES = ("beta_1", "beta_2")  # between 0 and 1; the other numbers are positive
 
 
@@ -107,6 +107,7 @@ def _running_sum(values: Array, decay: float) -> Array:
 class _Search:
     def __init__(self, steps: Steps, precision: float) -> None:
         self.steps, self.moved = steps, steps.new - steps.old
+        self._squares = (steps.old**2).sum(axis=0) + 1e-300
         # In float32, 1 - beta_2 ** t keeps only four or five digits over the first steps.
         self.tolerance = (
             precision * (10 * np.abs(self.moved) + np.abs(self.moved).max(axis=1, keepdims=True))
@@ -118,7 +119,15 @@ class _Search:
         count = len(self.moved)
         shares = np.array([*optimiser.schedule, *[np.nan] * count][:count] if optimiser.schedule else [1.0])
         errors = np.abs(optimiser.rate * shares[:, None] * _directions(optimiser, self.steps) - self.moved)
-        return bool(((errors <= self.tolerance) | np.isnan(shares)[:, None]).all())
+        within = ((errors <= self.tolerance) | np.isnan(shares)[:, None]).all()
+        return bool(within) and not self._drifts(optimiser)
+
+    def _drifts(self, optimiser: Optimiser) -> bool:
+        """A small weight decay hides in the rounding of each entry, but not in their mean."""
+        predicted = self.rates(optimiser)[0][:, None] * _directions(optimiser, self.steps)
+        pulls = ((self.moved - predicted) * self.steps.old).sum(axis=0)  # one for each entry
+        noise = 6 * np.linalg.norm(pulls - pulls.sum() * self._squares / self._squares.sum())
+        return bool(abs(pulls.sum()) > noise + DECAY_ROUNDING * self.steps.rounding * self._squares.sum())
 
     def rates(self, optimiser: Optimiser) -> tuple[Array, Array]:
         """The best rate for each step, and the errors that remain."""
@@ -144,22 +153,21 @@ class _Search:
     def refined(self, start: Optimiser, fixed: Sequence[str] = ()) -> Optimiser:
         names = [name for name in start.free if name not in fixed and getattr(start, name) > 0]
 
+        is_share = np.isin(names, SHARES)
+
         def at(point: Array) -> Optimiser:
-            values = {
-                name: float((expit if name in SHARES else np.exp)(x))
-                for name, x in zip(names, point, strict=True)
-            }
-            return changed(start, **values)
+            values = np.where(is_share, point, np.exp(point))
+            return changed(start, **dict(zip(names, map(float, values), strict=True)))
 
         def errors(point: Array) -> Array:
             return self.rates(at(point))[1]
 
         if not names:
             return start
-        point = [(logit if name in SHARES else np.log)(getattr(start, name)) for name in names]
-        solution = scipy.optimize.least_squares(
-            errors, np.clip(point, -39, 29), bounds=(-40, 30), loss="soft_l1", max_nfev=30
-        )
+        values = np.array([getattr(start, name) for name in names])
+        bounds = np.where(is_share, 0, -40), np.where(is_share, 1 - 1e-7, 30)
+        point = np.where(is_share, values, np.log(values)).clip(*bounds)
+        solution = scipy.optimize.least_squares(errors, point, bounds=bounds, loss="soft_l1", max_nfev=30)
         return at(solution.x)
 
     def with_decay(self, start: Optimiser) -> Iterator[Optimiser]:
