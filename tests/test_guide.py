@@ -10,7 +10,9 @@ import pytest
 from support import FIXTURES, ROOT
 
 
-@pytest.mark.parametrize("page", ["compare-two-scripts.md", "check-your-port.md"])
+@pytest.mark.parametrize(
+    "page", ["compare-two-scripts.md", pytest.param("check-your-port.md", marks=pytest.mark.nightly)]
+)
 def test_every_command_of_a_guide_prints_what_it_shows(tmp_path, monkeypatch, page):
     guide = (ROOT / "docs" / page).read_text()
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

@@ -22,6 +22,7 @@ def causes(result):
     return {(found.side, found.cause) for rung in result.rungs.values() for found in rung.findings}
 
 
+@pytest.mark.nightly
 def test_garages_backends_differ_in_three_named_ways(pool):
     result = check(
         Request(a="garage-tf", b="garage-torch", config=PLAIN).comparison(), ["structure", "update"], pool
@@ -38,6 +39,7 @@ def test_the_released_example_relabels_nothing(run_rung):
     assert (only_finding(result).side, only_finding(result).cause) == ("both", "no-relabelling")
 
 
+@pytest.mark.nightly
 def test_with_whole_episodes_it_does(run_rung):
     result = run_rung("replay", "garage-tf", "garage-torch", config="garage-relabelling", loop="own")
     assert result.status == "passed"
@@ -167,6 +169,7 @@ def test_another_strategy_is_flagged_between_the_sides(run_rung):
     assert "strategy final, and b (sb3_options:EpisodeGoals) by episode" in finding.text
 
 
+@pytest.mark.nightly
 def test_garages_default_initialisers_repeat_themselves(run_rung):
     result = run_rung("structure", "garage-tf", "garage_defaults:DefaultInitialisers")
     assert ("b", "repeated-initial-weights") in {(found.side, found.cause) for found in result.findings}

@@ -52,7 +52,7 @@ def test_other_minibatches_are_found_although_a_cause_is_allowed(climb):
     assert result.verdict == "diverged"
 
 
-@pytest.mark.parametrize("preset", ["ppo-reach", "ppo-cartpole"])
+@pytest.mark.parametrize("preset", [pytest.param("ppo-reach", marks=pytest.mark.nightly), "ppo-cartpole"])
 def test_each_difference_of_sb3_is_named_and_none_is_left(climb, preset):
     named = climb("numpy", "sb3", preset, ["structure", "update"])
     assert sorted(set(findings(named))) == [("b", cause) for cause in SB3_CAUSES]

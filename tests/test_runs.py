@@ -14,7 +14,7 @@ from rlparity.records import Pace
 from rlparity.stopwatch import Stopwatch
 
 
-@pytest.mark.parametrize("backend", ["numpy", "torch", "tensorflow"])
+@pytest.mark.parametrize("backend", ["numpy", "torch", pytest.param("tensorflow", marks=pytest.mark.nightly)])
 def test_fresh_runs_are_identical_whatever_jobs_is(rlparity, backend, cache):
     train = ("train", backend, *SHORT_FETCH, "--seeds", "2", "--json")
     one, two = rlparity(*train, "--jobs", "1"), rlparity(*train, "--jobs", "2", "--fresh")
