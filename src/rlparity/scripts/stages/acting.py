@@ -220,7 +220,7 @@ def compare_inputs(comparison: Comparison) -> Iterator[Outcome]:
         elif comparison.has_found("normaliser", "aliased-observation"):
             yield Gap(
                 "acting",
-                "What the networks are given while acting could not be compared past their other batches.",
+                "The networks' inputs while acting could not be compared, as their batches already differ.",
             )
         else:
             yield report(None, example(seen))
