@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from rlparity.errors import RlparityError
+from rlparity.core.errors import RlparityError
+from rlparity.execution.pool import Pool
 from rlparity.plugin import SUITES_LOADED
-from rlparity.report.artefacts import comparison_slug
-from rlparity.runs.pool import Pool
-from rlparity.suite import Selection, Suite
+from rlparity.plugin.suites import Selection, Suite
+from rlparity.report.files import comparison_slug
 
 SUITES = Path(__file__).parent / "suites"
 SELECTION = pytest.StashKey[Selection]()
@@ -52,17 +52,8 @@ def suite(pytestconfig, tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     session = (base.parent if hasattr(pytestconfig, "workerinput") else base) / "rlparity-records"
     session.mkdir(exist_ok=True)
-    options = pytestconfig.option
     try:
-        pool = Pool(
-            selection.jobs,
-            options.rlparity_fresh,
-            progress=options.capture == "no",
-            session=session,
-            timeout=selection.timeout,
-            scheduler=options.rlparity_scheduler,
-            resume=options.rlparity_resume,
-        )
+        pool = Pool(selection.running, session)
     except RlparityError as error:
         pytest.exit(f"rlparity: {error}", returncode=2)
     with pool:

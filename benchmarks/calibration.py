@@ -9,16 +9,16 @@ import numpy as np
 from scipy import stats
 from tabulate import tabulate
 
-from rlparity.api.train import train
-from rlparity.baselines.folder import BaselinesFolder
-from rlparity.catalogue import resolve_config
+from rlparity.baselines import BaselinesFolder
 from rlparity.checks.comparison import Side
-from rlparity.checks.metric import as_curves
-from rlparity.records import Array
-from rlparity.runs.pool import Pool
+from rlparity.checks.curves import as_curves
+from rlparity.checks.ladder import train
+from rlparity.core.presets import resolve_config
+from rlparity.core.records import Array
+from rlparity.execution.pool import Pool, Running
 from rlparity.stats.align import Curve
 from rlparity.stats.band import fit_band
-from rlparity.stats.equivalence import ONE_LOOK, compare_curves
+from rlparity.stats.equivalence import SINGLE_ANALYSIS, compare_curves
 from rlparity.stats.shape import MARGIN
 
 EPISODES = 10  # in an evaluation
@@ -34,9 +34,9 @@ def real_runs() -> tuple[Array, Array, Array]:
     """The steps, the runs in the bundled bands, and runs without HER."""
     folder, shared = BaselinesFolder.open(None, required=True), resolve_config()
     bands = [band for backend in ("tensorflow", "torch", "numpy") if (band := folder.band(backend, shared))]
-    with Pool(progress=True) as pool:
+    with Pool(Running(progress=True)) as pool:
         trained = train(
-            Side("a", "numpy", resolve_config(None, ["her_k=0"]).config), range(NO_HER_RUNS), pool
+            Side("a", "numpy", resolve_config(None, {"her_k": 0}).config), range(NO_HER_RUNS), pool
         )
     without = [curve.values for curve in as_curves(trained.runs, "success_rate")]
     return np.array(bands[0].steps), np.vstack([band.values for band in bands]), np.array(without)
@@ -123,7 +123,7 @@ def main() -> None:
     def row(runs: str, difference: str, draw: Draw) -> list[object]:
         counts = Counter[str]()
         for a, b in (draw() for _ in range(splits)):
-            counts.update([compare_curves(curves(a), curves(b), ONE_LOOK).verdict])
+            counts.update([compare_curves(curves(a), curves(b), SINGLE_ANALYSIS).verdict])
             counts.update(others_differ(a, b, rng))
         return [runs, difference, len(a), *(f"{counts[column] / splits:.1%}" for column in columns)]
 

@@ -12,13 +12,13 @@ from typing import Any
 
 from tabulate import tabulate
 
-from rlparity.catalogue import resolve_config
-from rlparity.checks import RUNGS
-from rlparity.checks.comparison import Comparison, make_sides
-from rlparity.checks.results import RungResult
-from rlparity.files import data_root
-from rlparity.records import Job, Record
-from rlparity.runs.pool import CataloguePool, Pool
+from rlparity.checks.comparison import Comparison, RungResult, make_sides
+from rlparity.checks.ladder import RUNGS
+from rlparity.core.config import parse_assignments
+from rlparity.core.files import data_root
+from rlparity.core.presets import resolve_config
+from rlparity.core.records import Job, Record
+from rlparity.execution.pool import PerModulePool, Pool, Running
 
 FIXTURES = data_root() / "fixtures"
 QUICK_RUNGS = ("structure", "replay", "update", "rollout", "twin")
@@ -43,7 +43,7 @@ def judge_all(pool: Pool, rung: str, comparisons: Sequence[Comparison]) -> list[
 
 
 def compare(backends: Sequence[str], preset: str, settings: Sequence[str], seed: int = 0) -> Comparison:
-    shared = resolve_config(preset, settings)
+    shared = resolve_config(preset, parse_assignments(settings))
     return Comparison(shared, make_sides(shared, backends), first_seed=seed)
 
 
@@ -54,7 +54,7 @@ def faults_of(algorithm: str) -> list[list[Any]]:
 
 
 def detection(pool: Pool, algorithm: str) -> Iterator[list[str]]:
-    """Climbs the ladder to the first rung that fails, and on to the listed one if that gives no name."""
+    """Runs the ladder to the first rung that fails, and on to the listed one if that gives no name."""
     for learner, listed, wanted, words, preset in faults_of(algorithm):
         pair, first = compare(("numpy", learner), preset, SHORT_TWIN), None
         for rung in QUICK_RUNGS[: QUICK_RUNGS.index(listed) + 1]:
@@ -98,7 +98,7 @@ def seconds_from_cold(learner: str) -> float:
 
 
 def measure(algorithm: str, seeds: int) -> bool:
-    with CataloguePool(fresh=True) as pool:
+    with PerModulePool(Running(fresh=True)) as pool:
         faults = list(detection(pool, algorithm))
         headers = [f"fault in {algorithm}", "first caught by", "named (by)", "right", "seconds"]
         print(f"\n{tabulate(faults, headers, disable_numparse=True)}", flush=True)

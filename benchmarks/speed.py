@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from rlparity.envs.building import make_env
+from rlparity.environments.building import make_env
 
 BACKENDS = ("torch", "tensorflow", "numpy", "garage-torch", "garage-tf")
 CYCLES = {(64, 64): 20, (256, 256, 256): 8}
@@ -40,10 +40,10 @@ def train(backend: str, sizes: tuple[int, ...], cycles: int, seeds: int = 1) -> 
         _, status, usage = os.wait4(process.pid, 0)
         output.seek(0)
         text = output.read()
-    if status or not (pace := re.search(r"trains at ([\d,]+) steps", text)):
+    if status or not (speed := re.search(r"trains at ([\d,]+) steps", text)):
         sys.exit(text)
     return Cost(
-        STEPS / int(pace[1].replace(",", "")), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+        STEPS / int(speed[1].replace(",", "")), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
     )
 
 

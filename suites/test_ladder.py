@@ -42,4 +42,4 @@ def test_curves_are_equivalent_and_within_their_bands(suite, grid):
         metric, wanted = SOLVED[grid.shared.name]
         for side in curves.rung.evidence.sides:
             final = fmean(getattr(run, metric)[-1] for run in side.runs)
-            assert final >= wanted, f"{side.side} does not solve the task"
+            assert final >= wanted, f"{side.side} does not solve the environment"

@@ -1,22 +1,33 @@
+import dataclasses
 import json
 import os
 from dataclasses import dataclass
 
 import pytest
 from hypothesis import settings
-from support import FIXTURES, TOY
+from support import FIXTURES, ROOT, TOY, request_of
 
-from rlparity.api.check import check
-from rlparity.api.request import Request
-from rlparity.catalogue import resolve_config
 from rlparity.checks.comparison import Comparison, make_sides
+from rlparity.checks.ladder import check
+from rlparity.checks.worker import run_job
 from rlparity.cli import main
-from rlparity.runs.pool import CataloguePool, Pool
-from rlparity.runs.wire import encode_record
-from rlparity.runs.worker import run_job
+from rlparity.core.config import parse_assignments
+from rlparity.core.presets import resolve_config
+from rlparity.execution.pool import Pool, Running
+from rlparity.execution.process import Workers
+from rlparity.execution.wire import encode_record
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# By backend, or by the module in fixtures/ that holds it.
+FRAMEWORKS = {
+    **dict.fromkeys(["numpy", "unruly", "look_alikes", "replay_faults", "examples.pipeline"], "numpy"),
+    **dict.fromkeys(["torch", "torch_faults", "ppo_torch_faults"], "torch"),
+    **dict.fromkeys(["tensorflow", "tensorflow_faults", "ppo_tensorflow_faults"], "tensorflow"),
+    **dict.fromkeys(["sb3", "sb3_options"], "sb3"),
+    **dict.fromkeys(["garage-tf", "garage-torch"], "garage"),
+}
 
 
 def pytest_configure(config):
@@ -26,7 +37,7 @@ def pytest_configure(config):
 @pytest.fixture(scope="session", autouse=True)
 def _workers_find_fixtures_and_no_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(FIXTURES), prepend=os.pathsep)
+        patch.setenv("PYTHONPATH", f"{FIXTURES}{os.pathsep}{ROOT / 'tests'}", prepend=os.pathsep)
         patch.syspath_prepend(FIXTURES)
         patch.setenv("RLPARITY_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
@@ -39,18 +50,51 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _warm_workers(_workers_find_fixtures_and_no_cache):
+    """Importing a framework takes longer than most tests, so every command borrows the same few workers."""
+    warm = Workers(at_once=len(set(FRAMEWORKS.values())) + 2)
+
+    class Borrowed(Workers):
+        def run(self, submission, cancelled):
+            job = submission.job
+            framework = FRAMEWORKS.get(job.backend.partition(":")[0])
+            if not framework or job.python or ".py:" in job.config.env_id or job.config.device != "cpu":
+                return super().run(submission, cancelled)
+            serves = framework, job.kind == "task" and os.environ.get("MUJOCO_GL", "any")
+            return warm.run(dataclasses.replace(submission, serves=serves), cancelled)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rlparity.execution.pool.Workers", Borrowed)
+        patch.setattr("rlparity.execution.pool.available_cores", lambda: 1)  # xdist fills the others
+        yield
+    warm.close()
+
+
+@pytest.fixture
+def own_workers(monkeypatch):
+    """For tests of the worker processes themselves."""
+    monkeypatch.setattr("rlparity.execution.pool.Workers", Workers)
+
+
 @pytest.fixture(scope="session")
-def pool():
-    with CataloguePool(jobs=1) as shared:
+def pool(_warm_workers):
+    with Pool(Running()) as shared:
         yield shared
 
 
 @pytest.fixture
 def run_rung(pool):
     def run(rung, a, b, *, config=TOY, shared=(), set_a=(), set_b=(), loop="shared", **options):
-        named = resolve_config(config, shared)
+        named = resolve_config(config, parse_assignments(shared))
         result = check(
-            Comparison(named, make_sides(named, (a, b), set_a, set_b, loop), **options), [rung], pool
+            Comparison(
+                named,
+                make_sides(named, (a, b), parse_assignments(set_a), parse_assignments(set_b), loop),
+                **options,
+            ),
+            [rung],
+            pool,
         )
         assert result.error is None
         return result.rungs[rung]
@@ -71,12 +115,12 @@ def check_in_process():
 
     def run(b, rungs, *, a=None, config=TOY, settings=(), accepted=(), **options):
         sides = {"a": f"look_alikes:{a}" if a else "numpy", "b": b if ":" in b else f"look_alikes:{b}"}
-        request = Request(**sides, config=config, set=["cycles=3", *settings], **options)
+        request = request_of(**sides, config=config, set=["cycles=3", *settings], **options)
         result = check(request.comparison(), rungs.split(), pool, accepted)
         assert result.error is None
         return result
 
-    with InProcessPool(jobs=1, fresh=True) as pool:
+    with InProcessPool(Running(jobs=1, fresh=True)) as pool:
         yield run
 
 

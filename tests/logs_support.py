@@ -7,7 +7,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from rlparity.api.logs import LoggedSide, compare_logs
+from rlparity.checks.logs import LoggedSide, compare_logs
 from rlparity.logs.runs import Choice
 
 STEPS = np.arange(1, 21) * 1000

@@ -3,7 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rlparity.ddpg.contract import Spec
+from rlparity.algorithms.ddpg.contract import Spec
+from rlparity.api.check import Request
+from rlparity.core.causes import rungs_by_cause
+from rlparity.core.config import parse_assignments
 from rlparity.stats.align import Curve
 
 ROOT = Path(__file__).parents[1]
@@ -44,3 +47,14 @@ def sampled(rows, quick):
         pytest.param(*row, id=row[0], marks=() if row[0].endswith(quick) else pytest.mark.nightly)
         for row in rows
     ]
+
+
+def request_of(set=(), set_a=(), set_b=(), **options):
+    """With settings as the command line takes them."""
+    settings, settings_a, settings_b = map(parse_assignments, (set, set_a, set_b))
+    return Request(settings=settings, settings_a=settings_a, settings_b=settings_b, **options)
+
+
+def learners_causes(algorithm):
+    """Those of the environment and of the curves have tests of their own."""
+    return {cause: rung for cause, rung in rungs_by_cause(algorithm).items() if rung not in ("env", "curves")}

@@ -9,12 +9,16 @@ from pathlib import Path
 import pytest
 from support import FIXTURES, ROOT
 
+from rlparity.core.causes import CAUSES
+
+DOCS = ROOT / "docs"
+
 
 @pytest.mark.parametrize(
     "page", ["compare-two-scripts.md", pytest.param("check-your-port.md", marks=pytest.mark.nightly)]
 )
 def test_every_command_of_a_guide_prints_what_it_shows(tmp_path, monkeypatch, page):
-    guide = (ROOT / "docs" / page).read_text()
+    guide = (DOCS / page).read_text()
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.delenv("PYTHONPATH")
     (tmp_path / "fixtures").symlink_to(FIXTURES)
@@ -32,5 +36,22 @@ def test_every_command_of_a_guide_prints_what_it_shows(tmp_path, monkeypatch, pa
 
 def test_the_adapter_in_the_manual_is_correct(rlparity):
     adapter = FIXTURES / "examples" / "torch_adapter.py"
-    assert adapter.read_text() in (ROOT / "docs" / "learners.md").read_text()
+    assert adapter.read_text() in (DOCS / "learners.md").read_text()
     assert rlparity("check", "numpy", f"{adapter}:Learner", "--only", "structure,update,rollout").status == 0
+
+
+def test_the_manual_lists_every_cause_with_its_rungs():
+    rows = re.findall(
+        r"^\| `(.*?)` \| `?(\w*)`? \| `?(\w*)`? \| (yes|) \|", (DOCS / "causes.md").read_text(), re.M
+    )
+    assert {cause: (ddpg or None, ppo or None, bool(diff)) for cause, ddpg, ppo, diff in rows} == CAUSES
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]

@@ -6,29 +6,25 @@ import sys
 import pytest
 from support import ROOT
 
-from rlparity.catalogue import ALGORITHMS
-from rlparity.runs.store import JUDGING_SIDE
+from rlparity.algorithms.registry import ALGORITHMS
+from rlparity.execution.cache import OUTSIDE_WORKERS
 
 PACKAGE = ROOT / "src" / "rlparity"
+
+
 # From the top down. A module imports from its own folder and from lower rows.
 LAYERS = [
     {"__main__"},
-    {"cli", "suite", "plugin"},
-    {"users_check"},
-    {"public", "public_diff"},
-    {"report"},
+    {"cli", "plugin"},
     {"api"},
+    {"report"},
     {"checks", "scripts"},
-    {"explain"},
-    {"baselines", "runs", "logs"},
-    {"backends", "catalogue"},
-    {"ddpg", "ppo"},
-    {"harness"},
-    {"algorithm", "budget", "envs", "stats", "weights"},
-    {"calls", "stopwatch"},
-    {"records", "experimental"},
-    {"config", "files", "flags", "versions", "importing"},
-    {"errors", "__init__"},
+    {"backends"},
+    {"algorithms", "execution"},
+    {"baselines", "explain", "environments", "logs"},
+    {"stats", "experimental"},
+    {"core"},
+    {"__init__", "old_paths"},
 ]
 ROW = {name: row for row, names in enumerate(LAYERS) for name in names}
 
@@ -68,23 +64,27 @@ def test_the_probe_needs_only_numpy_and_the_scripts_own_frameworks():
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_only_the_catalogue_and_the_backends_know_an_algorithm(algorithm):
-    knowing = {algorithm, "catalogue", "backends"}
-    assert {owner for owner, used in imports() if used == algorithm} == knowing
-    for folder in ("checks", "runs", "stats", "report", "harness"):
-        sources = (PACKAGE / folder).glob("*.py")
-        assert not [path for path in sources if re.search(f"(?i)(?<![a-z]){algorithm}", path.read_text())]
+def test_the_rungs_and_the_skeleton_know_no_algorithm(algorithm):
+    folders = ("algorithms", "checks", "execution", "explain", "report", "stats")
+    sources = [path for folder in folders for path in (PACKAGE / folder).glob("*.py")]
+    naming = [path.name for path in sources if re.search(f"(?i)(?<![a-z]){algorithm}", path.read_text())]
+    assert sorted(naming) == ["__init__.py", "registry.py"]
+
+
+def test_the_tests_mirror_the_package():
+    folders = {path.parent.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")}
+    assert [folder for folder in folders if not (PACKAGE / folder).is_dir()] == []
 
 
 def test_a_worker_runs_no_source_that_the_cache_key_leaves_out():
-    loaded = modules_loaded_by("import rlparity.runs.worker, rlparity.backends.numpy_ddpg")
-    assert not loaded & {f"rlparity.{name.removesuffix('.py')}" for name in JUDGING_SIDE}
+    loaded = modules_loaded_by("import rlparity.checks.worker, rlparity.backends.numpy.ddpg")
+    assert not loaded & {f"rlparity.{name}" for name in OUTSIDE_WORKERS}
 
 
 @pytest.mark.parametrize(
     ("statement", "unwanted"),
     [
-        ("import rlparity.cli.commands, rlparity.suite", {"torch", "tensorflow", "keras", "mujoco"}),
+        ("import rlparity.cli.commands, rlparity.plugin.suites", {"torch", "tensorflow", "keras", "mujoco"}),
         ("import rlparity.cli.diff", {"torch", "tensorflow", "keras", "jax", "mujoco", "matplotlib"}),
         ("import rlparity.cli.logs", {"torch", "tensorflow", "keras", "mujoco"}),
         ("import rlparity.cli, rlparity.plugin", {"numpy", "pydantic"}),

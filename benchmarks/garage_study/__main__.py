@@ -11,14 +11,13 @@ from matplotlib.figure import Figure
 from scipy.stats import mannwhitneyu
 from tabulate import tabulate
 
-from rlparity.checks.collapse import negative_shares
-from rlparity.checks.comparison import Side
-from rlparity.checks.metric import as_curves
-from rlparity.checks.results import SideRuns
-from rlparity.errors import RlparityError
-from rlparity.records import Run
+from rlparity.checks.comparison import Side, SideRuns
+from rlparity.checks.curves import as_curves
+from rlparity.checks.learning import negative_shares
+from rlparity.core.errors import RlparityError
+from rlparity.core.records import Run
 from rlparity.report.plot import COLOURS, Panel, curves_png
-from rlparity.stats.equivalence import ONE_LOOK, compare_curves
+from rlparity.stats.equivalence import SINGLE_ANALYSIS, compare_curves
 
 SOLVED, CRASHED = 0.9, 0.3
 
@@ -27,14 +26,16 @@ def summary(arm: Arm, runs: Sequence[Run], port: Sequence[Run]) -> dict[str, obj
     success = np.array([run.success_rate for run in runs])
     solved = np.maximum.accumulate(success >= SOLVED, axis=1)
     first = np.where(solved[:, -1], np.array(runs[0].steps)[solved.argmax(axis=1)], np.inf)
-    outcome = compare_curves(as_curves(port, "success_rate"), as_curves(runs, "success_rate"), ONE_LOOK)
+    outcome = compare_curves(
+        as_curves(port, "success_rate"), as_curves(runs, "success_rate"), SINGLE_ANALYSIS
+    )
     height, final, _ = outcome.differences
     return {
         "arm": arm.name,
         "reach 0.9": f"{solved[:, -1].sum()} of {len(runs)}",
         "median step": f"{np.median(first):,.0f}".replace("inf", "never"),
         "then crash": (solved & (success <= CRASHED)).any(axis=1).sum(),
-        "mean height": f"{height.b:.2f}",
+        "normalised area": f"{height.b:.2f}",
         "final value": f"{final.b:.2f}",
         "highest Q": f"{np.median([max(at.q_max or 0 for at in run.intervals) for run in runs]):+.1f}",
         "fewest negatives": f"{min(min(negative_shares(run).values()) for run in runs):.0%}",

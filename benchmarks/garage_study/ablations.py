@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from rlparity.backends.garage_ddpg.in_torch import GarageTorchTrainer, make_networks
+from rlparity.backends.garage.torch import GarageTorchTrainer, make_networks
 
 
 class LateCritic(torch.nn.Module):

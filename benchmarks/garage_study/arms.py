@@ -2,20 +2,20 @@
 
 import json
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import TypeAdapter
 from tqdm import tqdm
 
-from rlparity.catalogue import resolve_config
 from rlparity.checks.comparison import Side, training_jobs
-from rlparity.errors import RlparityError
-from rlparity.files import slug, write_json
-from rlparity.records import Run
+from rlparity.core.config import parse_assignments
+from rlparity.core.errors import RlparityError
+from rlparity.core.files import slug, write_json
+from rlparity.core.presets import resolve_config
+from rlparity.core.records import Run, Training
+from rlparity.execution.pool import PerModulePool, Running
 from rlparity.report.documents import runs_document
-from rlparity.runs.pool import CataloguePool, Pool, available_cores
 
 ABLATIONS = os.path.relpath(Path(__file__).with_name("ablations.py"))
 # At the example's own sizes, a run takes three times as long.
@@ -35,7 +35,7 @@ class Arm:
     settings: tuple[str, ...] = ()
 
     def side(self) -> Side:
-        config = resolve_config("garage-relabelling", [*SCALED, *self.settings]).config
+        config = resolve_config("garage-relabelling", parse_assignments([*SCALED, *self.settings])).config
         return Side("a", self.backend, config, loop="own")
 
 
@@ -59,24 +59,21 @@ def gather(seeds: dict[Arm, int], folder: Path) -> dict[Arm, list[Run]]:
     """Seed by seed across the arms, so that a study which is cut short is still a balanced one."""
     wanted = [(arm, seed) for arm, count in seeds.items() for seed in range(count)]
     wanted.sort(key=lambda item: (item[0] in OTHER_ARMS, item[1]))
-    runs: dict[Arm, list[Run]] = {arm: [] for arm in seeds}
-    threads = ThreadPoolExecutor(available_cores())
-    with CataloguePool(fresh=True) as pool:
-        try:
-            found = threads.map(lambda item: _run(item[0], item[1], folder, pool), wanted)
-            for (arm, _), run in tqdm(zip(wanted, found, strict=True), total=len(wanted), unit="run"):
-                runs[arm].append(run)
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
-            pool.abort()
-    return runs
+    paths = {(arm, seed): folder / slug(arm.name) / f"{seed}.json" for arm, seed in wanted}
+    missing = [(arm, seed) for arm, seed in wanted if not _is_stored(arm, paths[arm, seed])]
+    jobs = [job for arm, seed in missing for job in training_jobs(arm.side(), range(seed, seed + 1))]
+    with PerModulePool(Running(fresh=True)) as pool:
+        for index, (arm, seed) in enumerate(tqdm(missing, unit="run")):
+            (record,) = pool.run([jobs[index]], label=None, later=jobs[index + 1 :]).values()
+            if not isinstance(record, Training):
+                raise RlparityError(f"{arm.name}, seed {seed}: {record}")
+            write_json(paths[arm, seed], runs_document(arm.side(), [record.run], {}))
+    return {arm: [_read(paths[arm, seed]) for seed in range(count)] for arm, count in seeds.items()}
 
 
-def _run(arm: Arm, seed: int, folder: Path, pool: Pool) -> Run:
-    side, path = arm.side(), folder / slug(arm.name) / f"{seed}.json"
-    if not path.exists() or json.loads(path.read_bytes())["config"] != side.config.settings():
-        (record,) = pool.run(training_jobs(side, range(seed, seed + 1)), label=None).values()
-        if record.run is None:
-            raise RlparityError(f"{arm.name}, seed {seed}: {record.stop}")
-        write_json(path, runs_document(side, [record.run], {}))
+def _is_stored(arm: Arm, path: Path) -> bool:
+    return path.exists() and json.loads(path.read_bytes())["config"] == arm.side().config.settings()
+
+
+def _read(path: Path) -> Run:
     return TypeAdapter(Run).validate_python(json.loads(path.read_bytes())["runs"][0])

@@ -7,7 +7,8 @@ names in `__all__`. Every module is internal.
 import importlib
 from typing import TYPE_CHECKING
 
-from rlparity.errors import RlparityError
+from rlparity import old_paths
+from rlparity.core.errors import RlparityError
 
 __all__ = [
     "Finding",
@@ -24,10 +25,12 @@ __all__ = [
 
 __version__ = "0.1.0"
 
+old_paths.install()
+
 if TYPE_CHECKING:
-    from rlparity.public import Finding, Result, check
-    from rlparity.public_diff import ScriptFinding, ScriptResult, diff
-    from rlparity.weights import load_named_weights, named_weights
+    from rlparity.api.check import Finding, Result, check
+    from rlparity.api.diff import ScriptFinding, ScriptResult, diff
+    from rlparity.backends.weights import load_named_weights, named_weights
 else:
 
     def __getattr__(name: str) -> object:
@@ -35,7 +38,7 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'rlparity' has no attribute {name!r}")
         modules = {
-            **dict.fromkeys(["ScriptFinding", "ScriptResult", "diff"], "public_diff"),
-            **dict.fromkeys(["load_named_weights", "named_weights"], "weights"),
+            **dict.fromkeys(["ScriptFinding", "ScriptResult", "diff"], "api.diff"),
+            **dict.fromkeys(["load_named_weights", "named_weights"], "backends.weights"),
         }
-        return getattr(importlib.import_module(f"rlparity.{modules.get(name, 'public')}"), name)
+        return getattr(importlib.import_module(f"rlparity.{modules.get(name, 'api.check')}"), name)

@@ -1,4 +1,4 @@
-"""The contracts of docs/pipelines.md and docs/ppo.md, as types. They may still change between releases."""
+"""The contracts of docs/learners.md, as types. They may still change between releases."""
 
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
@@ -52,7 +52,7 @@ class Buffer(Protocol):
 
 
 class PpoLearner(Protocol):
-    """`spec`, `rollout` and `batch` have the attributes that docs/ppo.md lists."""
+    """`spec`, `rollout` and `batch` have the attributes that docs/learners.md lists."""
 
     def __init__(self, spec: Any) -> None: ...
 

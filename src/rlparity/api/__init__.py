@@ -1,1 +1,1 @@
-"""The three things that rlparity does: check, train and bless baselines."""
+"""The public functions. The command line and the pytest fixtures take the same paths."""

@@ -1,118 +1,193 @@
-"""Climbs the ladder for one pair of backends."""
+"""`rlparity.check`."""
 
 import dataclasses
-from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import inspect
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
 
 from rlparity.backends import require_backend
-from rlparity.baselines.folder import BaselinesFolder
-from rlparity.baselines.formats import AcceptedDifference
-from rlparity.checks import RUNGS
-from rlparity.checks.accepted import accept, with_accepted_causes
-from rlparity.checks.comparison import Comparison, Side, training_jobs
-from rlparity.checks.results import RungResult, overall_verdict
-from rlparity.errors import RlparityError
-from rlparity.records import Job, Record
-from rlparity.runs.pool import Pool
-from rlparity.runs.store import is_cacheable
-from rlparity.stats.equivalence import Verdict
+from rlparity.baselines import BaselinesFolder
+from rlparity.checks import ladder
+from rlparity.checks.accepted import require_allowable
+from rlparity.checks.comparison import Comparison, make_sides
+from rlparity.checks.ladder import select_rungs
+from rlparity.core.config import Settings
+from rlparity.core.errors import RlparityError, unknown_name
+from rlparity.core.files import DEFAULT_FOLDER, require_writable
+from rlparity.core.flags import LOOPS, names, optional_count
+from rlparity.core.presets import resolve_config
+from rlparity.core.records import LoopName
+from rlparity.execution.pool import Pool, Running
+from rlparity.execution.process import WORKER_VARIABLE
+from rlparity.report import terminal
+from rlparity.report.files import comparison_slug, write_check
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """A check as the command line, the Python function and the pytest fixture all ask for it."""
+
+    a: str
+    b: str
+    config: str | None = None
+    settings: Settings = field(default_factory=dict)
+    settings_a: Settings = field(default_factory=dict)
+    settings_b: Settings = field(default_factory=dict)
+    only: Sequence[str] | None = None
+    allow: Sequence[str] = ()
+    seeds: int | None = None
+    loop: LoopName = "shared"
+    python_a: str | None = None
+    python_b: str | None = None
+    baselines: Path | None = None
+    out: Path | None = None
+    running: Running = field(default_factory=Running)
+
+    def comparison(self) -> Comparison:
+        shared = resolve_config(self.config, self.settings)
+        require_allowable(self.allow, shared.config.algorithm)
+        sides = make_sides(shared, (self.a, self.b), self.settings_a, self.settings_b, self.loop)
+        a, b = (
+            dataclasses.replace(side, python=python, allowed=tuple(self.allow))
+            for side, python in zip(sides, (self.python_a, self.python_b), strict=True)
+        )
+        for side in (a, b):
+            require_backend(side.backend, side.python)
+        return Comparison(shared, (a, b), self.seeds, baselines=BaselinesFolder.open(self.baselines))
 
 
 @dataclass(frozen=True)
-class CheckResult:
-    comparison: Comparison
-    rungs: dict[str, RungResult]  # every rung, selected or not
-    error: str | None  # a crash; the rungs that had finished keep their results
-    reused: Collection[Job]  # those whose records came from the cache
-    selected: Sequence[str]
-    versions: Sequence[dict[str, str]]  # of each side's environment
+class Finding:
+    """One failure, with the fields that it has in `result.json`."""
 
-    @property
-    def verdict(self) -> Verdict | None:
-        return None if self.error else overall_verdict(self.rungs.values())
+    rung: str
+    side: Literal["a", "b", "both"]
+    cause: str | None
+    message: str
 
 
-def require_runnable(pool: Pool, rungs: Sequence[str], *sides: Side) -> list[dict[str, str]]:
-    """Finds a missing backend, an unplayable task or a refused setting before any rung runs.
-
-    Returns the sides' versions.
-    """
-    for side in sides:
-        require_backend(side.backend, side.python)
-        if "curves" in rungs:
-            pool.store.start_grid(*training_jobs(side, range(1)))
-    jobs = [Job("playable", side.backend, side.config, side.config, 0, python=side.python) for side in sides]
-    if set(rungs) != {"env"}:  # which takes any task
-        pool.run(jobs, label=None)
-    asked = [
-        dataclasses.replace(job, kind="refusals", loop=side.loop)
-        for job, side in zip(jobs, sides, strict=True)
-    ]
-    answers = pool.run(asked, label=None)
-    for side, job in zip(sides, asked, strict=True):
-        refused = {rung: reasons for rung in rungs if (reasons := answers[job].refusals.get(rung))}
-        if reasons := tuple(dict.fromkeys(reason for reasons in refused.values() for reason in reasons)):
-            raise RlparityError(
-                "\n  ".join([f"{side.backend} cannot run {', '.join(refused)} as configured:", *reasons])
-                + (
-                    "\n  Change that with --set, or choose another --config."
-                    if "honour" in reasons[0]
-                    else ""
-                )
-            )
-    return [answers[job].versions for job in asked]
+@dataclass(frozen=True)
+class Result:
+    verdict: Literal["equivalent", "diverged", "inconclusive"]
+    findings: tuple[Finding, ...]
+    text: str  # what the command prints
+    report: Path  # the HTML page, beside `result.json`
 
 
 def check(
-    comparison: Comparison,
-    rungs: Sequence[str],
-    pool: Pool,
-    accepted: Sequence[AcceptedDifference] = (),
-) -> CheckResult:
-    versions = require_runnable(pool, rungs, *comparison.sides)
-    comparison = with_accepted_causes(comparison, accepted)
-    if comparison.baselines:
-        comparison = _with_baselines(comparison, rungs, comparison.baselines)
-    results = dict.fromkeys(RUNGS, RungResult("skipped", notes=["not selected"]))
-    error, reused_before = None, set(pool.store.reused)
-    for name in rungs:
-        if error is None:
-            try:
-                results[name] = accept(_climb(name, comparison, pool), name, comparison, accepted)
-            except RlparityError as crash:
-                error = str(crash)
-        if error is not None:
-            results[name] = RungResult("skipped", notes=["not finished, because a backend crashed"])
-    reused, curves = pool.store.reused - reused_before, results["curves"]
-    results["curves"] = dataclasses.replace(curves, notes=[*curves.notes, *resumed_notes(reused)])
-    return CheckResult(comparison, results, error, reused, rungs, versions)
+    a: str | type[Any],
+    b: str | type[Any],
+    *,
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    only: str | Sequence[str] | None = None,
+    allow: str | Sequence[str] = (),
+    seeds: int | None = None,
+    loop: LoopName = "shared",
+    python_a: PathLike | None = None,
+    python_b: PathLike | None = None,
+    baselines: PathLike | None = None,
+    out: PathLike | None = None,
+) -> Result:
+    """Compares two learners, as `rlparity check` does. Each is a backend's name or an importable class.
+
+    Raises `RlparityError` for bad input and for a learner that crashes.
+    """
+    request = make_request(
+        a,
+        b,
+        config=config,
+        settings=settings,
+        only=only,
+        allow=allow,
+        seeds=seeds,
+        loop=loop,
+        python_a=python_a,
+        python_b=python_b,
+        baselines=baselines,
+        out=out,
+    )
+    return as_result(*carry_out(request))
 
 
-def resumed_notes(reused: Collection[Job]) -> list[str]:
-    return [
-        f"--resume reused {count} of the runs of {backend}, on your word that nothing has changed since"
-        for backend, count in sorted(Counter(job.backend for job in reused if not is_cacheable(job)).items())
-    ]
-
-
-def _with_baselines(comparison: Comparison, rungs: Sequence[str], folder: BaselinesFolder) -> Comparison:
-    """Bands follow the shared config, so a side's own settings show as leaving its band."""
-    sides = comparison.sides
-    return dataclasses.replace(
-        comparison,
-        bands={
-            side.backend: folder.band(side.backend, comparison.shared, side.loop)
-            for side in sides
-            if "curves" in rungs
-        },
-        goldens={side.config.env_id: folder.golden(side.config.env_id) for side in sides if "env" in rungs},
+def make_request(
+    a: str | type[Any],
+    b: str | type[Any],
+    *,
+    config: PathLike | None = None,
+    settings: Settings | None = None,
+    only: str | Sequence[str] | None = None,
+    allow: str | Sequence[str] = (),
+    seeds: int | None = None,
+    loop: LoopName = "shared",
+    python_a: PathLike | None = None,
+    python_b: PathLike | None = None,
+    baselines: PathLike | None = None,
+    out: PathLike | None = None,
+) -> Request:
+    if WORKER_VARIABLE in os.environ:
+        raise RlparityError(
+            'a learner\'s module starts a check when imported; move that under `if __name__ == "__main__":`'
+        )
+    if loop not in LOOPS:
+        raise unknown_name("loop", str(loop), LOOPS)
+    return Request(
+        a=_backend(a),
+        b=_backend(b),
+        config=None if config is None else os.fspath(config),
+        settings={key: _plain(value) for key, value in (settings or {}).items()},
+        only=names(only) if isinstance(only, str) else only,
+        allow=names(allow) if isinstance(allow, str) else allow,
+        seeds=optional_count(seeds, "seeds"),
+        loop=loop,
+        python_a=None if python_a is None else os.fspath(python_a),
+        python_b=None if python_b is None else os.fspath(python_b),
+        baselines=None if baselines is None else Path(baselines),
+        out=None if out is None else Path(out),
     )
 
 
-def _climb(name: str, comparison: Comparison, pool: Pool) -> RungResult:
-    rung = RUNGS[name]
-    records: dict[Job, Record] = {}
-    while missing := [job for job in rung.plan(comparison, records) if job not in records]:
-        records |= pool.run(missing, label=name)
-    return rung.judge(comparison, records)
+def carry_out(request: Request, accept_stored: bool = False) -> tuple[ladder.CheckResult, list[Path]]:
+    comparison, rungs = request.comparison(), select_rungs(request.only)
+    out = require_writable(request.out or DEFAULT_FOLDER / comparison_slug(comparison), "--out")
+    accepted = comparison.baselines.accepted_differences() if accept_stored and comparison.baselines else ()
+    with Pool(request.running) as pool:
+        result = ladder.check(comparison, rungs, pool, accepted)
+    return result, write_check(result, out)
+
+
+def as_result(result: ladder.CheckResult, files: Sequence[Path]) -> Result:
+    if result.verdict is None:
+        raise RlparityError(f"{result.error}\nThe rungs that had finished are in {files[0]}")
+    findings = tuple(
+        Finding(name, found.side, found.cause, found.text)
+        for name, rung in result.rungs.items()
+        for found in rung.findings
+    )
+    return Result(result.verdict, findings, terminal.check_text(result, files), files[-1])
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays as Python's, which a config takes."""
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _backend(learner: str | type[Any]) -> str:
+    """A class goes to its worker by name, so it must be one that a fresh process can import."""
+    if isinstance(learner, str):
+        return learner
+    module = inspect.getmodule(learner) if isinstance(learner, type) else None
+    file = getattr(module, "__file__", None)
+    if file is None or getattr(module, learner.__name__, None) is not learner:
+        raise RlparityError(
+            f"{learner!r} cannot be run in a worker; pass a class from the top level of a .py file"
+        )
+    path = Path(file)
+    return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{learner.__name__}"

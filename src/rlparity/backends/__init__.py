@@ -5,20 +5,20 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from rlparity.errors import RlparityError, describe_exception, unknown_name
-from rlparity.importing import import_location
+from rlparity.core.errors import RlparityError, describe_exception, unknown_name
+from rlparity.core.user_code import import_location, is_built_in
 
 LEARNERS = {
-    ("ddpg", "numpy"): "rlparity.backends.numpy_ddpg:NumpyLearner",
-    ("ddpg", "torch"): "rlparity.backends.torch_ddpg:FastTorchLearner",
-    ("ddpg", "tensorflow"): "rlparity.backends.tensorflow_compiled:FastTensorFlowLearner",
-    ("ddpg", "garage-tf"): "rlparity.backends.garage_ddpg.in_tensorflow:GarageTensorFlowLearner",
-    ("ddpg", "garage-torch"): "rlparity.backends.garage_ddpg.in_torch:GarageTorchLearner",
-    ("ddpg", "sb3"): "rlparity.backends.sb3_ddpg:Sb3Learner",
-    ("ppo", "numpy"): "rlparity.backends.numpy_ppo:NumpyLearner",
-    ("ppo", "torch"): "rlparity.backends.torch_ppo:TorchLearner",
-    ("ppo", "tensorflow"): "rlparity.backends.tensorflow_ppo:TensorFlowLearner",
-    ("ppo", "sb3"): "rlparity.backends.sb3_ppo:Sb3Learner",
+    ("ddpg", "numpy"): "rlparity.backends.numpy.ddpg:NumpyLearner",
+    ("ddpg", "torch"): "rlparity.backends.torch.ddpg:TorchLearner",
+    ("ddpg", "tensorflow"): "rlparity.backends.tensorflow.ddpg:TensorFlowLearner",
+    ("ddpg", "garage-tf"): "rlparity.backends.garage.tensorflow:GarageTensorFlowLearner",
+    ("ddpg", "garage-torch"): "rlparity.backends.garage.torch:GarageTorchLearner",
+    ("ddpg", "sb3"): "rlparity.backends.sb3.ddpg:Sb3Learner",
+    ("ppo", "numpy"): "rlparity.backends.numpy.ppo:NumpyLearner",
+    ("ppo", "torch"): "rlparity.backends.torch.ppo:TorchLearner",
+    ("ppo", "tensorflow"): "rlparity.backends.tensorflow.ppo:TensorFlowLearner",
+    ("ppo", "sb3"): "rlparity.backends.sb3.ppo:Sb3Learner",
 }
 # garage's own pins are years old, and pip 26.3 rejects its metadata.
 GARAGE = ("garage", 'pip install "rlparity[garage]" "pip<26.3" && pip install --no-deps garage==2021.3.0')
@@ -30,17 +30,13 @@ FRAMEWORKS = {name: (name, f"pip install {name}") for name in ("numpy", "torch",
 }
 
 
-def is_built_in(backend: str) -> bool:
-    return backend in FRAMEWORKS
-
-
 def require_backend(backend: str, python: str | None = None) -> None:
     """Reports what can be known to be wrong before any worker starts."""
     if python is not None and shutil.which(python) is None:
         raise RlparityError(
             f"{python!r} is not a program; give an environment's Python, such as venv/bin/python"
         )
-    if is_built_in(backend):
+    if backend in FRAMEWORKS:
         package, install = FRAMEWORKS[backend]
         if python is None and importlib.util.find_spec(package) is None:
             raise RlparityError(

@@ -6,34 +6,22 @@ import math
 from collections.abc import Sequence
 
 from rlparity.baselines.formats import AcceptedDifference
-from rlparity.catalogue import ALGORITHMS
-from rlparity.checks.comparison import Comparison
-from rlparity.checks.results import Finding, RungResult, Status
-from rlparity.errors import RlparityError, unknown_name
-from rlparity.records import Extent
-
-NEVER_ACCEPTED = ("non-finite", "simulator-drift")
-# The causes that no algorithm owns, each with its rung.
-ENV_CAUSES = (
-    "unseeded goal-set reset-leaks-state render-changes-physics reward-mismatch terminates-on-success"
-)
-TASK_CAUSES = dict.fromkeys(ENV_CAUSES.split(), "env") | {"return-without-success": "curves"}
-
-
-def _allowable(algorithm: str) -> dict[str, str]:
-    return {**TASK_CAUSES, **ALGORITHMS[algorithm].causes}
+from rlparity.checks.comparison import Comparison, RungResult, Status, is_allowed
+from rlparity.core.causes import NEVER_ALLOWED, rungs_by_cause
+from rlparity.core.errors import RlparityError, unknown_name
+from rlparity.core.findings import Extent, Finding
 
 
 def require_allowable(causes: Sequence[str], algorithm: str) -> None:
     for cause in causes:
-        if cause in NEVER_ACCEPTED:
+        if cause in NEVER_ALLOWED:
             raise RlparityError(f"{cause} cannot be allowed; fix it, or leave its rung out with --only")
-        if cause not in _allowable(algorithm):
-            raise unknown_name("cause", cause, _allowable(algorithm))
+        if cause not in rungs_by_cause(algorithm):
+            raise unknown_name("cause", cause, rungs_by_cause(algorithm))
 
 
 def with_accepted_causes(comparison: Comparison, accepted: Sequence[AcceptedDifference]) -> Comparison:
-    """A cause that is accepted for a side is allowed for it in every rung, so the oracle adopts it."""
+    """A cause that is accepted for a side is allowed for it in every rung, so the reference adopts it."""
     a, b = (
         dataclasses.replace(
             side,
@@ -62,9 +50,9 @@ def accept(
         key = (backends.get(finding.side, finding.side), finding.cause)
         similar = [entry for entry in entries if (entry.side, entry.cause) == key]
         covering = [entry for entry in similar if _covers(entry, finding)]
-        if finding.cause in NEVER_ACCEPTED or finding.against_baseline:
+        if finding.cause in NEVER_ALLOWED or finding.against_baseline:
             findings.append(finding)
-        elif covering or finding.is_allowed(comparison.sides):
+        elif covering or is_allowed(finding, comparison.sides):
             matched += covering
             why = f"accepted ({covering[0].reason})" if covering else "allowed"
             notes.append(f"{why}: {finding.text}")
@@ -87,7 +75,7 @@ def accept(
         for entry in entries
         if entry.rung == rung and entry not in matched
     ]
-    home = _allowable(comparison.shared.config.algorithm)
+    home = rungs_by_cause(comparison.shared.config.algorithm)
     named = {found.cause for found in result.findings} | {entry.cause for entry in entries}
     warnings += [
         f"--allow {cause} was not needed: the sides do not differ in that way"

@@ -2,32 +2,77 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from statistics import median
 
+from rlparity.algorithms.skeleton import AnyAlgorithm
 from rlparity.baselines.formats import Metric
-from rlparity.checks.bands import band_findings, band_notes, with_band
-from rlparity.checks.collapse import negative_examples, negative_shares, side_negative_examples
-from rlparity.checks.comparison import Comparison, Records, training_jobs
-from rlparity.checks.hovering import return_without_success
-from rlparity.checks.learning import divergence, outcome_notes, shape_notes
-from rlparity.checks.metric import as_curves, choose_metric
-from rlparity.checks.pace import describe_pace
-from rlparity.checks.results import CurvesEvidence, Finding, RungResult, SideRuns, Status
-from rlparity.records import Extent, Job, Run, Stop
-from rlparity.stats.equivalence import EACH_OF_SEVERAL_LOOKS, LOOKS, ONE_LOOK, Levels, Outcome, compare_curves
+from rlparity.checks.comparison import (
+    Comparison,
+    CurvesEvidence,
+    Records,
+    RungResult,
+    SideRuns,
+    Status,
+    is_allowed,
+    training_jobs,
+)
+from rlparity.checks.learning import (
+    divergence,
+    negative_examples,
+    negative_shares,
+    outcome_notes,
+    return_without_success,
+    shape_notes,
+    side_negative_examples,
+)
+from rlparity.core.errors import RlparityError
+from rlparity.core.findings import Extent, Finding
+from rlparity.core.records import Job, Run, Stop, Stopped, Training
+from rlparity.stats.align import Curve
+from rlparity.stats.band import fit_band
+from rlparity.stats.equivalence import (
+    INTERIM_ANALYSIS,
+    SEEDS_AT_ANALYSES,
+    SINGLE_ANALYSIS,
+    Levels,
+    Outcome,
+    compare_curves,
+)
 from rlparity.stats.shape import Shape, count_collapsed
 
 
-def finished_and_stopped(jobs: Sequence[Job], records: Records) -> tuple[list[Run], dict[int, Stop]]:
-    return (
-        [run for job in jobs if (run := records[job].run)],
-        {job.seed: stop for job in jobs if (stop := records[job].stop)},
-    )
+def record(algorithm: AnyAlgorithm) -> Training:
+    """One seed, from the learner's own initial weights."""
+    if training := algorithm.train_in_own_loop():
+        return training
+    try:
+        return _train(algorithm, check_every_update=False)
+    except Stopped as stopped:
+        if stopped.stop.reason != "non-finite":
+            raise RlparityError(f"it {stopped.stop.message}, the dtype of training runs") from stopped
+        # Weights are read once a cycle, for speed. A repeat finds the very update and tensor.
+        _train(type(algorithm)(algorithm.job, algorithm.learner_class), check_every_update=True)
+        raise
+
+
+def _train(algorithm: AnyAlgorithm, check_every_update: bool) -> Training:
+    config, learner = algorithm.config, algorithm.learner(check_every_update)
+    loop, log = algorithm.loop(learner), algorithm.run_log()
+    for cycle in range(1, config.cycles + 1):
+        loop.collect()
+        loop.train()
+        loop.log_cycle(log, learner.get_weights())
+        log.stopwatch.end_cycle(loop.env_steps, learner.updates)
+        if config.ends_interval(cycle):
+            with log.stopwatch.paused():
+                log.end_interval(loop.env_steps, loop.evaluate() if config.evaluations else [])
+    return log.finish(algorithm.job.seed, loop.env_steps, learner.updates)
 
 
 def plan(comparison: Comparison, records: Records) -> list[Job]:
     if not _evaluates(comparison):
         return []
-    return [job for jobs in _grid(comparison, _current_look(comparison, records)) for job in jobs]
+    return [job for jobs in _grid(comparison, _seeds_so_far(comparison, records)) for job in jobs]
 
 
 def judge(comparison: Comparison, records: Records) -> RungResult:
@@ -35,7 +80,7 @@ def judge(comparison: Comparison, records: Records) -> RungResult:
         return RungResult(
             "inconclusive", notes=["a curve needs at least 2 evaluations; see eval_every and eval_episodes"]
         )
-    return _judge_look(comparison, records, _current_look(comparison, records))
+    return _analyse(comparison, records, _seeds_so_far(comparison, records))
 
 
 def _evaluates(comparison: Comparison) -> bool:
@@ -47,23 +92,23 @@ def _grid(comparison: Comparison, seeds: int) -> list[list[Job]]:
     return [training_jobs(side, grid) for side in comparison.sides]
 
 
-def _current_look(comparison: Comparison, records: Records) -> int:
+def _seeds_so_far(comparison: Comparison, records: Records) -> int:
     """The first number of seeds that is not trained yet, or after which more would change nothing."""
     if comparison.seeds:
         return comparison.seeds
-    for seeds in LOOKS[:-1]:
+    for seeds in SEEDS_AT_ANALYSES[:-1]:
         if any(job not in records for jobs in _grid(comparison, seeds) for job in jobs):
             return seeds
-        result = _judge_look(comparison, records, seeds)
+        result = _analyse(comparison, records, seeds)
         outcome = result.evidence and result.evidence.outcome
-        if not (outcome and all(found.is_allowed(comparison.sides) for found in result.findings)):
+        if not (outcome and all(is_allowed(found, comparison.sides) for found in result.findings)):
             return seeds
         if not (outcome.more_seeds_help or (outcome.verdict == "diverged" and result.findings[0].hides)):
             return seeds
-    return LOOKS[-1]
+    return SEEDS_AT_ANALYSES[-1]
 
 
-def _judge_look(comparison: Comparison, records: Records, seeds: int) -> RungResult:
+def _analyse(comparison: Comparison, records: Records, seeds: int) -> RungResult:
     a, b = (
         SideRuns(side, *finished_and_stopped(jobs, records))
         for side, jobs in zip(comparison.sides, _grid(comparison, seeds), strict=True)
@@ -72,12 +117,12 @@ def _judge_look(comparison: Comparison, records: Records, seeds: int) -> RungRes
     if findings := [_stopped(side) for side in (a, b) if side.stops]:
         return RungResult("failed", findings, evidence=CurvesEvidence(metric, (a, b), None, alarming=True))
 
-    levels = ONE_LOOK if comparison.seeds else EACH_OF_SEVERAL_LOOKS
+    levels = SINGLE_ANALYSIS if comparison.seeds else INTERIM_ANALYSIS
     outcome = compare_curves(as_curves(a.runs, metric), as_curves(b.runs, metric), levels)
-    sides = [with_band(side, comparison, metric) for side in (a, b)]
+    sides = [_with_band(side, comparison, metric) for side in (a, b)]
     findings = [
         *_learning_findings(comparison, sides, metric, outcome, levels),
-        *(found for side in sides for found in band_findings(side, comparison)),
+        *(found for side in sides for found in _band_findings(side, comparison)),
     ]
     above_band = any(side.band and len(side.band.above) for side in sides)
     alarming = bool(findings) or above_band or any(map(count_collapsed, outcome.shapes))
@@ -87,8 +132,8 @@ def _judge_look(comparison: Comparison, records: Records, seeds: int) -> RungRes
         remarks = (
             *_shape_notes(side.runs, shapes, alarming),
             *_run_notes(side.runs),
-            *band_notes(side, comparison),
-            describe_pace(jobs, records),
+            *_band_notes(side, comparison),
+            describe_speed(jobs, records),
         )
         notes += [f"{side.side}: {remark}" for remark in remarks if remark]
     status: Status = "failed" if findings else "passed" if outcome.verdict == "equivalent" else "inconclusive"
@@ -99,7 +144,9 @@ def _learning_findings(
     comparison: Comparison, sides: Sequence[SideRuns], metric: Metric, outcome: Outcome, levels: Levels
 ) -> list[Finding]:
     findings = list(divergence([str(side.side) for side in sides], outcome))
-    if findings and findings[0].is_allowed(comparison.sides):  # a collapse: the other runs are still compared
+    if findings and is_allowed(
+        findings[0], comparison.sides
+    ):  # a collapse: the other runs are still compared
         index, curves = "ab".index(findings[0].side), [as_curves(side.runs, metric) for side in sides]
         runs = zip(curves[index], outcome.shapes[index], strict=True)
         curves[index] = [curve for curve, shape in runs if shape.collapse_step is None]
@@ -109,7 +156,9 @@ def _learning_findings(
             findings.append(
                 Finding("both", None, f"the runs that did not collapse diverge too: {outcome.reason}")
             )
-    findings += (found for side in sides if metric == "success_rate" for found in _hovering(side))
+    findings += (
+        found for side in sides if metric == "success_rate" for found in _return_without_success(side)
+    )
     hides = f"apart from what is allowed, {outcome.reason}" if outcome.verdict == "inconclusive" else None
     return [dataclasses.replace(own, extent=_extent(comparison, outcome), hides=hides) for own in findings]
 
@@ -129,7 +178,7 @@ def _stopped(side: SideRuns) -> Finding:
     return Finding(side.side.label, "non-finite", f"{side.side}, seed {seed}: {stop.message} ({count})")
 
 
-def _hovering(side: SideRuns) -> list[Finding]:
+def _return_without_success(side: SideRuns) -> list[Finding]:
     returns, successes = as_curves(side.runs, "mean_return"), as_curves(side.runs, "success_rate")
     return return_without_success(side.side.label, str(side.side), returns, successes)
 
@@ -146,3 +195,68 @@ def _shape_notes(runs: Sequence[Run], shapes: Sequence[Shape], alarming: bool) -
     yield from shape_notes(names, shapes, lambda index, step: negative_examples(runs[index], step))
     if shapes and alarming and not count_collapsed(shapes) and any(map(negative_shares, runs)):
         yield side_negative_examples(runs)
+
+
+def _with_band(side: SideRuns, comparison: Comparison, metric: Metric) -> SideRuns:
+    """A stored band catches two sides that got worse together."""
+    band = comparison.bands.get(side.side.backend)
+    if band is None or band.metric != metric:
+        return side
+    fit = fit_band(band.curves(), as_curves(side.runs, metric))
+    return dataclasses.replace(side, band=fit) if len(fit.steps) else side
+
+
+def _band_findings(side: SideRuns, comparison: Comparison) -> Iterator[Finding]:
+    stored, band = comparison.bands.get(side.side.backend), side.band
+    if stored and band is None:
+        problem = f"has no {stored.metric} at the steps of its stored band; {_refresh(side, comparison)}"
+    elif band and len(band.below):
+        first = band.below[0]
+        problem = (
+            f"is below its stored band at {len(band.below)} of {len(band.steps)} evaluations, first at step "
+            f"{band.steps[first]:,.0f}: {band.mean[first]:.3g} against a limit of {band.lower[first]:.3g}"
+        )
+    else:
+        return
+    yield Finding(side.side.label, None, f"{side.side} {problem}", against_baseline=True)
+
+
+def _band_notes(side: SideRuns, comparison: Comparison) -> Iterator[str]:
+    if comparison.baselines and not comparison.bands.get(side.side.backend):
+        yield "band skipped, as none is stored for this backend and config"
+    elif side.band and len(side.band.above):
+        step = side.band.steps[side.band.above[0]]
+        yield f"above its band at step {step:,.0f}, so the baseline is stale; {_refresh(side, comparison)}"
+    elif side.band and not len(side.band.below):
+        yield "within its stored band"
+
+
+def _refresh(side: SideRuns, comparison: Comparison) -> str:
+    assert comparison.baselines is not None
+    command = comparison.baselines.band_command(side.side.backend, comparison.shared, comparison.loop)
+    return f"refresh it with: {command}"
+
+
+def describe_speed(jobs: Sequence[Job], records: Records) -> str | None:
+    """It is reported, and never judged."""
+    speeds = [own.speed for job in jobs if isinstance(own := records[job], Training) and own.speed]
+    if not speeds:
+        return None
+    steps = median(speed.steps_per_second for speed in speeds)
+    updates = median(speed.updates_per_second for speed in speeds)
+    return f"trains at {steps:,.0f} steps and {updates:,.0f} updates per second"
+
+
+def choose_metric(runs: Sequence[Run]) -> Metric:
+    return "success_rate" if all(run.success_rate is not None for run in runs) else "mean_return"
+
+
+def as_curves(runs: Sequence[Run], metric: Metric) -> list[Curve]:
+    return [Curve(run.steps, getattr(run, metric)) for run in runs]
+
+
+def finished_and_stopped(jobs: Sequence[Job], records: Records) -> tuple[list[Run], dict[int, Stop]]:
+    return (
+        [own.run for job in jobs if isinstance(own := records[job], Training)],
+        {job.seed: stop for job in jobs if isinstance(stop := records[job], Stop)},
+    )

@@ -1,21 +1,24 @@
-"""Do the batches hold what happened? Each side is held to the task, so a fault that both share fails too."""
+"""Do the batches hold what happened? Each side is held to the environment, so a shared fault fails too."""
 
-from rlparity.checks.blame import judge_stops
-from rlparity.checks.comparison import Comparison, Records
-from rlparity.checks.results import Finding, RungResult
-from rlparity.records import Job, Relabelling
+from rlparity.algorithms.skeleton import AnyAlgorithm
+from rlparity.checks.comparison import Comparison, Records, RungResult, judge_stops
+from rlparity.core.findings import Finding
+from rlparity.core.records import Job, Relabelling, ReplayAudit, as_kind
+
+
+def record(algorithm: AnyAlgorithm) -> ReplayAudit:
+    return algorithm.audit_replay()
 
 
 def plan(comparison: Comparison, records: Records) -> list[Job]:
-    return [
-        comparison.shadowed_job("replay", side, comparison.first_seed, "float32") for side in comparison.sides
-    ]
+    return [comparison.job("replay", side, comparison.first_seed, "float32") for side in comparison.sides]
 
 
 def judge(comparison: Comparison, records: Records) -> RungResult:
-    sides, pair = comparison.sides, [records[job] for job in plan(comparison, records)]
-    if stopped := judge_stops(sides, pair):
+    sides, latest = comparison.sides, [records[job] for job in plan(comparison, records)]
+    if stopped := judge_stops(sides, latest):
         return stopped
+    pair = [as_kind(ReplayAudit, own) for own in latest]
     findings, notes = [], []
     for side, record, other in zip(sides, pair, reversed(pair), strict=True):
         notes.append(f"{side.label}: {'; '.join([*record.notes, *_describe(record.relabelling)])}")
@@ -23,7 +26,7 @@ def judge(comparison: Comparison, records: Records) -> RungResult:
             if (shared := departure in other.departures) and side.label == "b":
                 continue
             whose = f"both {sides[0]} and {sides[1]}" if shared else side
-            message = f"the batches of {whose} are not what the task and the config call for"
+            message = f"the batches of {whose} are not what the environment and the config call for"
             findings.append(Finding.of("both" if shared else side.label, message, departure))
     a, b = (record.relabelling for record in pair)
     if a and b and a.share and b.share:

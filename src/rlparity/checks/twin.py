@@ -3,30 +3,51 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from rlparity.checks.agreement import judge_agreement
-from rlparity.checks.blame import blame, finest_jobs, judge_stops, lacks_dtype
-from rlparity.checks.comparison import Comparison, Records, Side
-from rlparity.checks.departure import RESIDUAL_TOLERANCE, update_gap
-from rlparity.checks.parting import PRECISIONS, Precision, find_parting, gaps_by_event
-from rlparity.checks.results import Chart, RungResult
-from rlparity.records import Array, Job, Record, Signal
+from rlparity.algorithms.skeleton import AnyAlgorithm
+from rlparity.checks.agreement import (
+    PRECISIONS,
+    RESIDUAL_TOLERANCE,
+    Precision,
+    find_divergence,
+    gaps_by_event,
+    judge_agreement,
+    update_gap,
+)
+from rlparity.checks.comparison import (
+    Chart,
+    Comparison,
+    Records,
+    RungResult,
+    Side,
+    finest_jobs,
+    judge_stops,
+    lacks_dtype,
+)
+from rlparity.core.records import Array, Job, Signal, Trajectory, UpdateScores, as_kind
+
+
+def record(algorithm: AnyAlgorithm) -> Trajectory:
+    learner, recorder = algorithm.beside_reference(jitter=0.0)
+    loop, cycles = algorithm.loop(learner), algorithm.config.cycles
+    for _ in range(cycles):
+        loop.collect(recorder)
+        recorder.sample_actions(cycles)
+        loop.train()
+    return recorder.record()
 
 
 def plan(comparison: Comparison, records: Records) -> list[Job]:
     if comparison.loop == "own":
         return []
     # The first `rollout` job is quick, and says whether a side offers float64.
-    trials = [
-        comparison.shadowed_job("rollout", side, comparison.first_seed, "float64")
-        for side in comparison.sides
-    ]
+    trials = [comparison.job("rollout", side, comparison.first_seed, "float64") for side in comparison.sides]
     if not all(job in records for job in trials):
         return trials
     dtype = "float32" if any(lacks_dtype(records[job]) for job in trials) else "float64"
-    jobs = [comparison.shadowed_job("twin", side, comparison.first_seed, dtype) for side in comparison.sides]
+    jobs = [comparison.job("twin", side, comparison.first_seed, dtype) for side in comparison.sides]
     # If the reference can stand in for neither side, `update` says whether both draw random numbers.
-    done = [records[job] for job in jobs if job in records]
-    if len(done) == 2 and all(record.misfit or update_gap(record, PRECISIONS[dtype]) for record in done):
+    done = [own for own in map(records.get, jobs) if isinstance(own, Trajectory)]
+    if len(done) == 2 and all(record.mismatch or update_gap(record, PRECISIONS[dtype]) for record in done):
         jobs += [job for side in comparison.sides for job in finest_jobs(comparison, "update", side, records)]
     return jobs
 
@@ -37,15 +58,13 @@ def judge(comparison: Comparison, records: Records) -> RungResult:
             "skipped", notes=["it needs the shared loop's random streams; leave out --loop own"]
         )
     sides, jobs = comparison.sides, plan(comparison, records)
-    pair, precision = [records[job] for job in jobs[:2]], PRECISIONS[jobs[0].dtype]
-    if stopped := judge_stops(sides, pair):
+    if stopped := judge_stops(sides, [records[job] for job in jobs[:2]]):
         return stopped
-    random_updates = sum(records[job].draws_random_numbers for job in jobs[2:]) == 2
+    pair, precision = [as_kind(Trajectory, records[job]) for job in jobs[:2]], PRECISIONS[jobs[0].dtype]
+    updates = [own for own in map(records.get, jobs[2:]) if isinstance(own, UpdateScores)]
+    random_updates = sum(own.draws_random_numbers for own in updates) == 2
     result = judge_agreement(sides, [pair[:1], pair[1:]], precision, random_updates)
     result = dataclasses.replace(result, charts=list(_charts(sides, pair, precision)))
-    if not random_updates and any(departures := [record.departures for record in pair]):
-        findings = [*result.findings, *blame(sides, departures, [bool(own) for own in departures])]
-        return dataclasses.replace(result, status="failed", findings=findings)
     if result.status != "passed":
         return result
     if Signal.WEIGHTS not in pair[0].streams:
@@ -53,19 +72,19 @@ def judge(comparison: Comparison, records: Records) -> RungResult:
     return dataclasses.replace(result, notes=[_summary(pair, precision), *result.notes])
 
 
-def _summary(pair: Sequence[Record], precision: Precision) -> str:
+def _summary(pair: Sequence[Trajectory], precision: Precision) -> str:
     facts = []
-    if not pair[0].misfit:
+    if not pair[0].mismatch:
         a, b = (record.streams[Signal.RESIDUAL].values.max() for record in pair)
         facts.append(f"the largest departure from the reference is {a:.2g} for a and {b:.2g} for b")
-    parting = find_parting(pair[0], pair[1], precision)
-    if parting.gap is None:
-        facts.append(f"the sides stay within {parting.largest_before:.2g} of each other")
+    divergence = find_divergence(pair[0], pair[1], precision)
+    if divergence.gap is None:
+        facts.append(f"the sides stay within {divergence.largest_before:.2g} of each other")
     updates = len(pair[0].streams[Signal.WEIGHTS].clock)
     return f"over {updates:,} updates in {precision.dtype}, {'; '.join(facts)}"
 
 
-def _charts(sides: Sequence[Side], pair: Sequence[Record], precision: Precision) -> Iterator[Chart]:
+def _charts(sides: Sequence[Side], pair: Sequence[Trajectory], precision: Precision) -> Iterator[Chart]:
     signal, unit, limit = (
         (Signal.RESIDUAL, "largest error in a weight", RESIDUAL_TOLERANCE)
         if precision.dtype == "float64"
@@ -80,5 +99,5 @@ def _charts(sides: Sequence[Side], pair: Sequence[Record], precision: Precision)
         yield Chart("Error per update, against the reference", unit, errors, limit, "update")
     if len(gaps := gaps_by_event(pair[0], pair[1], Signal.WEIGHTS)):
         yield Chart(
-            "Gap between the sides' weights", "difference", {"both": gaps}, precision.parted, "update"
+            "Gap between the sides' weights", "difference", {"both": gaps}, precision.threshold, "update"
         )

@@ -5,13 +5,17 @@ import json
 import signal
 import sys
 import traceback
+from argparse import Namespace
 from collections.abc import Sequence
 
 from rlparity.cli.arguments import build_parser
-from rlparity.errors import RlparityError
-from rlparity.runs.termination import Terminated, unwinding_on_sigterm
+from rlparity.core.errors import RlparityError
+from rlparity.core.files import json_text
+from rlparity.execution.termination import Terminated, unwinding_on_sigterm
 
 BAD_INPUT_OR_CRASH = 2
+
+EXIT_STATUS = {"equivalent": 0, "diverged": 1, None: 2, "inconclusive": 3}
 
 
 @unwinding_on_sigterm()
@@ -43,3 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "--json" in argv:
         print(json.dumps({"verdict": None, "error": message}))
     return status
+
+
+def show(arguments: Namespace, document: object, text: str) -> None:
+    sys.stdout.write(json_text(document) if arguments.json else text + "\n")

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from rlparity import __version__
-from rlparity.errors import RlparityError
-from rlparity.flags import DEFAULT_TIMEOUT, LOOPS, count, names, positive
+from rlparity.core.errors import RlparityError
+from rlparity.core.flags import DEFAULT_TIMEOUT, LOOPS, count, names, positive
 
 BACKENDS = "numpy, torch, tensorflow, garage-tf, garage-torch, sb3, module:Class or path/to/file.py:Class"
 EXIT_STATUS = "Exit status: 0 equivalent or done, 1 diverged, 2 bad input or a crash, 3 inconclusive."
@@ -80,8 +80,10 @@ def build_parser() -> argparse.ArgumentParser:
     _add_shared_flags(doctor)
     doctor.add_argument("--python-a", metavar="EXE", help="run A in another environment that has rlparity")
 
-    env = commands.add_parser("env", help="audit a task: seeding, resets, goal sets, rendering and rewards")
-    env.add_argument("task", metavar="ID|FILE.py:FACTORY", help="a factory takes render_mode as a keyword")
+    env = commands.add_parser(
+        "env", help="audit an environment: seeding, resets, goal sets, rendering and rewards"
+    )
+    env.add_argument("env_id", metavar="ID|FILE.py:FACTORY", help="a factory takes render_mode as a keyword")
     env.add_argument("--out", type=Path, metavar="DIR", help="also write result.json there")
     _add_running_flags(env)
     for command in (check, env):
@@ -211,7 +213,7 @@ def _add_running_flags(command: argparse.ArgumentParser) -> None:
         "--timeout",
         type=count,
         metavar="SECONDS",
-        help=f"for one call into a learner or a task (default: {DEFAULT_TIMEOUT})",
+        help=f"for one call into a learner or an environment (default: {DEFAULT_TIMEOUT})",
     )
     _add_json_flag(command)
 

@@ -1,37 +1,46 @@
 """From parsed flags to printed results and an exit status."""
 
-import json
 import sys
 from argparse import Namespace
 
-from rlparity.api.bless import Grid, bless
-from rlparity.api.check import check, resumed_notes
-from rlparity.api.doctor import examine
-from rlparity.api.request import Request
-from rlparity.api.train import train
-from rlparity.baselines.folder import BaselinesFolder
-from rlparity.catalogue import resolve_config
-from rlparity.checks import select_rungs
+from rlparity.api.check import Request, carry_out
+from rlparity.baselines import BaselinesFolder
+from rlparity.checks.baselines import Grid, record_baselines
 from rlparity.checks.comparison import Side
-from rlparity.cli.output import EXIT_STATUS, show
-from rlparity.errors import RlparityError
-from rlparity.files import require_writable, write_json
-from rlparity.public import carry_out
-from rlparity.report import artefacts, documents, terminal
-from rlparity.runs.cache import Cache
-from rlparity.runs.pool import Pool
+from rlparity.checks.doctor import examine
+from rlparity.checks.ladder import check, resumed_notes, select_rungs, train
+from rlparity.cli import EXIT_STATUS, show
+from rlparity.core.config import parse_assignments
+from rlparity.core.errors import RlparityError
+from rlparity.core.files import DEFAULT_FOLDER, require_writable, write_json
+from rlparity.core.presets import resolve_config
+from rlparity.execution.cache import Cache
+from rlparity.execution.pool import Pool, Running
+from rlparity.report import documents, terminal
+from rlparity.report.files import write_training
 
-BLESSED_BY_DEFAULT = ("tensorflow", "torch", "numpy")
-
-
-def _request(arguments: Namespace) -> Request:
-    """A command that takes one backend has it on both sides."""
-    flags = {"b": arguments.a} | vars(arguments)
-    return Request(**{key: flags[key] for key in flags.keys() & Request.__annotations__})
+DEFAULT_BACKENDS = ("tensorflow", "torch", "numpy")
 
 
 def run_check(arguments: Namespace) -> int:
-    result, files = carry_out(_request(arguments), progress=True)
+    request = Request(
+        a=arguments.a,
+        b=arguments.b,
+        config=arguments.config,
+        settings=parse_assignments(arguments.set),
+        settings_a=parse_assignments(arguments.set_a),
+        settings_b=parse_assignments(arguments.set_b),
+        only=arguments.only,
+        allow=arguments.allow,
+        seeds=arguments.seeds,
+        loop=arguments.loop,
+        python_a=arguments.python_a,
+        python_b=arguments.python_b,
+        baselines=arguments.baselines,
+        out=arguments.out,
+        running=_running(arguments),
+    )
+    result, files = carry_out(request)
     show(arguments, documents.check_document(result), terminal.check_text(result, files))
     if result.error:
         print(f"rlparity: {result.error}", file=sys.stderr)
@@ -39,13 +48,13 @@ def run_check(arguments: Namespace) -> int:
 
 
 def run_train(arguments: Namespace) -> int:
-    shared = resolve_config(arguments.config, arguments.set)
-    out = require_writable(arguments.out or artefacts.DEFAULT_FOLDER, "--out")
-    with _request(arguments).pool(progress=True) as pool:
+    shared = resolve_config(arguments.config, parse_assignments(arguments.set))
+    out = require_writable(arguments.out or DEFAULT_FOLDER, "--out")
+    with Pool(_running(arguments)) as pool:
         result = train(
             Side("a", arguments.a, shared.config, loop=arguments.loop), range(arguments.seeds), pool
         )
-    files = artefacts.write_training(result, shared.name, out)
+    files = write_training(result, shared.name, out)
     document = documents.runs_document(result.side, result.runs, result.stops)
     show(arguments, document, terminal.train_text(result, files))
     if arguments.json:
@@ -54,10 +63,15 @@ def run_train(arguments: Namespace) -> int:
 
 
 def run_env(arguments: Namespace) -> int:
-    task = [f"env_id={json.dumps(arguments.task, ensure_ascii=False)}"]
-    request = Request(a="numpy", b="numpy", set=task, allow=arguments.allow, baselines=arguments.baselines)
+    request = Request(
+        a="numpy",
+        b="numpy",
+        settings={"env_id": arguments.env_id},
+        allow=arguments.allow,
+        baselines=arguments.baselines,
+    )
     out = arguments.out and require_writable(arguments.out, "--out")
-    with Pool(fresh=True, timeout=arguments.timeout) as pool:
+    with Pool(Running(fresh=True, timeout=arguments.timeout)) as pool:
         result = check(request.comparison(), ["env"], pool)
     if result.error:
         raise RlparityError(result.error)
@@ -69,8 +83,8 @@ def run_env(arguments: Namespace) -> int:
 
 
 def run_doctor(arguments: Namespace) -> int:
-    shared = resolve_config(arguments.config, arguments.set)
-    with Pool(arguments.jobs, fresh=True, timeout=arguments.timeout) as pool:
+    shared = resolve_config(arguments.config, parse_assignments(arguments.set))
+    with Pool(Running(jobs=arguments.jobs, fresh=True, timeout=arguments.timeout)) as pool:
         clauses = examine(arguments.a, shared.config, arguments.python_a, pool)
     show(
         arguments, documents.doctor_document(arguments.a, clauses), terminal.doctor_text(arguments.a, clauses)
@@ -79,13 +93,15 @@ def run_doctor(arguments: Namespace) -> int:
 
 
 def run_baselines(arguments: Namespace) -> int:
-    shared = resolve_config(arguments.config, arguments.set)
+    shared = resolve_config(arguments.config, parse_assignments(arguments.set))
     rungs = select_rungs(arguments.only, available=("env", "curves"))
-    backends = list(dict.fromkeys(arguments.backends or BLESSED_BY_DEFAULT))
+    backends = list(dict.fromkeys(arguments.backends or DEFAULT_BACKENDS))
     folder = BaselinesFolder(require_writable(arguments.dir, "--dir"))
-    with Pool(arguments.jobs, fresh=True, progress=True, timeout=arguments.timeout) as pool:
-        result = bless(Grid(backends, shared, arguments.seeds, arguments.loop), rungs, folder, pool)
-    show(arguments, documents.bless_document(result), terminal.bless_text(result))
+    with Pool(Running(jobs=arguments.jobs, fresh=True, progress=True, timeout=arguments.timeout)) as pool:
+        result = record_baselines(
+            Grid(backends, shared, arguments.seeds, arguments.loop), rungs, folder, pool
+        )
+    show(arguments, documents.baselines_document(result), terminal.baselines_text(result))
     return 1 if result.refusals else 0
 
 
@@ -97,6 +113,17 @@ def run_cache(arguments: Namespace) -> int:
     document = documents.cache_document(cache.folder, entries, arguments.clear)
     show(arguments, document, terminal.cache_text(document))
     return 0
+
+
+def _running(arguments: Namespace) -> Running:
+    return Running(
+        jobs=arguments.jobs,
+        fresh=arguments.fresh,
+        resume=arguments.resume,
+        timeout=arguments.timeout,
+        scheduler=arguments.scheduler,
+        progress=True,
+    )
 
 
 COMMANDS = {

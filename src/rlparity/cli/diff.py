@@ -1,19 +1,26 @@
 """`rlparity diff`."""
 
-import dataclasses
 import sys
 from argparse import Namespace
 
-from rlparity.api.diff import DiffRequest
-from rlparity.cli.output import EXIT_STATUS, show
-from rlparity.errors import RlparityError
-from rlparity.public_diff import carry_out
+from rlparity.api.diff import carry_out
+from rlparity.cli import EXIT_STATUS, show
+from rlparity.core.errors import RlparityError
 from rlparity.report.diff import error_document
+from rlparity.scripts.command import DiffRequest
 
 
 def run_diff(arguments: Namespace) -> int:
     request = DiffRequest(
-        **{field.name: getattr(arguments, field.name) for field in dataclasses.fields(DiffRequest)}
+        arguments.a,
+        arguments.b,
+        updates=arguments.updates,
+        steps=arguments.steps,
+        allow=arguments.allow,
+        timeout=arguments.timeout,
+        cwd_a=arguments.cwd_a,
+        cwd_b=arguments.cwd_b,
+        out=arguments.out,
     )
     try:
         result, document = carry_out(request, progress=True)

@@ -5,14 +5,13 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from rlparity.api.logs import LoggedSide, compare_logs, read
-from rlparity.checks.results import overall_verdict
-from rlparity.cli.output import EXIT_STATUS, show
-from rlparity.errors import RlparityError
-from rlparity.files import require_writable
+from rlparity.checks.comparison import overall_verdict
+from rlparity.checks.logs import LoggedSide, compare_logs, read
+from rlparity.cli import EXIT_STATUS, show
+from rlparity.core.errors import RlparityError
+from rlparity.core.files import DEFAULT_FOLDER, require_writable
 from rlparity.logs.runs import Choice
 from rlparity.report import logs
-from rlparity.report.artefacts import DEFAULT_FOLDER
 from rlparity.stats.equivalence import Margin
 
 CHOICES = ("metric", "step", "step_scale", "runs_by", "where")

@@ -1,1 +1,1 @@
-"""From arrays to a cause. Each module fits one formula to what one side did, exactly or not at all."""
+"""From arrays to a cause, for `check` and for `diff`. A formula fits exactly or not at all."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from rlparity.core.records import Array
+
 Formula = TypeVar("Formula")
 
 UNBOUNDED = (-np.inf, np.inf)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlparity.explain.fits import Array, Fit, changed, exact, least_squares
+from rlparity.core.records import Array
+from rlparity.explain.fits import Fit, changed, exact, least_squares
 
 CLIPPINGS = ("by the global norm", "by each tensor's norm", "by value")
+BY_GLOBAL_NORM, BY_TENSOR_NORM, BY_VALUE = CLIPPINGS
 
 
 @dataclass(frozen=True)
@@ -51,16 +53,16 @@ def fit_assembly(steps: Sequence[Sequence[TensorGradient]], precision: float) ->
     def step_holds(assembly: Assembly, tensors: Sequence[TensorGradient]) -> bool:
         sums = [_summed(assembly, tensor) for tensor in tensors]
         factors = [1.0] * len(sums)
-        if assembly.clipping == CLIPPINGS[0] and tensors[0].global_norm > assembly.threshold * (
+        if assembly.clipping == BY_GLOBAL_NORM and tensors[0].global_norm > assembly.threshold * (
             1 - 10 * precision
         ):
             # The optimiser may step other networks too, so the norm before clipping is not known.
             factors = [min(1.0, _norm([tensor.given for tensor in tensors]) / (_norm(sums) or 1))] * len(sums)
             if tensors[0].global_norm > assembly.threshold * (1 + 10 * precision):
                 return False
-        elif assembly.clipping == CLIPPINGS[1]:
+        elif assembly.clipping == BY_TENSOR_NORM:
             factors = [min(1.0, assembly.threshold / (_norm([summed]) or 1)) for summed in sums]
-        bound = assembly.threshold if assembly.clipping == CLIPPINGS[2] else np.inf
+        bound = assembly.threshold if assembly.clipping == BY_VALUE else np.inf
         for tensor, summed, factor in zip(tensors, sums, factors, strict=True):
             tolerance = (
                 precision

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import scipy.special
 
-from rlparity.explain.fits import Array, Fit, at_a_bound, changed, exact, interval, least_squares, number
+from rlparity.core.records import Array
+from rlparity.explain.fits import Fit, at_a_bound, changed, exact, interval, least_squares, number
 
 FEWEST_ROWS = 8  # a formula of three numbers must be confirmed by more rows than that
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlparity.explain.fits import UNBOUNDED, Array, Fit, changed, exact, least_squares
+from rlparity.core.records import Array
+from rlparity.explain.fits import UNBOUNDED, Fit, changed, exact, least_squares
 
 FEWEST_ROWS = 16
 TRIALS, TRIAL_ROWS, SCORED_ROWS = 200, 5, 600

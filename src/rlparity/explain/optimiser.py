@@ -1,13 +1,15 @@
-"""The optimiser, from the gradients that it got and the steps that it made."""
+"""Optimisers: the steps that each makes, and which one made the steps that were seen."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.optimize
+import scipy
 
-from rlparity.explain.fits import Array, Fit, changed, exact
-from rlparity.explain.gradients import CLIPPINGS
+from rlparity.core.records import Array
+from rlparity.explain.fits import Fit, changed, exact
+from rlparity.explain.gradients import BY_GLOBAL_NORM, BY_VALUE, CLIPPINGS
+from rlparity.explain.search import Candidate, FittedNumber, decades
 
 USUAL_EPSILONS = (1e-8, 1e-7, 1e-5)
 DECAY_ROUNDING = 0.5  # of the dtype's epsilon: torch rounds 1 - rate * decay, and then its product
@@ -15,21 +17,31 @@ SHARES = ("beta_1", "beta_2")  # between 0 and 1; the other numbers are positive
 
 
 @dataclass(frozen=True)
-class Steps:
-    """Some entries of a network, over its first steps: each array broadcasts to `(steps, entries)`."""
+class Gradients:
+    """What an optimiser is given for some of a network's entries. Each broadcasts to `(steps, entries)`."""
 
     old: Array
     gradient: Array
-    new: Array
     is_kernel: Array
     tensor_norm: Array
     global_norm: Array
+
+    @staticmethod
+    def joined(steps: Sequence["Gradients"]) -> "Gradients":
+        return Gradients(*map(np.vstack, zip(*(vars(step).values() for step in steps), strict=True)))
+
+
+@dataclass(frozen=True)
+class Steps(Gradients):
+    """With the weights that it made of them, over its first steps."""
+
+    new: Array
     rounding: float  # of the weights' dtype
 
 
 @dataclass(frozen=True)
 class Optimiser:
-    family: str  # "Adam", "AMSGrad", "RMSprop", "SGD" or "Nesterov SGD"
+    family: str = "Adam"  # "Adam", "AMSGrad", "RMSprop", "SGD" or "Nesterov SGD"
     rate: float = 1.0
     schedule: tuple[float, ...] = ()  # the share of `rate` at each step, if it changes
     beta_1: float = 0.9  # SGD's momentum
@@ -62,45 +74,59 @@ FAMILIES = (
 )
 
 
-def _directions(optimiser: Optimiser, steps: Steps) -> Array:
-    """The steps at a rate of one."""
-    gradient = steps.gradient
-    if optimiser.clipping == CLIPPINGS[2]:
-        gradient = gradient.clip(-optimiser.threshold, optimiser.threshold)
-    elif optimiser.clipping:
-        norm = steps.global_norm if optimiser.clipping == CLIPPINGS[0] else steps.tensor_norm
-        gradient = gradient * optimiser.threshold / np.maximum(norm, optimiser.threshold)
-    decay = optimiser.decay * steps.old * (steps.is_kernel | optimiser.decays_biases)
-    if optimiser.decay_kind == "L2":
-        gradient = gradient + decay
-    beta_1, beta_2, epsilon = optimiser.beta_1, optimiser.beta_2, optimiser.epsilon
-    if "SGD" in optimiser.family:
-        velocity = _running_sum(gradient, beta_1)
-        direction = velocity if optimiser.family == "SGD" else gradient + beta_1 * velocity
-    else:
-        square = (1 - beta_2) * _running_sum(gradient**2, beta_2)
+class OptimiserState:
+    """An optimiser's memory, from before its first step on."""
+
+    def __init__(self, optimiser: Optimiser) -> None:
+        self._optimiser, self._steps = optimiser, 0
+        self._sum = self._squares = self._largest_square = np.zeros(1)
+
+    def step(self, given: Gradients, scheduled: float = 1.0) -> Array:
+        """The weights after each of the next steps. `scheduled` is the share of the rate that applies."""
+        return np.asarray(given.old + scheduled * self._optimiser.rate * self.directions(given))
+
+    def directions(self, given: Gradients) -> Array:
+        """The next steps, at a rate of one."""
+        optimiser, gradient = self._optimiser, given.gradient
+        if optimiser.clipping == BY_VALUE:
+            gradient = gradient.clip(-optimiser.threshold, optimiser.threshold)
+        elif optimiser.clipping:
+            norm = given.global_norm if optimiser.clipping == BY_GLOBAL_NORM else given.tensor_norm
+            gradient = gradient * optimiser.threshold / np.maximum(norm, optimiser.threshold)
+        if not optimiser.decay_kind:
+            return -self._smoothed(gradient)
+        decay = optimiser.decay * given.old * (given.is_kernel | optimiser.decays_biases)
+        return (
+            -self._smoothed(gradient + decay)
+            if optimiser.decay_kind == "L2"
+            else -self._smoothed(gradient) - decay
+        )
+
+    def _smoothed(self, gradient: Array) -> Array:
+        optimiser, count = self._optimiser, self._steps + np.arange(1, len(gradient) + 1)[:, None]
+        beta_1, beta_2, epsilon = optimiser.beta_1, optimiser.beta_2, optimiser.epsilon
+        sums = _running_sum(gradient, beta_1, self._sum)
+        self._steps, self._sum = self._steps + len(gradient), sums[-1]
+        if "SGD" in optimiser.family:
+            return sums if optimiser.family == "SGD" else gradient + beta_1 * sums
+        squares = _running_sum(gradient**2, beta_2, self._squares)
+        self._squares, square = squares[-1], (1 - beta_2) * squares
         if optimiser.family == "RMSprop":
-            direction = gradient / (
-                np.sqrt(square + epsilon) if optimiser.early_epsilon else np.sqrt(square) + epsilon
-            )
-        else:
-            square = np.maximum.accumulate(square) if optimiser.family == "AMSGrad" else square
-            count = np.arange(1, len(gradient) + 1)[:, None]
-            correction = np.sqrt(1 - beta_2**count)
-            mean = (1 - beta_1) * _running_sum(gradient, beta_1) / (1 - beta_1**count)
-            direction = (
-                mean
-                * correction
-                / (np.sqrt(square) + epsilon * (1 if optimiser.early_epsilon else correction))
-            )
-    directions: Array = -direction - (decay if optimiser.decay_kind == "decoupled" else 0)
-    return directions
+            size = np.sqrt(square + epsilon) if optimiser.early_epsilon else np.sqrt(square) + epsilon
+            return np.asarray(gradient / size)
+        if optimiser.family == "AMSGrad":
+            square = np.maximum.accumulate(np.maximum(square, self._largest_square))
+            self._largest_square = square[-1]
+        correction = np.sqrt(1 - beta_2**count)
+        mean = (1 - beta_1) * sums / (1 - beta_1**count)
+        size = np.sqrt(square) + epsilon * (1 if optimiser.early_epsilon else correction)
+        return np.asarray(mean * correction / size)
 
 
-def _running_sum(values: Array, decay: float) -> Array:
-    sums = values.copy()
-    for step in range(1, len(sums)):
-        sums[step] += decay * sums[step - 1]
+def _running_sum(values: Array, decay: float, earlier: Array) -> Array:
+    sums = values.astype(float)
+    for step in range(len(sums)):
+        sums[step] += decay * (sums[step - 1] if step else earlier)
     return sums
 
 
@@ -118,20 +144,22 @@ class _Search:
     def holds(self, optimiser: Optimiser) -> bool:
         count = len(self.moved)
         shares = np.array([*optimiser.schedule, *[np.nan] * count][:count] if optimiser.schedule else [1.0])
-        errors = np.abs(optimiser.rate * shares[:, None] * _directions(optimiser, self.steps) - self.moved)
+        errors = np.abs(
+            optimiser.rate * shares[:, None] * OptimiserState(optimiser).directions(self.steps) - self.moved
+        )
         within = ((errors <= self.tolerance) | np.isnan(shares)[:, None]).all()
         return bool(within) and not self._drifts(optimiser)
 
     def _drifts(self, optimiser: Optimiser) -> bool:
         """A small weight decay hides in the rounding of each entry, but not in their mean."""
-        predicted = self.rates(optimiser)[0][:, None] * _directions(optimiser, self.steps)
+        predicted = self.rates(optimiser)[0][:, None] * OptimiserState(optimiser).directions(self.steps)
         pulls = ((self.moved - predicted) * self.steps.old).sum(axis=0)  # one for each entry
         noise = 6 * np.linalg.norm(pulls - pulls.sum() * self._squares / self._squares.sum())
         return bool(abs(pulls.sum()) > noise + DECAY_ROUNDING * self.steps.rounding * self._squares.sum())
 
     def rates(self, optimiser: Optimiser) -> tuple[Array, Array]:
         """The best rate for each step, and the errors that remain."""
-        direction = _directions(optimiser, self.steps)
+        direction = OptimiserState(optimiser).directions(self.steps)
         weights = 1 / (self.tolerance + self.tolerance.mean(axis=1, keepdims=True)) ** 2
         rates = np.nan_to_num(
             (weights * direction * self.moved).sum(axis=1) / (weights * direction**2).sum(axis=1)
@@ -239,3 +267,44 @@ def fit_optimiser(steps: Steps, precision: float, hints: Sequence[Optimiser] = (
             yield search.rated(guess, scheduled)
 
     return exact(candidates(), search.holds)
+
+
+def optimiser_candidates() -> Iterator[Candidate]:
+    """Where gradients were not seen, these are searched together with the ways in which a loss differs."""
+    yield Candidate("learning-rate", "the weights do not move, as with a learning rate of 0", {"rate": 0.0})
+    rate = FittedNumber("rate", decades(-5, -1, each=2))
+    yield Candidate("learning-rate", "the learning rate is {rate:.9g}, not {was.rate:g}", {}, [rate])
+    yield Candidate(
+        "adam-epsilon-placement",
+        "epsilon is added before bias correction (Keras's convention)",
+        {"early_epsilon": True},
+    )
+    yield Candidate(
+        "adam-epsilon",
+        "epsilon is {epsilon:.9g}, not {was.epsilon:g} (or the loss has the inverse factor)",
+        {},
+        [FittedNumber("epsilon", decades(-10, -3))],
+    )
+    betas = [
+        FittedNumber("beta_1", [0.1, 0.7], "below-one"),
+        FittedNumber("beta_2", [0.9], "below-one"),
+    ]
+    yield Candidate(
+        "adam-betas",
+        "the betas are {beta_1:.9g} and {beta_2:.9g}, not {was.beta_1} and {was.beta_2}",
+        {},
+        betas,
+    )
+    threshold = [FittedNumber("threshold", decades(-2, 2, each=2))]
+    for kind, text in zip(CLIPPINGS, ("a global norm", "a norm per tensor", "a value"), strict=True):
+        yield Candidate(
+            "gradient-clipping",
+            f"gradients are clipped to {text} of {{threshold:.9g}}",
+            {"clipping": kind},
+            threshold,
+        )
+    decay = [FittedNumber("decay", decades(-6, -1))]
+    for kind, text in (("decoupled", "decoupled weight decay"), ("L2", "L2 weight decay")):
+        for biases, whom in ((True, "all weights have"), (False, "the kernels have")):
+            switches = {"decay_kind": kind, "decays_biases": biases}
+            yield Candidate("weight-decay", f"{whom} {text} of {{decay:.9g}}", switches, decay)

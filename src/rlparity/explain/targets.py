@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlparity.explain.fits import Array, Fit, exact, least_squares
+from rlparity.core.records import Array
+from rlparity.explain.fits import Fit, exact, least_squares
 
 TAU_PRECISION = 3e-4  # in float32, 1 - tau keeps only four or five of a small tau's digits
 
@@ -34,19 +35,24 @@ class Averaging:
     before_the_step: bool  # the target moves before the online network has made the update's step
 
 
+def averaged(target: Array, online: Array, tau: float) -> Array:
+    """One Polyak step."""
+    return np.asarray(target + tau * (online - target))
+
+
 def fit_averaging(history: History, entries: Array) -> Fit[Averaging] | None:
     moves = history.changes()[:, entries].any(axis=1)
     if not moves.any():
         return None
     start, end = history.target[:-1][moves][:, entries], history.target[1:][moves][:, entries]
     tolerance = history.tolerance()[moves][:, entries]
-    gaps = {
-        early: online[1:][moves][:, entries] - start
+    towards = {
+        early: online[1:][moves][:, entries]
         for early, online in ((False, history.online), (True, history.earlier))
     }
 
     def holds(averaging: Averaging) -> bool:
-        step = averaging.tau * gaps[averaging.before_the_step]
+        step = averaged(start, towards[averaging.before_the_step], averaging.tau) - start
         return bool((np.abs(start + step - end) <= tolerance + TAU_PRECISION * np.abs(step)).all())
 
     def best(gap: Array) -> float:
@@ -54,4 +60,4 @@ def fit_averaging(history: History, entries: Array) -> Fit[Averaging] | None:
         weights = 1 / (tolerance + TAU_PRECISION * np.abs(end - start) + tolerance.mean() / 100)
         return float(least_squares([gap.ravel()], (end - start).ravel(), weights.ravel())[0])
 
-    return exact((Averaging(best(gap), early) for early, gap in gaps.items()), holds)
+    return exact((Averaging(best(online - start), early) for early, online in towards.items()), holds)

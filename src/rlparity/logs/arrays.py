@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rlparity.errors import RlparityError
+from rlparity.core.errors import RlparityError
+from rlparity.core.records import Array
 from rlparity.logs import columns
 from rlparity.logs.log import EmptyLog, Log, NoCurve, logged, require_within_limit
 from rlparity.logs.runs import Choice
 from rlparity.logs.splitting import AXES, ONE_RUN
-from rlparity.records import Array
 
 UNNAMED = "value"
 

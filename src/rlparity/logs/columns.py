@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rlparity.errors import RlparityError
+from rlparity.core.errors import RlparityError
 from rlparity.logs.log import NoCurve, NoSteps
 
 # In the order of preference, without case and punctuation.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from rlparity.errors import RlparityError
+from rlparity.core.errors import RlparityError
 from rlparity.logs.columns import STEPS, SUMMARIES, plain
 from rlparity.logs.log import HALF_WRITTEN, EmptyLog, Log, NoCurve
 from rlparity.logs.numbers import EITHER_WAY, NUMBER, is_number, shown_decimal_mark

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from pandas.io.common import get_handle  # type: ignore[import-not-found]
 
-from rlparity.errors import RlparityError
+from rlparity.core.errors import RlparityError
 from rlparity.logs.arrays import read_numpy
 from rlparity.logs.columns import find_named
 from rlparity.logs.delimited import read_delimited

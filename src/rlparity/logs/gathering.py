@@ -1,21 +1,179 @@
 """From files and folders to one side's runs. Whatever is found is either read, or listed with a reason."""
 
 import dataclasses
+import filecmp
+import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rlparity.errors import RlparityError
+import numpy as np
+
+from rlparity.core.errors import RlparityError
 from rlparity.logs import columns
-from rlparity.logs.folder_runs import read_folder
-from rlparity.logs.folders import Listing, as_sources, list_folder
-from rlparity.logs.layout import is_of_evaluation, phases_of, same_seed, without_phase
-from rlparity.logs.log import EmptyLog, LeftOut, LoggedRun
-from rlparity.logs.runs import Choice
-from rlparity.logs.sources import OTHER, Reading, missing_run, read_source
+from rlparity.logs.folders import (
+    KINDS,
+    MLFLOW,
+    Layout,
+    Listing,
+    Source,
+    as_sources,
+    is_of_evaluation,
+    list_folder,
+    phases_of,
+    same_seed,
+    without_phase,
+)
+from rlparity.logs.formats import read_logs
+from rlparity.logs.log import EmptyLog, LeftOut, LoggedRun, NoCurve, NoSteps
+from rlparity.logs.runs import Choice, runs_of
+from rlparity.logs.scalars import mlflow_field
+
+OTHER = "other"  # the kind of a metric that is neither a success rate nor a return
+
+# Files of these kinds more often hold settings, weights or console output than a curve.
+SELDOM_LOGS = ("JSON files", "arrays", "text files")
 
 LARGEST_SIDE = 4 * 2**30
+
+# Two seeds may well give one curve of a few tenths, but not one of more distinct values than this.
+RECURRING_VALUES = 8
+
+
+@dataclass(frozen=True)
+class Reading:
+    source: Source
+    runs: Sequence[LoggedRun] = ()
+    error: RlparityError | None = None  # why there are none
+
+    @property
+    def path(self) -> Path:
+        return self.source[0]
+
+    @property
+    def has_curve(self) -> bool:
+        return any(len(run.curve.steps) > 1 for run in self.runs)
+
+    @property
+    def is_faulty(self) -> bool:
+        """Damaged or ambiguous, as opposed to merely without the metric."""
+        return self.error is not None and not isinstance(self.error, NoCurve)
+
+    @property
+    def problem(self) -> str:
+        """Without the advice that an error gives."""
+        if self.error is None:
+            return "it has fewer than 2 evaluations"
+        return str(self.error).replace(str(self.path), "it", 1).partition(";")[0]
+
+    @property
+    def kind(self) -> str | None:
+        """Of its metric. A column such as `Value` leaves it to the file's name, which may not say."""
+        name = columns.metric_name(self.runs[0].metric)
+        if columns.plain(name).rstrip("0123456789") in {*columns.UNNAMED, *columns.SEEDS}:
+            name = self.path.name.removesuffix(self.path.suffix)
+            if not (columns.kind_of(name) or columns.words(name) & {*columns.NOT_THE_MEAN, *columns.STEPS}):
+                return None
+        return columns.kind_of(name) or OTHER
+
+    def left_out(self, reason: str, rules_out_equivalence: bool = False) -> list[LeftOut]:
+        return [LeftOut(str(path), reason, rules_out_equivalence) for path in self.source]
+
+    def raise_if_faulty(self) -> "Reading":
+        if self.error and self.is_faulty:
+            raise self.error
+        return self
+
+
+def read_source(source: Source, choice: Choice) -> Reading:
+    try:
+        runs = [run for log in read_logs(source, choice) for run in runs_of(log, choice)]
+    except RlparityError as error:
+        return Reading(source, error=error)
+    if name := mlflow_field(source[0], "run_name"):
+        runs = [dataclasses.replace(run, name=f"{run.name} ({name})") for run in runs]
+    return Reading(source, runs)
+
+
+def missing_run(path: Path, problem: str) -> Reading:
+    return Reading((path,), error=NoCurve(f"{path} {problem}"))
+
+
+def read_folder(listing: Listing, choice: Choice) -> tuple[list[Reading], list[LeftOut]]:
+    _require_one_experiment(listing)
+    if not listing.logs:
+        advice = f"rlparity reads {', '.join(KINDS)}, and enters a hidden folder only if it is given"
+        return [missing_run(listing.root, f"holds no log; {advice}")], []
+    sources = {kind: as_sources(files) for kind, files in listing.logs.items()}
+    read = functools.cache(lambda source: read_source(source, choice))
+    leading, is_run = _leading_kind(sources, read, choice)
+    runs = [reading.raise_if_faulty() for reading in map(read, sources[leading]) if is_run(reading)]
+    layout, left_out = Layout(listing, [run.path for run in runs]), list[LeftOut]()
+    seeds = {seed: list[Source]() for folder in listing.folders if (seed := layout.seed_of(folder))}
+    for kind, own in sources.items():
+        rest = [source for source in own if source[0] not in layout.runs]
+        for source in rest:
+            if seed := source[0] if kind == MLFLOW else layout.seed_of(source[0]):
+                seeds.setdefault(seed, []).append(source)
+            elif kind == leading:
+                left_out += _beside_runs(read(source), layout.is_part_of_a_run(source[0]), kind)
+            elif len(rest) == len(runs) or layout.is_part_of_a_run(source[0]):
+                left_out += Reading(source).left_out(
+                    f"the {leading} are read, and not its {len(rest)} {kind}"
+                )
+            elif is_run(reading := read(source)) and reading.has_curve:
+                reason = f"it may be a further run beside the {leading}; give each run's file or folder"
+                left_out += reading.left_out(reason, rules_out_equivalence=True)
+            else:
+                left_out += reading.left_out("it holds no curve of the metric")
+    for seed, own in seeds.items():
+        readings = list(map(read, own))
+        usable = [reading for reading in readings if reading.has_curve and is_run(reading)]
+        usable += [reading for reading in readings if reading.source in sources[leading]]
+        runs.append(
+            usable[0].raise_if_faulty() if usable else missing_run(seed, "holds no log of the metric")
+        )
+        for reading in readings:
+            left_out += [] if reading is runs[-1] else reading.left_out("it is one of a seed's other files")
+    return runs, left_out
+
+
+def _require_one_experiment(listing: Listing) -> None:
+    if len(experiments := sorted({run.parent for run in listing.logs.get(MLFLOW, ())})) > 1:
+        names = [f"\n  {folder} ({mlflow_field(folder, 'name')})" for folder in experiments]
+        raise RlparityError(f"{listing.root} holds several MLflow experiments; give one:{''.join(names)}")
+
+
+def _leading_kind(
+    sources: Mapping[str, Sequence[Source]], read: Callable[[Source], Reading], choice: Choice
+) -> tuple[str, Callable[[Reading], bool]]:
+    """The first kind of log that has the metric, or else that comes closest, and what then makes a run."""
+    demands: Iterable[Callable[[Reading], bool]] = (
+        lambda reading: reading.has_curve and (choice.metric is not None or reading.kind != OTHER),
+        lambda reading: reading.has_curve,
+        lambda reading: bool(reading.runs),
+        lambda reading: not isinstance(reading.error, EmptyLog | NoSteps),
+        lambda reading: True,
+    )
+    for demand in demands:
+        for kind, own in sources.items():
+            if any(map(demand, readings := list(map(read, own)))):
+                return kind, demand
+            # Going on to the next kind would hide that this one needs a flag or a repair.
+            for reading in () if kind in SELDOM_LOGS else readings:
+                reading.raise_if_faulty()
+    raise AssertionError("the last demand is always met")
+
+
+def _beside_runs(reading: Reading, is_part_of_a_run: bool, kind: str) -> list[LeftOut]:
+    """A log of the runs' kind that has no curve of the metric, and is not named like a seed."""
+    if kind not in SELDOM_LOGS:
+        reading.raise_if_faulty()
+    problem = f"it has only {reading.runs[0].metric}" if reading.has_curve else reading.problem
+    if is_part_of_a_run or isinstance(reading.error, NoSteps) or (kind in SELDOM_LOGS and reading.error):
+        return reading.left_out(problem, rules_out_equivalence=reading.is_faulty and not is_part_of_a_run)
+    return reading.left_out(f"{problem}, so a run is missing", rules_out_equivalence=True)
 
 
 @dataclass
@@ -120,3 +278,58 @@ def _shared_seeds(listing: Listing, runs: Sequence[LoggedRun]) -> Iterator[str]:
             f"{pair[0]} and {pair[1]} seem to have the same seed, and may be one run or two experiments; "
             "give --a and --b the file or folder of each run that should count"
         )
+
+
+def screen(found: Gathered) -> Gathered:
+    by_values: dict[int, list[LoggedRun]] = defaultdict(list)
+    screened = Gathered([], list(found.left_out), found.doubts)
+    for run in found.runs:
+        alike = by_values[_values(run)]
+        if run.is_mean:
+            # A table's row of means adds nothing to its seeds, but a W&B group stands for absent runs.
+            reason, matters = (
+                "it is already a mean over seeds; export the single runs",
+                run.format == "wandb_csv",
+            )
+        elif len(run.curve.steps) < 2:
+            reason, matters = "; ".join(["it has fewer than 2 evaluations", *run.doubts]), True
+        elif original := next((other for other in alike if _is_copy(run, other)), None):
+            reason, matters = f"it is given twice, as {original.name} too, and counts once", bool(run.doubts)
+        else:
+            if alike and run.path != alike[0].path:
+                note = f"it has the values of {alike[0].name}; so simple a curve may recur, and both count"
+                run = dataclasses.replace(run, notes=(*run.notes, note))
+            alike.append(run)
+            screened.runs.append(run)
+            continue
+        screened.left_out.append(LeftOut(run.name, reason, matters, run.curve))
+    return screened
+
+
+def on_both_sides(a: Sequence[LoggedRun], b: Sequence[LoggedRun]) -> Iterator[str]:
+    theirs = defaultdict(list)
+    for run in b:
+        theirs[_values(run)].append(run)
+    for run in a:
+        if twin := next((other for other in theirs[_values(run)] if _is_copy(run, other)), None):
+            yield f"{run.name} is on both sides" + (f", as {twin.name} in b" if twin.name != run.name else "")
+
+
+def _values(run: LoggedRun) -> int:
+    """In float32, as an event file holds what its export spells out."""
+    with np.errstate(over="ignore"):
+        return hash(np.array([run.curve.steps, run.curve.values], np.float32).tobytes())
+
+
+def _is_copy(run: LoggedRun, other: LoggedRun) -> bool:
+    """Of two runs with the same curve."""
+    if len(np.unique(run.curve.values)) > RECURRING_VALUES:
+        return True
+    if run.name.removeprefix(str(run.path)) != other.name.removeprefix(str(other.path)):
+        return False  # other seeds of one table
+    several = run.name != str(run.path)
+    return run.path.samefile(other.path) or (
+        (run.has_more_columns or several)
+        and run.path.is_file()
+        and filecmp.cmp(run.path, other.path, shallow=False)
+    )

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlparity.errors import RlparityError
+from rlparity.core.errors import RlparityError
+from rlparity.core.records import Array
 from rlparity.logs.arrays import UNNAMED, array_table
 from rlparity.logs.columns import SEEDS, STEPS, kind_of, plain
 from rlparity.logs.log import HALF_WRITTEN, EmptyLog, Log, NoSteps
 from rlparity.logs.runs import Choice
 from rlparity.logs.splitting import KEY, POSITION_IN_LIST
-from rlparity.records import Array
 
 RUNS_FORMAT_VERSION = 1
 

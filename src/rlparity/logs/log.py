@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rlparity.errors import RlparityError
-from rlparity.records import Array
+from rlparity.core.errors import RlparityError
+from rlparity.core.records import Array
 from rlparity.stats.align import Curve
 
 LARGEST_FILE = 256 * 2**20  # as a table of text, a file takes over ten times its size

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from rlparity.errors import RlparityError
+from rlparity.core.errors import RlparityError
 from rlparity.logs.columns import find_named
 from rlparity.logs.log import Log
 

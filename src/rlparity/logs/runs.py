@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlparity.errors import RlparityError
+from rlparity.core.errors import RlparityError
+from rlparity.core.records import Array
 from rlparity.logs import columns
 from rlparity.logs.log import EmptyLog, Log, LoggedRun, NoCurve
 from rlparity.logs.numbers import holds_text, read_numbers
@@ -21,7 +22,6 @@ from rlparity.logs.splitting import (
     split_runs,
 )
 from rlparity.logs.steps import Cleaned, clean, missed_evaluations, rises
-from rlparity.records import Array
 
 BOOKKEEPING = {*columns.STEPS, *columns.TIMES}
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rlparity.errors import RlparityError
+from rlparity.core.errors import RlparityError
 from rlparity.logs import columns
 from rlparity.logs.log import HALF_WRITTEN, EmptyLog, Log, logged, require_within_limit
 

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from rlparity.errors import RlparityError
+from rlparity.core.errors import RlparityError
+from rlparity.core.records import Array
 from rlparity.logs import columns
 from rlparity.logs.log import Log, NoCurve
 from rlparity.logs.numbers import holds_text
 from rlparity.logs.steps import stacked_runs
-from rlparity.records import Array
 
 # What --runs-by takes beside a column's name.
 AXES, ONE_RUN = ("rows", "columns"), "file"

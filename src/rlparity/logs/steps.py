@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlparity.records import Array
+from rlparity.core.records import Array
 from rlparity.stats.align import Curve
 
 MOST_RESTARTS = 0.1  # of the rows; a column that falls more often is no step

@@ -1,24 +1,30 @@
-"""The result of `diff` as terminal text, as JSON and as an HTML page."""
+"""The progress and the result of `diff`, as terminal text, as JSON and as an HTML page."""
 
 import linecache
 import shlex
+import shutil
+import sys
+import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
 
-from rlparity.api.diff import DiffRequest
+from rlparity.core.versions import describe_versions
 from rlparity.explain.fits import number
-from rlparity.report.templates import render
+from rlparity.report import render
+from rlparity.scripts.command import DiffRequest
 from rlparity.scripts.diff import DiffResult
 from rlparity.scripts.findings import Difference
 from rlparity.scripts.probe.sites import Site
-from rlparity.versions import describe_versions
 
 FORMAT_VERSION = 1
 COLUMN_WIDTH = 44
 LINES_AROUND, LONGEST_EXCERPT = 2, 24
+
+SECONDS_BETWEEN_LINES = 10  # where the output is a file, which cannot be written over
 
 
 def place(line: tuple[str, int]) -> str:
@@ -229,3 +235,28 @@ def diff_page(result: DiffResult, request: DiffRequest) -> bytes:
         marked=located[0] if located else None,
         command=rerun_command(request),
     )
+
+
+class ProgressLine:
+    def __init__(self) -> None:
+        self._states: dict[str, str] = {}
+        self._printed = 0.0
+        self._lock = threading.Lock()
+
+    def __call__(self, label: str, state: str | None) -> None:
+        with self._lock:
+            is_new = label not in self._states
+            self._states[label] = state or ""
+            if state is None:
+                del self._states[label]
+            text = " | ".join(f"{label}: {state}" for label, state in self._states.items())
+            if sys.stderr.isatty():
+                print(
+                    f"\r{text[: shutil.get_terminal_size().columns - 1]}\x1b[K",
+                    end="",
+                    file=sys.stderr,
+                    flush=True,
+                )
+            elif state and (is_new or time.monotonic() > self._printed + SECONDS_BETWEEN_LINES):
+                self._printed = time.monotonic()
+                print(text, file=sys.stderr, flush=True)

@@ -6,13 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rlparity.api.bless import BlessResult
-from rlparity.api.check import CheckResult
-from rlparity.checks.comparison import Side
-from rlparity.checks.results import CurvesEvidence, RungResult
-from rlparity.records import Clause, Run, Stop
-from rlparity.runs.cache import Entry
-from rlparity.versions import installed_versions
+from rlparity.checks.baselines import RecordedBaselines
+from rlparity.checks.comparison import CurvesEvidence, RungResult, Side
+from rlparity.checks.ladder import CheckResult
+from rlparity.core.records import Clause, Run, Stop
+from rlparity.core.versions import installed_versions
+from rlparity.execution.cache import Entry
 
 FORMAT_VERSION = 1
 
@@ -81,7 +80,7 @@ def cache_document(folder: Path, entries: Sequence[Entry], cleared: bool) -> Doc
     }
 
 
-def bless_document(result: BlessResult) -> Document:
+def baselines_document(result: RecordedBaselines) -> Document:
     return {
         "written": [
             {"path": str(change.path), "old": change.old, "new": change.new} for change in result.changes

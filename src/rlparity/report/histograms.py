@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlparity.records import Array, Interval, Run
+from rlparity.core.records import Array, Interval, Run
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from rlparity.api.logs import LogsResult
+from rlparity.checks.comparison import overall_verdict
 from rlparity.checks.learning import final_values
-from rlparity.checks.results import overall_verdict
-from rlparity.files import write_atomically, write_json
+from rlparity.checks.logs import LogsResult
+from rlparity.core.files import write_atomically, write_json
+from rlparity.core.versions import installed_versions
 from rlparity.logs.columns import metric_name
 from rlparity.logs.log import LoggedRun
 from rlparity.report import terminal
 from rlparity.report.documents import FORMAT_VERSION, Document, rung_document
 from rlparity.stats.align import Curve
 from rlparity.stats.shape import MARGIN, Shape, describe
-from rlparity.versions import installed_versions
 
 RUNS_SHOWN = 40  # of a side; result.json has them all
 
@@ -102,9 +102,9 @@ def _side_document(result: LogsResult, index: int) -> Document:
 
 def logs_document(result: LogsResult) -> Document:
     outcome, finals = result.outcome, final_values(result.outcome)
-    middles = [asdict(middle) for middle in finals[:2]] if finals else [None, None]
+    means = [asdict(middle) for middle in finals[:2]] if finals else [None, None]
     sides: Document = {
-        side.label: {**_side_document(result, index), "interquartile_mean": middles[index]}
+        side.label: {**_side_document(result, index), "interquartile_mean": means[index]}
         for index, side in enumerate(result.sides)
     }
     return {

@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from rlparity.baselines.formats import Metric
-from rlparity.checks.metric import as_curves
-from rlparity.checks.results import SideRuns
-from rlparity.records import Array, Run
+from rlparity.checks.comparison import SideRuns
+from rlparity.checks.curves import as_curves
+from rlparity.core.records import Array, Run
 from rlparity.report.histograms import Pooled, common_edges, pool_intervals
 from rlparity.stats.align import Curve, align
 from rlparity.stats.band import BandFit

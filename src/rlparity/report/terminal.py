@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from rlparity.api.bless import BlessResult
-from rlparity.api.check import CheckResult, resumed_notes
-from rlparity.api.train import TrainResult
-from rlparity.checks.accepted import NEVER_ACCEPTED
-from rlparity.checks.results import CurvesEvidence, Finding, RungResult
-from rlparity.records import Clause, Job
+from rlparity.checks.baselines import RecordedBaselines
+from rlparity.checks.comparison import CurvesEvidence, RungResult
+from rlparity.checks.ladder import CheckResult, TrainResult, resumed_notes
+from rlparity.core.causes import NEVER_ALLOWED
+from rlparity.core.findings import Finding
+from rlparity.core.records import Clause, Job
+from rlparity.core.versions import describe_versions
 from rlparity.report.histograms import Pooled, common_edges, pool_intervals
 from rlparity.stats.equivalence import Outcome
-from rlparity.versions import describe_versions
 
 TABLE_BINS = 5
 TABLE_INTERVALS = 12  # for each side; the JSON file has them all
@@ -37,9 +37,9 @@ def check_text(result: CheckResult, files: Sequence[Path]) -> str:
 
 
 def audit_text(result: CheckResult) -> str:
-    task = result.comparison.shared.config.env_id
-    rung = rung_text("env", result.rungs["env"], shlex.join(["rlparity", "env", task]))
-    return "\n".join([task, *version_lines(result), "", rung, "", f"verdict: {result.verdict}"])
+    env_id = result.comparison.shared.config.env_id
+    rung = rung_text("env", result.rungs["env"], shlex.join(["rlparity", "env", env_id]))
+    return "\n".join([env_id, *version_lines(result), "", rung, "", f"verdict: {result.verdict}"])
 
 
 def rung_text(
@@ -78,7 +78,7 @@ def finding_rows(finding: Finding) -> Iterator[tuple[str, str]]:
 
 
 def allow_flags(findings: Sequence[Finding]) -> str:
-    causes = dict.fromkeys(found.cause for found in findings if found.cause not in (None, *NEVER_ACCEPTED))
+    causes = dict.fromkeys(found.cause for found in findings if found.cause not in (None, *NEVER_ALLOWED))
     return " ".join(f"--allow {cause}" for cause in causes)
 
 
@@ -96,7 +96,7 @@ def doctor_text(backend: str, clauses: Sequence[Clause]) -> str:
         following = shlex.join(["rlparity", "check", "numpy", backend, "--only", "structure,update"])
         return "\n".join([*lines, f"{backend} keeps the contract. Next: {following}"])
     return "\n".join(
-        [*lines, f"{backend} does not keep the contract. Mend the first FIX, and run this again."]
+        [*lines, f"{backend} does not keep the contract. Fix the first FIX, and run this again."]
     )
 
 
@@ -107,7 +107,7 @@ def train_text(result: TrainResult, files: Sequence[Path]) -> str:
     ]
     lines = [_table(rows, ["seed", "steps", "updates", "last success rate", "last return"])] if rows else []
     lines += [f"note: seed {run.seed}: {note}" for run in result.runs for note in run.notes]
-    lines += [f"note: {result.side.backend} {result.pace}"] if result.pace else []
+    lines += [f"note: {result.side.backend} {result.speed}"] if result.speed else []
     lines += [f"note: {note}" for note in resumed_notes(result.reused)]
     lines += [
         f"FAILED seed {seed}: {result.side.backend}: {stop.message}" for seed, stop in result.stops.items()
@@ -127,12 +127,12 @@ def cache_text(document: Mapping[str, Any]) -> str:
     return "\n".join([f"{document['folder']}: {size}", *(table if rows else [])])
 
 
-def bless_text(result: BlessResult) -> str:
+def baselines_text(result: RecordedBaselines) -> str:
     if result.refusals:
         return "\n".join(
             [
                 *(f"REFUSED {refusal}" for refusal in result.refusals),
-                "Nothing was written. Mend the backend or config; an intended difference between backends "
+                "Nothing was written. Fix the backend or config; an intended difference between backends "
                 "goes into accepted-differences.json in the baselines folder.",
             ]
         )

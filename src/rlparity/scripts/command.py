@@ -4,11 +4,12 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlparity.errors import RlparityError
+from rlparity.core.causes import DIFF_CAUSES
+from rlparity.core.errors import RlparityError, unknown_name
 
 FORM = 'give it as "python script.py ARGS" or "python -m module ARGS"'
 OPTIONS_WITH_A_VALUE = ("-X", "-W", "--check-hash-based-pycs")
@@ -82,3 +83,30 @@ def _find_python(word: str, folder: Path, variables: Mapping[str, str]) -> str |
     if "/" in word:
         return shutil.which(folder / word) or shutil.which(Path(word).absolute())
     return shutil.which(word, path=variables.get("PATH"))
+
+
+@dataclass(frozen=True)
+class DiffRequest:
+    a: str
+    b: str
+    updates: int | None = None
+    steps: int | None = None
+    allow: Sequence[str] = ()
+    timeout: float | None = None
+    cwd_a: Path | None = None
+    cwd_b: Path | None = None
+    out: Path | None = None
+
+    def commands(self) -> tuple[Command, Command]:
+        for name, whole in (("updates", True), ("steps", True), ("timeout", False)):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int if whole else (int, float)) and value > 0):
+                raise RlparityError(f"{name} must be a {'whole ' * whole}number above zero, not {value!r}")
+        for cause in self.allow:
+            if cause == "non-finite":
+                raise RlparityError("non-finite cannot be allowed: nothing can be compared past a NaN")
+            if cause not in DIFF_CAUSES:
+                raise unknown_name(
+                    "cause", cause, DIFF_CAUSES, hint="give the cause that a finding of diff names"
+                )
+        return parse_command("a", self.a, self.cwd_a), parse_command("b", self.b, self.cwd_b)

@@ -13,18 +13,6 @@ Stage = Literal[
 STAGES = get_args(Stage)
 Side = Literal["a", "b", "both"]
 
-CAUSES = """
-    environment episode-length architecture critic-action-layer initialiser repeated-initial-weights
-    hidden-activation output-activation action-scale action-clip exploration-noise noisy-evaluation
-    acts-with-target batch-size normaliser no-relabelling future-index stale-reward reward-shift
-    reset-observation aliased-observation unwritten-slot repeated-randomness target-noise discount
-    reward-scale terminals-ignored timeout-as-terminal target-clip target-aggregation critic-loss
-    target-not-detached loss-reduction loss-broadcast partial-batch action-l2 stale-gradients
-    untrained-parameter optimiser learning-rate lr-schedule adam-betas adam-epsilon adam-epsilon-placement
-    weight-decay gradient-clipping update-order tau target-init target-frozen target-period update-schedule
-    non-finite
-""".split()  # noqa: SIM905
-
 
 @dataclass(frozen=True)
 class Difference:

@@ -271,7 +271,7 @@ class Measured:
         norms = np.array([[_global_norm(step)] for step, _ in histories[0]])
         old, gradient, new, is_kernel, tensor_norm, norms = (array[:finite] for array in (*arrays, norms))
         return (
-            Steps(old, gradient, new, is_kernel, tensor_norm, norms, tensors[0].rounding) if finite else None
+            Steps(old, gradient, is_kernel, tensor_norm, norms, new, tensors[0].rounding) if finite else None
         )
 
     def assembly(self, network: Network) -> Fit[Assembly] | None:

@@ -18,7 +18,7 @@ from typing import Any, Self
 
 import psutil
 
-from rlparity.errors import RlparityError
+from rlparity.core.errors import RlparityError
 from rlparity.scripts.command import Command
 from rlparity.scripts.probe.storage import PROGRESS, Stored
 from rlparity.scripts.trace import Trace, read_trace

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from rlparity.explain.fits import UNBOUNDED, interval
+from rlparity.explain.initialiser import describe_initial
 from rlparity.explain.links import ActionRule
-from rlparity.explain.samples import describe_initial
 from rlparity.scripts import audit
 from rlparity.scripts.findings import listed
 from rlparity.scripts.layers import Network

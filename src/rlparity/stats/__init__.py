@@ -1,1 +1,1 @@
-"""Statistics of learning curves. Nothing here knows of any algorithm; docs/rungs.md gives the rules."""
+"""Statistics of learning curves. Nothing here knows of any algorithm."""

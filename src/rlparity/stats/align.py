@@ -6,7 +6,7 @@ from statistics import median_low
 
 import numpy as np
 
-from rlparity.records import Array
+from rlparity.core.records import Array
 
 # Runs of so many episodes end at different steps. Within this many median deviations, that is no oddity.
 USUAL_DEVIATIONS = 5

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from rlparity.records import Array
+from rlparity.core.records import Array
 from rlparity.stats.align import Curve, common_steps, resample
 from rlparity.stats.shape import curve_scale
 

@@ -7,11 +7,21 @@ from typing import Literal
 
 import numpy as np
 
-from rlparity.records import Array
+from rlparity.core.records import Array
 from rlparity.stats.align import Aligned, Curve, Shortfall, align
 from rlparity.stats.inference import permutation_p_values, seeds_to_resolve, welch_half_width
-from rlparity.stats.scale import Range, are_shares, curve_range
-from rlparity.stats.shape import MARGIN, SCORES, Shape, count_collapsed, describe, most_learn, scores
+from rlparity.stats.shape import (
+    MARGIN,
+    SCORES,
+    Range,
+    Shape,
+    are_shares,
+    count_collapsed,
+    curve_range,
+    describe,
+    most_learn,
+    scores,
+)
 
 Verdict = Literal["equivalent", "diverged", "inconclusive"]
 
@@ -31,10 +41,10 @@ class Margin:
     of_range: bool = False  # whether the size is a share of the pooled mean curve's range
 
 
-ONE_LOOK = Levels(0.01, 0.05)
-# Divergence can be declared at three looks and equivalence at two, so each shares out its error rate.
-LOOKS = (8, 16, 32)
-EACH_OF_SEVERAL_LOOKS = Levels(0.0033, 0.025)
+SINGLE_ANALYSIS = Levels(0.01, 0.05)
+# Divergence can be declared at three analyses and equivalence at two, so each shares out its error rate.
+SEEDS_AT_ANALYSES = (8, 16, 32)
+INTERIM_ANALYSIS = Levels(0.0033, 0.025)
 
 
 @dataclass(frozen=True)

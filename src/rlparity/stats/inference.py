@@ -1,15 +1,18 @@
-"""Tests on two tables of scores, a row for each run: is there a difference, and is it bounded?"""
+"""Tests and estimates on the runs' scores: is there a difference, how large, and is it bounded?"""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import scipy
 
-from rlparity.records import Array
+from rlparity.core.records import Array
 
 RESAMPLES = 9999
 POWER = 0.8  # that an estimate of the seeds needed aims for
 ROUNDING = 1e-9  # relative; equal scores that were summed in another order must not count as different
+
+BOOTSTRAP_RESAMPLES = 1999
 
 
 def permutation_p_values(a: Array, b: Array) -> Array:
@@ -55,3 +58,32 @@ def seeds_to_resolve(a: Array, b: Array, distance: float, alpha: float) -> float
         return math.inf
     z = scipy.stats.norm.ppf(1 - alpha) + scipy.stats.norm.ppf(POWER)
     return float((a.var(ddof=1) + b.var(ddof=1)) * (z / distance) ** 2)
+
+
+@dataclass(frozen=True)
+class InterquartileMean:
+    """The interquartile mean, with a 95% percentile bootstrap interval if there are runs enough."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.value:.3g}" + ("" if self.low is None else f" ({self.low:.3g} to {self.high:.3g})")
+
+
+def interquartile_mean(finals: Array) -> InterquartileMean:
+    def middle(values: Array, axis: int = 0) -> Array:
+        return np.asarray(scipy.stats.trim_mean(values, 0.25, axis=axis))
+
+    if len(finals) < 3:
+        return InterquartileMean(float(middle(finals)))
+    found = scipy.stats.bootstrap(
+        (finals,), middle, n_resamples=BOOTSTRAP_RESAMPLES, method="percentile", rng=np.random.default_rng(0)
+    )
+    return InterquartileMean(float(middle(finals)), *map(float, found.confidence_interval))
+
+
+def probability_of_improvement(a: Array, b: Array) -> float:
+    """That a run of b ends above a run of a; a tie counts half."""
+    return float(scipy.stats.mannwhitneyu(b, a, method="asymptotic").statistic / (len(a) * len(b)))

@@ -1,16 +1,83 @@
-"""What single learning curves did: their scores, and whether they learned, fell or collapsed."""
+"""What learning curves did: how far they moved, and whether each learned, fell or collapsed."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import scipy
 
-from rlparity.records import Array
-from rlparity.stats.scale import are_shares, curve_range
+from rlparity.core.records import Array
 
-SCORES = ("mean height", "final value", "largest drawdown")
+OUTER_SHARE = 0.1  # at each end, rounded up: only these runs or evaluations can be outliers
+# A quick learner's first return is far from the rest too, but by no more than about their size.
+OUTLYING_GAP = 2
+
+SCORES = ("normalised area under the curve", "final value", "largest drawdown")
 MARGIN = 0.1  # of the scale: the smallest difference that matters
+
+
+@dataclass(frozen=True)
+class Range:
+    size: float
+    outliers: Array  # the indices of the evaluations that stand far from the others
+    only_outliers_move: bool = False  # so that the size had to include them
+
+
+def are_shares(groups: Sequence[Array]) -> bool:
+    return all(group.min() >= 0 and group.max() <= 1 for group in groups)
+
+
+def curve_range(groups: Sequence[Array]) -> Range | None:
+    """Of the pooled mean curve, or else of the groups' mean curves; None if noise alone explains both."""
+    moments = [_mean_and_squares(group) for group in groups]
+    means, squares = np.array([mean for mean, _ in moments]), sum(squares for _, squares in moments)
+    sizes = [len(group) for group in groups]
+    pooled = np.average(means, axis=0, weights=sizes)
+
+    def beyond_noise(kept: Array) -> float | None:
+        freedom = max(sum(sizes) - len(sizes), 1) * kept.sum()
+        deviation = np.sqrt(np.sum(squares, where=kept) / freedom)
+        noise_of_one_run = 2 * scipy.stats.t.ppf(1 - 0.01 / kept.sum(), freedom) * deviation
+        # A flat side halves the pooled rise, which can sink it in noise while the sides lie far apart.
+        for curves, averaged in ((pooled[kept], sum(sizes)), (means[:, kept], min(sizes))):
+            if (span := float(np.ptp(curves))) > noise_of_one_run / np.sqrt(averaged):
+                return span
+        return None
+
+    usual = _usual_values(pooled)
+    if size := beyond_noise(usual):
+        return Range(size, np.flatnonzero(~usual))
+    if size := beyond_noise(np.ones_like(usual)):
+        return Range(size, np.flatnonzero(~usual), only_outliers_move=True)
+    return None
+
+
+def _outer(count: int) -> int:
+    return math.ceil(OUTER_SHARE * count) if count > 2 else 0
+
+
+def _mean_and_squares(runs: Array) -> tuple[Array, Array]:
+    """At each step, with a run's value held to within one width of where the central runs lie."""
+    outer = _outer(len(runs))
+    low, high = np.sort(runs, axis=0)[[outer, -1 - outer]]
+    held = runs.clip(2 * low - high, 2 * high - low)
+    return held.mean(axis=0), held.var(axis=0) * len(runs)
+
+
+def _usual_values(curve: Array) -> Array:
+    """Grows from the central values outwards, up to a gap that dwarfs both their range and their size."""
+    ordered, outer = np.sort(curve).tolist(), _outer(len(curve))
+    low, high = outer, len(curve) - 1 - outer
+    while True:
+        reach = OUTLYING_GAP * max(ordered[high] - ordered[low], abs(ordered[low]), abs(ordered[high]))
+        if low > 0 and ordered[low] - ordered[low - 1] <= reach:
+            low -= 1
+        elif high < len(curve) - 1 and ordered[high + 1] - ordered[high] <= reach:
+            high += 1
+        else:
+            usual: Array = (ordered[low] <= curve) & (curve <= ordered[high])
+            return usual
 
 
 def curve_scale(groups: Sequence[Array]) -> float | None:
@@ -23,7 +90,7 @@ def curve_scale(groups: Sequence[Array]) -> float | None:
 
 @dataclass(frozen=True)
 class Shape:
-    mean_height: float
+    area: float
     final: float
     drawdown: float
     rise: float
@@ -50,7 +117,7 @@ def describe(steps: Array, values: Array, margin: float, first: int = 0) -> Shap
         collapse_step = float(steps[last_good + 1])
     down = np.maximum.accumulate(values) - values > rise / 2
     return Shape(
-        mean_height=float(values.mean()),
+        area=float(values.mean()),
         final=float(smooth[-1]),
         drawdown=float((np.maximum.accumulate(smooth) - smooth).max()),
         rise=rise,
@@ -64,7 +131,7 @@ def describe(steps: Array, values: Array, margin: float, first: int = 0) -> Shap
 
 def scores(shapes: Sequence[Shape]) -> Array:
     """A row for each run, a column for each of SCORES."""
-    return np.array([[shape.mean_height, shape.final, shape.drawdown] for shape in shapes])
+    return np.array([[shape.area, shape.final, shape.drawdown] for shape in shapes])
 
 
 def most_learn(shapes: Sequence[Shape]) -> bool:

@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from rlparity.explain.fits import Array, affine, differ, number
+from rlparity.core.records import Array
+from rlparity.explain.fits import affine, differ, number
 from rlparity.explain.samples import shares_differ
 from rlparity.scripts.acting import Acting, Choice
 from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, between

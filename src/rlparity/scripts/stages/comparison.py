@@ -8,7 +8,8 @@ from typing import TypedDict, TypeVar
 
 import numpy as np
 
-from rlparity.explain.fits import Array, Fit, number
+from rlparity.core.records import Array
+from rlparity.explain.fits import Fit, number
 from rlparity.scripts.findings import Difference, Outcome, Side
 from rlparity.scripts.layers import Layer
 from rlparity.scripts.measured import ALARMS, Measured

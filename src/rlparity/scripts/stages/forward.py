@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from rlparity.explain.fits import Array, Fit, bounds_differ, differ, interval
+from rlparity.core.records import Array
+from rlparity.explain.fits import Fit, bounds_differ, differ, interval
 from rlparity.explain.links import ActionRule
 from rlparity.scripts.findings import Difference, Gap, Outcome, between
 from rlparity.scripts.passes import Use

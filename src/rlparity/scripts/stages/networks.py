@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rlparity.explain.samples import describe_initial, initialised_alike
+from rlparity.explain.initialiser import describe_initial, initialised_alike
 from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, between, listed
 from rlparity.scripts.layers import Layer, Network
 from rlparity.scripts.measured import Measured

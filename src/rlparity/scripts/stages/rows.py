@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rlparity.explain.fits import Array, number
+from rlparity.core.records import Array
+from rlparity.explain.fits import number
 from rlparity.scripts import audit
 from rlparity.scripts.batches import OWN_GOAL, Batch
 from rlparity.scripts.findings import Difference, Gap, Outcome, between

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from rlparity.explain.fits import Array
+from rlparity.core.records import Array
 from rlparity.explain.samples import FALSE_ALARM_RATE, chance_alike, shares_differ
 from rlparity.scripts import audit
 from rlparity.scripts.findings import Difference

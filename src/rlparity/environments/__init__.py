@@ -1,0 +1,1 @@
+"""Gymnasium environments. Nothing here knows of any algorithm."""

@@ -1,1 +1,0 @@
-"""Gymnasium tasks. Nothing here knows of any algorithm."""

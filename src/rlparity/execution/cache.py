@@ -1,0 +1,168 @@
+"""Finished records, so that no job runs twice in one command or, where that is safe, in several."""
+
+import contextlib
+import dataclasses
+import hashlib
+import importlib.util
+import io
+import json
+import os
+import platform
+import re
+import sys
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from rlparity.core.errors import RlparityError
+from rlparity.core.files import require_writable, write_atomically
+from rlparity.core.records import Audit, Job, Record, Stop
+from rlparity.core.user_code import is_built_in
+from rlparity.execution.wire import DAMAGED, decode_record, encode_job, read_record
+
+CACHE_VARIABLE = "RLPARITY_CACHE_DIR"
+RECORD_NAME = re.compile(r"[0-9a-f]{64}\.npz")
+JOB = "job.json"  # beside the arrays in a record's zip
+
+
+# Nothing in these runs in a worker, so editing them cannot change a record.
+OUTSIDE_WORKERS = {"api", "bundled", "cli", "logs", "plugin", "report", "scripts"}
+NUMERICAL_VARIABLES = (
+    *("ATEN_", "DNNL_", "KERAS_", "KMP_", "MKL_", "MUJOCO_", "NPY_", "OMP_", "ONEDNN_", "OPENBLAS_"),
+    *("PYTHONPATH", "TF_", "TORCH_", "XLA_"),
+)
+# People edit these, or run them from a clone, while their version stays the same.
+EDITED_PACKAGES = ("garage", "gymnasium", "gymnasium_robotics", "keras", "stable_baselines3")
+SOURCES = (".py", ".xml")
+LOCK_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    size: int
+    backend: str | None  # None for a damaged record, or one of an earlier release
+    kind: str | None
+
+
+class Cache:
+    def __init__(self) -> None:
+        folder = Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("rlparity"))
+        self.folder = require_writable(folder, f"the environment variable {CACHE_VARIABLE}")
+
+    def put(self, name: str, job: Job, record: bytes) -> None:
+        content = io.BytesIO(record)
+        with zipfile.ZipFile(content, "a") as archive:
+            archive.writestr(JOB, json.dumps({"backend": job.backend, "kind": job.kind}))
+        write_atomically(self.folder / name, content.getvalue())
+
+    def entries(self, prefix: str = "") -> Iterator[Entry]:
+        """The folder may be one that the user also keeps other things in."""
+        for path in self.folder.glob(f"{prefix}*"):
+            if RECORD_NAME.fullmatch(path.name):
+                job = {}
+                with contextlib.suppress(*DAMAGED), zipfile.ZipFile(path) as archive:
+                    job = json.loads(archive.read(JOB))
+                yield Entry(path, path.stat().st_size, job.get("backend"), job.get("kind"))
+
+    def remove(self, entry: Entry) -> None:
+        try:
+            entry.path.unlink(missing_ok=True)
+        except OSError as error:
+            raise RlparityError(f"cannot remove {entry.path}: {error.strerror}") from error
+
+
+def source_hashes() -> list[str]:
+    package = Path(__file__).parents[1]
+    sources = (
+        path for path in package.rglob("*.py") if path.relative_to(package).parts[0] not in OUTSIDE_WORKERS
+    )
+    return [hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(sources)]
+
+
+def _last_edit(package: str) -> float:
+    spec = importlib.util.find_spec(package)
+    folders = (spec and spec.submodule_search_locations) or ()
+    files = (path for folder in folders for path in Path(folder).rglob("*.*") if path.suffix in SOURCES)
+    return max((path.stat().st_mtime for path in files), default=0)
+
+
+def _surroundings() -> str:
+    """Everything besides the job and our source that a built-in backend's record can depend on."""
+    cpu_info = Path("/proc/cpuinfo")
+    cpu_lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
+    return json.dumps(
+        [
+            sys.version,
+            sorted({f"{installed.name} {installed.version}" for installed in metadata.distributions()}),
+            list(map(_last_edit, EDITED_PACKAGES)),
+            platform.machine(),
+            sorted({line for line in cpu_lines if line.startswith(("model name", "flags", "CPU part"))}),
+            sorted(item for item in os.environ.items() if item[0].startswith(NUMERICAL_VARIABLES)),
+        ]
+    )
+
+
+class Store:
+    """`session` is shared by the processes of one command; `cache`, if given, outlives it."""
+
+    def __init__(self, session: Path, cache: Cache | None, remote: bool, resume: bool = False) -> None:
+        self._session, self._cache, self._resume = session, cache, resume
+        self._sources = source_hashes()
+        # A cluster's processors may round otherwise, so its records are kept apart.
+        self._surroundings = "".join([*self._sources, _surroundings() if cache else "", "remote" * remote])
+        self.reused: set[Job] = set()
+
+    def start_grid(self, job: Job) -> None:
+        """Drops an earlier grid's runs, or resuming this one would mix in those of older code."""
+        started = self._session / self._prefix(job)
+        if self._cache and not (self._resume or is_cacheable(job) or started.exists()):
+            started.touch()
+            for entry in list(self._cache.entries(started.name)):
+                self._cache.remove(entry)
+
+    def fetch(self, job: Job, compute: Callable[[Job], bytes], give_up: Callable[[], bool]) -> Record:
+        name = f"{self._prefix(job)}{job.seed:016x}.npz"
+        cache = self._cache if is_cacheable(job) or job.kind == "train" else None
+        lock = filelock.FileLock(self._session / f"{name}.lock")
+        with lock.acquire(poll_interval=LOCK_POLL_SECONDS, cancel_check=give_up):
+            if record := read_record(self._session / name):
+                return record
+            if cache and (self._resume or is_cacheable(job)) and (record := read_record(cache.folder / name)):
+                self.reused.add(job)
+                return record
+            record = decode_record(content := compute(job))
+            write_atomically(self._session / name, content)
+            # After an edit in mid-command, the worker may have run other source than the key stands for.
+            if cache and _settled(job, record) and self._sources == source_hashes():
+                cache.put(name, job, content)
+            return record
+
+    def _prefix(self, job: Job) -> str:
+        """Of the names of a job's records for all seeds. One name means other code in another folder."""
+        folder = "" if is_cacheable(job) else str(Path.cwd())
+        key = self._surroundings + encode_job(dataclasses.replace(job, seed=0)) + folder
+        return hashlib.sha256(os.fsencode(key)).hexdigest()[:48]
+
+
+def is_cacheable(job: Job) -> bool:
+    """Whether the key covers all that the record depends on. No key can do so for a user's code."""
+    return is_built_in(job.backend) and not (
+        ":" in job.config.env_id  # a user's environment
+        or job.kind == "golden"  # it asks how the environment behaves now
+        or (job.kind == "task" and not job.has_golden)  # so does an audit, unless that answers for it
+        or job.python  # the key does not cover another Python's packages
+        or job.config.device != "cpu"  # nor a GPU and its driver
+    )
+
+
+def _settled(job: Job, record: Record) -> bool:
+    """An audit's findings may be chance, and what it skipped may since have been installed."""
+    if job.kind == "task" and isinstance(record, Audit):
+        return not (record.departures or any(": skipped" in note for note in record.notes))
+    return not isinstance(record, Stop)

@@ -1,0 +1,84 @@
+"""The pytest plugin: options, a marker and fixtures. It loads everywhere, so it does nothing unasked."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from rlparity import Result, ScriptResult
+
+MARKER = "crossframework"
+SUITES_LOADED = pytest.StashKey[bool]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("rlparity", "rlparity's cross-framework suites").addoption
+    add(
+        "--rlparity-backends",
+        metavar="A,B,...",
+        help="every pair of these is compared (default: tensorflow,torch, and garage's two)",
+    )
+    add(
+        "--rlparity-scripts",
+        metavar="A,B,...",
+        help="of torch, keras and jax: whose example scripts are compared in pairs (default: torch,keras)",
+    )
+    add(
+        "--rlparity-config",
+        action="append",
+        metavar="NAME|FILE",
+        help="a preset or a TOML file; repeat it for more (default: fetch-reach)",
+    )
+    add(
+        "--rlparity-seeds",
+        action="append",
+        metavar="N",
+        help="seeds a side; repeat it for more grids (default: 8, 16 or 32, as the verdict needs)",
+    )
+    for suffix, whom in (("", "both sides"), ("-a", "each pair's first"), ("-b", "each pair's second")):
+        add(
+            f"--rlparity-set{suffix}",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help=f"a setting for {whom}",
+        )
+    add("--rlparity-loop", choices=("shared", "own"), help="train in rlparity's loop, or in each side's own")
+    add("--rlparity-baselines", type=Path, metavar="DIR", help="default: those that come with rlparity")
+    add("--rlparity-out", type=Path, metavar="DIR", help="the output folder (default: rlparity-out)")
+    add("--rlparity-jobs", metavar="N", help="jobs at a time (default: one for each core)")
+    add("--rlparity-timeout", metavar="SECONDS", help="for one call into a learner (default: 60)")
+    add("--rlparity-scheduler", metavar="ADDRESS", help="run the jobs on this Dask cluster")
+    add("--rlparity-fresh", action="store_true", help="bypass the cache of records")
+    add("--rlparity-resume", action="store_true", help="reuse the runs of an interrupted grid of your code")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{MARKER}: rlparity's suites, which compare backends")
+
+
+@pytest.fixture
+def rlparity_check(request: pytest.FixtureRequest) -> Callable[..., "Result"]:
+    """`rlparity.check` as an assertion: any verdict but `equivalent` fails with the command's text."""
+    from rlparity.plugin.fixtures import UsersCheck
+
+    return UsersCheck(request.config.option, request.node.nodeid)
+
+
+@pytest.fixture
+def rlparity_diff(request: pytest.FixtureRequest) -> Callable[..., "ScriptResult"]:
+    """`rlparity.diff` as an assertion: any verdict but `equivalent` fails with the command's text."""
+    from rlparity.plugin.fixtures import UsersDiff
+
+    return UsersDiff(request.config.option, request.node.nodeid)
+
+
+def pytest_report_header(config: pytest.Config) -> str | None:
+    # An installed copy's conftest.py loads after the header is printed, so the marker must tell.
+    if not config.stash.get(SUITES_LOADED, False) and config.getoption("markexpr") != MARKER:
+        return None
+    from rlparity.core.versions import describe_versions, installed_versions
+
+    return describe_versions(installed_versions())

@@ -1,0 +1,91 @@
+"""What the fixtures `rlparity_check` and `rlparity_diff` hand to a user's test."""
+
+import argparse
+import dataclasses
+import inspect
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pytest
+
+from rlparity.api import diff
+from rlparity.api.check import Result, as_result, carry_out, check, make_request
+from rlparity.api.diff import ScriptResult
+from rlparity.core.errors import RlparityError
+from rlparity.core.files import DEFAULT_FOLDER, slug
+from rlparity.core.flags import optional_count
+from rlparity.execution.pool import Running
+
+LONGEST_FOLDER_NAME = 200
+Compared = TypeVar("Compared", Result, ScriptResult)
+
+
+def running_from(options: argparse.Namespace) -> Running:
+    return Running(
+        jobs=optional_count(options.rlparity_jobs, "--rlparity-jobs"),
+        fresh=options.rlparity_fresh,
+        resume=options.rlparity_resume,
+        timeout=optional_count(options.rlparity_timeout, "--rlparity-timeout"),
+        scheduler=options.rlparity_scheduler,
+        progress=options.capture == "no",
+    )
+
+
+def _assert_equivalent(compare: Callable[[], Compared]) -> Compared:
+    """Bad input and crashes fail the test too, with their message in place of a traceback."""
+    __tracebackhide__ = True
+    try:
+        result = compare()
+    except RlparityError as error:
+        message = str(error)
+    else:
+        if result.verdict == "equivalent":
+            print(result.text)  # its notes reach `-rP` and the JUnit file
+            return result
+        message = result.text
+    pytest.fail(message, pytrace=False)
+
+
+@dataclass(frozen=True)
+class _Fixture:
+    options: argparse.Namespace
+    test: str
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.options.rlparity_out or DEFAULT_FOLDER, slug(self.test)[-LONGEST_FOLDER_NAME:])
+
+
+class UsersDiff(_Fixture):
+    def __call__(self, a: str, b: str, **arguments: Any) -> ScriptResult:
+        __tracebackhide__ = True
+        return _assert_equivalent(lambda: self._diff(a, b, arguments))
+
+    def _diff(self, a: str, b: str, arguments: dict[str, Any]) -> ScriptResult:
+        timeout = optional_count(self.options.rlparity_timeout, "--rlparity-timeout")
+        arguments = {"out": self.folder, "timeout": timeout} | arguments
+        request = diff.make_request(a, b, **arguments)
+        return diff.carry_out(request, progress=self.options.capture == "no")[0]
+
+
+class UsersCheck(_Fixture):
+    def __call__(self, *learners: Any, **arguments: Any) -> Result:
+        __tracebackhide__ = True
+        named = inspect.signature(check).bind(*learners, **arguments).arguments
+        return _assert_equivalent(lambda: self._check(named))
+
+    def _check(self, arguments: dict[str, Any]) -> Result:
+        request = make_request(**arguments)
+        request = dataclasses.replace(
+            request,
+            baselines=request.baselines or self.options.rlparity_baselines,
+            out=request.out or self.folder,
+            running=running_from(self.options),
+        )
+        result, files = carry_out(request, accept_stored=True)
+        for note in (note for rung in result.rungs.values() for note in rung.stale):
+            warnings.warn(note, stacklevel=5)
+        return as_result(result, files)

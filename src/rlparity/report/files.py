@@ -1,0 +1,63 @@
+"""The files that a result leaves in the output folder."""
+
+from pathlib import Path
+
+from rlparity.checks.comparison import Comparison
+from rlparity.checks.ladder import CheckResult, TrainResult
+from rlparity.core.files import DEFAULT_FOLDER as DEFAULT_FOLDER
+from rlparity.core.files import slug, write_atomically, write_json
+from rlparity.report.documents import check_document, histograms_document, runs_document
+from rlparity.report.terminal import evidence_tables
+
+
+def backend_slug(backend: str) -> str:
+    """Without a file's folders, which would make the name too long."""
+    return slug(backend.rpartition("/")[2])
+
+
+def comparison_slug(comparison: Comparison) -> str:
+    return "-".join([*(backend_slug(side.backend) for side in comparison.sides), comparison.shared.name])
+
+
+def write_check(result: CheckResult, folder: Path) -> list[Path]:
+    """Returns the files: `result.json` first and the HTML report last."""
+    documents = {folder / "result.json": check_document(result)}
+    evidence = result.rungs["curves"].evidence
+    if evidence:
+        documents[folder / "reward_histograms.json"] = histograms_document(evidence)
+        for side in evidence.sides:
+            runs = runs_document(side.side, side.runs, side.stops)
+            documents[folder / f"{side.side.label}.runs.json"] = runs
+    for path, document in documents.items():
+        write_json(path, document)
+    # matplotlib takes a second to import, which other commands need not wait for.
+    from rlparity.report.page import Page, render_page
+    from rlparity.report.plot import Panel, curves_png
+
+    comparison, picture = result.comparison, None
+    if evidence:
+        panels = [Panel.of_runs(side, evidence.metric) for side in evidence.sides]
+        title = f"{comparison.shared.name}: curves {result.rungs['curves'].status}"
+        picture = curves_png(panels, evidence.metric.replace("_", " "), title)
+    files = {folder / "curves.png": picture} if picture else {}
+    page = Page(
+        verdict=result.verdict,
+        sides=[str(side) for side in comparison.sides],
+        subject=comparison.shared.name,
+        rungs=result.rungs,
+        versions=result.versions,
+        command=comparison.command(*result.selected),
+        picture=picture,
+        tables=list(evidence_tables(evidence)) if evidence else [],
+        error=result.error,
+    )
+    files[folder / "report.html"] = render_page(page)
+    for path, content in files.items():
+        write_atomically(path, content)
+    return [*documents, *files]
+
+
+def write_training(result: TrainResult, config_name: str, folder: Path) -> list[Path]:
+    path = folder / f"{backend_slug(result.side.backend)}-{config_name}.runs.json"
+    write_json(path, runs_document(result.side, result.runs, result.stops))
+    return [path]
