@@ -24,7 +24,7 @@ test: $(READY) browser renderer
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/python -m compileall -q src  # hundreds of workers start, also where Python may keep no bytecode
+	$(BIN)/python -m compileall -q src  # many workers start, also where Python may keep no bytecode
 	$(BIN)/pytest tests -m 'not nightly' --numprocesses=2 --dist=loadgroup $(ARGS)
 
 # The tests open the HTML report in Chromium: the system's, or else Playwright's own.
@@ -38,7 +38,9 @@ renderer:
 	@ldconfig -p 2> /dev/null | grep -q libOSMesa || { $(APT_INSTALL) libosmesa6; } || echo "no OSMesa installed"
 
 bench: $(READY)
+	$(BIN)/python benchmarks/check_time.py
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/noise.py
 	$(BIN)/python benchmarks/detection.py
 	$(BIN)/python benchmarks/calibration.py
 	$(BIN)/python benchmarks/log_size.py

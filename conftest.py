@@ -9,7 +9,7 @@ from rlparity.core.errors import RlparityError
 from rlparity.execution.pool import Pool
 from rlparity.plugin import SUITES_LOADED
 from rlparity.plugin.suites import Selection, Suite
-from rlparity.report.files import comparison_slug
+from rlparity.report.output_folder import comparison_slug
 
 SUITES = Path(__file__).parent / "suites"
 SELECTION = pytest.StashKey[Selection]()

@@ -31,7 +31,16 @@ FRAMEWORKS = {
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "nightly: the rest of an exhaustive table, whose sample always runs")
+    config.addinivalue_line("markers", "nightly: left to the nightly matrix, to keep `make test` quick")
+    config.addinivalue_line("markers", "nightly_except(*words): so is each case whose id has none of these")
+    # For xdist's processes, which fill the cores already.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+
+def pytest_itemcollected(item):
+    sample = item.get_closest_marker("nightly_except")
+    if sample and not any(word in item.callspec.id for word in sample.args):
+        item.add_marker("nightly")
 
 
 @pytest.fixture(scope="session", autouse=True)

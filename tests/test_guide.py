@@ -14,9 +14,8 @@ from rlparity.core.causes import CAUSES
 DOCS = ROOT / "docs"
 
 
-@pytest.mark.parametrize(
-    "page", ["compare-two-scripts.md", pytest.param("check-your-port.md", marks=pytest.mark.nightly)]
-)
+@pytest.mark.parametrize("page", ["compare-two-scripts.md", "check-your-port.md"])
+@pytest.mark.nightly
 def test_every_command_of_a_guide_prints_what_it_shows(tmp_path, monkeypatch, page):
     guide = (DOCS / page).read_text()
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
@@ -34,6 +33,7 @@ def test_every_command_of_a_guide_prints_what_it_shows(tmp_path, monkeypatch, pa
         pytest.LineMatcher(finished.stdout.splitlines()).re_match_lines(patterns)
 
 
+@pytest.mark.nightly
 def test_the_adapter_in_the_manual_is_correct(rlparity):
     adapter = FIXTURES / "examples" / "torch_adapter.py"
     assert adapter.read_text() in (DOCS / "learners.md").read_text()

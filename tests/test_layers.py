@@ -6,7 +6,7 @@ import sys
 import pytest
 from support import ROOT
 
-from rlparity.algorithms.registry import ALGORITHMS
+from rlparity.algorithms import ALGORITHMS
 from rlparity.execution.cache import OUTSIDE_WORKERS
 
 PACKAGE = ROOT / "src" / "rlparity"
@@ -68,7 +68,7 @@ def test_the_rungs_and_the_skeleton_know_no_algorithm(algorithm):
     folders = ("algorithms", "checks", "execution", "explain", "report", "stats")
     sources = [path for folder in folders for path in (PACKAGE / folder).glob("*.py")]
     naming = [path.name for path in sources if re.search(f"(?i)(?<![a-z]){algorithm}", path.read_text())]
-    assert sorted(naming) == ["__init__.py", "registry.py"]
+    assert naming == ["__init__.py"]
 
 
 def test_the_tests_mirror_the_package():

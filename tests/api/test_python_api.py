@@ -32,6 +32,7 @@ def project(pytester):
     return pytester
 
 
+@pytest.mark.nightly
 def test_the_function_and_the_fixture_give_the_commands_text(project, cache):
     project.makepyfile(
         "from learners import Original, Port\n"

@@ -10,6 +10,7 @@ ONE_RUNG = ("--config", TOY, "--only", "rollout")
 
 
 @pytest.mark.parametrize("backend", ["torch", "tensorflow"])
+@pytest.mark.nightly_except("torch")
 def test_an_absent_gpu_is_an_error(rlparity, monkeypatch, backend):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     finished = rlparity("check", "numpy", backend, *ONE_RUNG, "--set-b", "device=cuda")

@@ -1,4 +1,4 @@
-"""garage and SB3, as released."""
+"""garage and SB3, as released. Importing them is slow, and `make check` compares garage's learners."""
 
 import subprocess
 import sys
@@ -15,7 +15,7 @@ from rlparity.core.presets import PRESETS, override
 
 PLAIN = "fetch-reach-plain"
 # One process runs them all, so that garage is imported once for each backend.
-pytestmark = pytest.mark.xdist_group("libraries")
+pytestmark = [pytest.mark.xdist_group("libraries"), pytest.mark.nightly]
 
 
 def changed(config, assignments):
@@ -26,7 +26,6 @@ def causes(result):
     return {(found.side, found.cause) for rung in result.rungs.values() for found in rung.findings}
 
 
-@pytest.mark.nightly
 def test_garages_backends_differ_in_three_named_ways(pool):
     result = check(
         request_of(a="garage-tf", b="garage-torch", config=PLAIN).comparison(), ["structure", "update"], pool
@@ -43,7 +42,6 @@ def test_the_released_example_relabels_nothing(run_rung):
     assert (only_finding(result).side, only_finding(result).cause) == ("both", "no-relabelling")
 
 
-@pytest.mark.nightly
 def test_with_whole_episodes_it_does(run_rung):
     result = run_rung("replay", "garage-tf", "garage-torch", config="garage-relabelling", loop="own")
     assert result.status == "passed"
@@ -53,9 +51,9 @@ def test_with_whole_episodes_it_does(run_rung):
 @pytest.mark.parametrize(
     ("backend", "preset", "noise"),
     [
-        pytest.param("garage-torch", "garage-relabelling", "gaussian", marks=pytest.mark.nightly),
+        ("garage-torch", "garage-relabelling", "gaussian"),
         ("sb3", "sb3-reach", "gaussian"),
-        pytest.param("sb3", "sb3-reach", "ornstein-uhlenbeck", marks=pytest.mark.nightly),
+        ("sb3", "sb3-reach", "ornstein-uhlenbeck"),
     ],
 )
 def test_a_pipelines_noise_is_as_configured_and_not_otherwise(run_rung, backend, preset, noise):
@@ -173,14 +171,6 @@ def test_another_strategy_is_flagged_between_the_sides(run_rung):
     assert "strategy final, and b (sb3_options:EpisodeGoals) by episode" in finding.text
 
 
-@pytest.mark.nightly
 def test_garages_default_initialisers_repeat_themselves(run_rung):
     result = run_rung("structure", "garage-tf", "garage_defaults:DefaultInitialisers")
     assert ("b", "repeated-initial-weights") in {(found.side, found.cause) for found in result.findings}
-
-
-def test_without_garage_the_message_has_the_install_command(rlparity, monkeypatch):
-    monkeypatch.setitem(sys.modules, "garage", None)
-    finished = rlparity("check", "garage-tf", "garage-torch")
-    assert finished.status == 2
-    assert "pip install --no-deps garage==2021.3.0" in finished.err

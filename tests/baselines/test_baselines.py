@@ -102,12 +102,14 @@ def test_a_newer_format_is_not_overwritten(rlparity, mine):
         (["numpy", "unruly:HalvedActions"], "departs from the reference"),
     ],
 )
+@pytest.mark.nightly_except("does not learn")
 def test_a_refusal_writes_nothing(rlparity, mine, backends, refusal):
     before, finished = contents(mine), rlparity(*RECORD, *backends, "--json")
     assert (finished.status, finished.json["written"], contents(mine)) == (1, [], before)
     assert refusal in finished.json["refusals"][0]
 
 
+@pytest.mark.nightly
 def test_an_accepted_difference_lets_both_be_recorded(rlparity, mine):
     differences = [
         KNOWN | {"rung": "rollout", "cause": "action-scale"},

@@ -43,6 +43,7 @@ def causes(result):
         ("LateRateDrop", "lr-schedule"),
     ],
 )
+@pytest.mark.nightly_except("LateActions", "Epsilon", "ShiftedActions")
 def test_an_allowed_cause_passes_every_rung_and_is_still_shown(run_check, learner, cause):
     result = run_check(learner, cause)
     assert (result.verdict, causes(result)) == ("equivalent", {})
@@ -125,6 +126,7 @@ def test_an_allowance_does_not_cover_another_setting_of_the_loop(check_in_proces
         ("replay", "replay_faults:LosesTerminals", ["replay_faults:InvertsFlags"]),
     ],
 )
+@pytest.mark.nightly_except("twin", "rollout")
 def test_an_entry_without_a_cause_migrates_to_one_that_hides_nothing(
     check_in_process, tmp_path, rung, learner, others
 ):

@@ -101,6 +101,7 @@ def test_an_accepted_divergence_does_not_cover_a_larger_one():
     assert run_check(lambda seed: WANDERING, accepted=[entry])[0].status == "failed"
 
 
+@pytest.mark.nightly
 def test_correct_learners_are_equivalent_and_within_their_band(run_rung, toy_baselines):
     result = run_rung(
         "curves", "numpy", "unruly:OtherInitialWeights", baselines=BaselinesFolder(toy_baselines)

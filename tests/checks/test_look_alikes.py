@@ -25,6 +25,7 @@ PPO = "ppo-cartpole"
         ("PpoSwapsEvaluationRows", "rollout", {"config": PPO}, None, "policy output"),
     ],
 )
+@pytest.mark.nightly_except("Float32", "DropsRemainder", "Swaps")
 def test_what_trains_is_checked(check_in_process, learner, rung, options, cause, words):
     finding = only_finding(check_in_process(learner, rung, **options).rungs[rung])
     assert (finding.side, finding.cause) == ("b", cause)
@@ -41,9 +42,10 @@ def test_also_between_networks_that_the_reference_lacks(check_in_process):
     [
         ["batch_size=1"],
         ["batch_size=1000", "hidden_sizes=[128, 128]"],
-        pytest.param(["batch_size=262144", "hidden_sizes=[16]"], marks=pytest.mark.nightly),
+        ["batch_size=262144", "hidden_sizes=[16]"],
     ],
 )
+@pytest.mark.nightly_except("settings0")
 def test_a_correct_learner_passes_at_any_batch_size(check_in_process, settings):
     assert check_in_process("NumpyLearner", "update", settings=settings).verdict == "equivalent"
 
@@ -88,17 +90,13 @@ def test_only_noise_is_called_noise(check_in_process, learner, cause):
 @pytest.mark.parametrize(
     ("a", "b", "options"),
     [
-        pytest.param("NoisyTargets", "OtherNoisyTargets", {}, marks=pytest.mark.nightly),
+        ("NoisyTargets", "OtherNoisyTargets", {}),
         ("FixedNoisyTargets", "OtherFixedNoisyTargets", {}),
-        pytest.param("NoisyTargets", "NoisyTargetsAndTau", {"allow": ["tau"]}, marks=pytest.mark.nightly),
-        pytest.param(
-            "PpoNoisyAdvantages",
-            "OtherPpoNoisyAdvantages",
-            {"config": "ppo-cartpoles"},
-            marks=pytest.mark.nightly,
-        ),
+        ("NoisyTargets", "NoisyTargetsAndTau", {"allow": ["tau"]}),
+        ("PpoNoisyAdvantages", "OtherPpoNoisyAdvantages", {"config": "ppo-cartpoles"}),
     ],
 )
+@pytest.mark.nightly
 def test_two_random_updates_are_left_to_diff(check_in_process, a, b, options):
     result = check_in_process(b, "update twin", a=a, **options)
     for rung in (result.rungs["update"], result.rungs["twin"]):
@@ -114,6 +112,7 @@ def test_two_random_updates_are_left_to_diff(check_in_process, a, b, options):
         ("DropsLastRow", "ScaledRewardsAndDropsLastRow", [None]),
     ],
 )
+@pytest.mark.nightly_except("DropsLastRow")
 def test_what_chance_cannot_account_for_still_diverges(check_in_process, a, b, causes):
     result = check_in_process(b, "update", a=a)
     assert (result.verdict, named(result)) == ("diverged", causes)

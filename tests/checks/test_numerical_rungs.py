@@ -7,6 +7,7 @@ from support import FETCH, only_finding
 @pytest.mark.parametrize("backend", ["torch", "tensorflow"])
 class TestCorrectLearners:
     @pytest.mark.parametrize("rung", ["structure", "update"])
+    @pytest.mark.nightly_except("torch")
     def test_networks_and_updates_pass_at_several_sizes(self, run_rung, backend, rung):
         results = [
             run_rung(rung, "numpy", backend, shared=[f"hidden_sizes={sizes}"], first_seed=seed)
@@ -14,6 +15,7 @@ class TestCorrectLearners:
         ]
         assert {result.status for result in results} == {"passed"}
 
+    @pytest.mark.nightly_except("torch")
     def test_float32_alone_passes(self, run_rung, backend):
         for rung in ("update", "twin"):
             result = run_rung(rung, "numpy", f"{backend}_faults:Float32", shared=["cycles=12"])
@@ -36,6 +38,7 @@ class TestCorrectLearners:
         ],
         ids=["plain", "terminals-and-binding-clip", "wrap-around"],
     )
+    @pytest.mark.nightly_except("plain-torch")
     def test_twin_passes_over_several_seeds(self, run_rung, backend, shared):
         results = [
             run_rung("twin", "numpy", backend, shared=("cycles=8", *shared), first_seed=seed)
@@ -56,6 +59,7 @@ def test_a_shift_fails_in_float32_alone(run_rung):
         ("tensorflow_faults:FrozenTargetActor", "update 1, target_actor/0/kernel"),
     ],
 )
+@pytest.mark.nightly
 def test_twin_locates_a_fault(run_rung, fault, place):
     finding = only_finding(run_rung("twin", fault, "numpy", shared=["cycles=6"]))
     assert (finding.side, finding.cause) == ("a", None)

@@ -6,9 +6,8 @@ from support import only_finding
 SHORT = ["cycles=3"]
 
 
-@pytest.mark.parametrize(
-    "rung", ["structure", pytest.param("update", marks=pytest.mark.nightly), "rollout", "twin"]
-)
+@pytest.mark.parametrize("rung", ["structure", "update", "rollout", "twin"])
+@pytest.mark.nightly
 def test_layer_norm_in_torch_and_tensorflow_passes(run_rung, rung):
     result = run_rung(rung, "torch_faults:LayerNorm", "tensorflow_faults:LayerNorm", shared=SHORT)
     assert result.status == "passed"
@@ -17,8 +16,9 @@ def test_layer_norm_in_torch_and_tensorflow_passes(run_rung, rung):
 
 @pytest.mark.parametrize(
     ("rung", "place"),
-    [pytest.param("update", "probe, critic/", marks=pytest.mark.nightly), ("rollout", "action 1")],
+    [("update", "probe, critic/"), ("rollout", "action 1")],
 )
+@pytest.mark.nightly
 def test_it_fails_when_their_epsilons_differ(run_rung, rung, place):
     result = run_rung(rung, "torch_faults:LayerNorm", "tensorflow_faults:DefaultLayerNorm", shared=SHORT)
     finding = only_finding(result)

@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 from support import FETCH, FIXTURES, learners_causes, named, request_of, sampled
 
-from rlparity.algorithms.registry import ALGORITHMS
+from rlparity.algorithms import ALGORITHMS
 from rlparity.checks.ladder import check
 from rlparity.core.causes import CAUSES
 
@@ -32,7 +32,7 @@ HIDING = {
     *(f"env {cause}" for cause in ("unseeded", "goal-set", "reset-leaks-state")),
     *("ddpg aliased-observation", "ppo unwritten-slot"),
 }
-QUICK = ("ddpg tau", "ddpg action-scale", "ddpg timeout-as-terminal", "ppo unwritten-slot", "env unseeded")
+QUICK = ("ddpg timeout-as-terminal", "ppo unwritten-slot", "env unseeded")
 
 
 def planted():

@@ -24,6 +24,7 @@ IN_UPDATE = rf"\n  at {re.escape(str(FIXTURES / 'unruly.py'))}:\d+ in update"
     ],
 )
 @pytest.mark.usefixtures("own_workers")
+@pytest.mark.nightly_except("Raises", "Dies", "Sleeps", "LosesATensor")
 def test_a_crash_gives_exit_2_and_keeps_the_finished_rungs(rlparity, tmp_path, learner, message):
     options = ("--config", TOY, "--only", "structure,update,twin", "--timeout", 5, "--json")
     finished = rlparity("check", "numpy", f"unruly:{learner}", *options)

@@ -154,3 +154,10 @@ def test_train_fails_on_nan(rlparity):
     finished = rlparity("train", "unruly:NanActions", "--config", TOY)
     assert finished.status == 1
     assert "NaN or infinity in the actions" in finished.out
+
+
+def test_without_garage_the_message_has_the_install_command(rlparity, monkeypatch):
+    monkeypatch.setitem(sys.modules, "garage", None)
+    finished = rlparity("check", "garage-tf", "garage-torch")
+    assert finished.status == 2
+    assert "pip install --no-deps garage==2021.3.0" in finished.err

@@ -178,6 +178,7 @@ def test_a_return_that_rises_without_success(curves, tmp_path, success, causes):
     assert [found["cause"] for found in curves().json["rungs"]["curves"]["findings"]] == causes
 
 
+@pytest.mark.nightly
 def test_the_rungs_own_runs_give_its_verdict_again(rlparity):
     checked = rlparity(
         "check",

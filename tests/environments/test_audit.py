@@ -41,6 +41,16 @@ def audit(run_rung):
         ("OutOfItsSpace", None, "Gymnasium's checker"),
     ],
 )
+@pytest.mark.nightly_except(
+    "UnseededSteps",
+    "NewListEachTime",
+    "KeepsMomentum",
+    "RenderingDraws",
+    "StricterFlag",
+    "HoveringPays",
+    "NanReward",
+    "OutOfItsSpace",
+)
 def test_one_fault_gives_one_cause(audit, factory, cause, words):
     finding = only_finding(audit(f"task_faults:{factory}"))
     assert (finding.side, finding.cause) == ("both", cause)
@@ -63,12 +73,14 @@ def test_one_fault_gives_one_cause(audit, factory, cause, words):
         ),
     ],
 )
+@pytest.mark.nightly_except("GoalsFromAList", "Dense", "CartPole")
 def test_a_sound_environment_passes(audit, task, notes):
     result = audit(task)
     assert result.status == "passed"
     assert [note for note in notes if note not in "\n".join(result.notes)] == []
 
 
+@pytest.mark.nightly
 def test_rendering_changes_the_physics_of_pick_and_place(rlparity):
     finished = rlparity("env", "FetchPickAndPlace-v4", "--json")
     (finding,) = finished.json["rungs"]["env"]["findings"]
@@ -102,6 +114,7 @@ def test_a_fault_can_be_allowed(rlparity):
         (f"{FILE}:Hangs", "the environment's step did not return within 5 s"),
     ],
 )
+@pytest.mark.nightly_except("FetchRaech", "rases", "raises", "returns_nothing", "gone")
 def test_bad_input_gives_exit_2_and_a_message(rlparity, task, message):
     finished = rlparity("env", task, "--timeout", 5, "--json")
     assert (finished.status, finished.json["verdict"]) == (2, None)

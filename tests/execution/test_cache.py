@@ -109,6 +109,7 @@ def test_resume_and_fresh_contradict_each_other(rlparity):
     assert (finished.status, "drop one of them" in finished.err) == (2, True)
 
 
+@pytest.mark.nightly
 def test_an_audit_is_reused_only_if_it_was_whole_and_a_golden_rollout_still_runs(rlparity, monkeypatch):
     def kept_after(*options):
         output = rlparity("check", "numpy", "numpy", "--only", "env", *options)

@@ -44,6 +44,7 @@ def test_a_grid_gives_the_records_that_it_gives_locally(rlparity, remote):
     assert "3 train" in rlparity(*train, *remote).out
 
 
+@pytest.mark.nightly
 def test_a_users_files_travel_and_an_edit_travels_too(rlparity, remote, tmp_path):
     Path("port.py").write_text(
         "import os, pathlib, unruly\n"
@@ -79,6 +80,7 @@ def test_a_worker_with_other_versions_is_refused_by_name(rlparity, remote, monke
     assert "the Dask worker 0" in finished.err or "the Dask worker 1" in finished.err
 
 
+@pytest.mark.nightly
 def test_a_killed_workers_job_runs_again_and_no_other(rlparity, tmp_path):
     Path("port.py").write_text(
         "import os, time\n"

@@ -19,8 +19,9 @@ from rlparity.execution.pool import Pool, Running
 from rlparity.execution.wire import encode_record
 
 
-@pytest.mark.parametrize("backend", ["numpy", "torch", pytest.param("tensorflow", marks=pytest.mark.nightly)])
+@pytest.mark.parametrize("backend", ["numpy", "torch", "tensorflow"])
 @pytest.mark.usefixtures("own_workers")
+@pytest.mark.nightly_except("numpy")
 def test_fresh_runs_are_identical_whatever_jobs_is(rlparity, backend, cache):
     train = ("train", backend, *SHORT_FETCH, "--seeds", "2", "--json")
     one, two = rlparity(*train, "--jobs", "1"), rlparity(*train, "--jobs", "2", "--fresh")
@@ -29,6 +30,7 @@ def test_fresh_runs_are_identical_whatever_jobs_is(rlparity, backend, cache):
     assert len(list(cache.iterdir())) == 4  # the two runs, and the two questions that come before them
 
 
+@pytest.mark.nightly
 def test_a_slow_side_is_reported_and_does_not_change_the_verdict(run_rung):
     result = run_rung("curves", "numpy", "unruly:Dawdles", seeds=16)
     assert result.status == "passed"

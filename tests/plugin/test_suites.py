@@ -25,6 +25,7 @@ def suites(pytester, toy_baselines):
     return run
 
 
+@pytest.mark.nightly
 def test_the_suites_pass_and_give_the_same_records_under_xdist(suites, pytester):
     alone = suites("--rlparity-out=alone", "--rlparity-seeds=16", "--rlparity-jobs=1")
     alone.assert_outcomes(passed=7)
@@ -36,6 +37,7 @@ def test_the_suites_pass_and_give_the_same_records_under_xdist(suites, pytester)
     assert first.read_bytes() == second.read_bytes()
 
 
+@pytest.mark.nightly
 def test_a_grid_resumes_at_the_users_word(suites):
     suites("-k", "curves", "--rlparity-seeds=2").stdout.no_fnmatch_line("*reused*")
     resumed = suites("-k", "curves", "--rlparity-seeds=2", "--rlparity-resume")
@@ -86,6 +88,7 @@ def test_a_divergence_shows_its_histograms(suites, pytester):
     assert len(list(pytester.path.glob("rlparity-out/*/curves/curves.png"))) == 1
 
 
+@pytest.mark.nightly
 def test_two_sides_that_agree_but_fall_short_of_solving_the_environment_fail(suites, pytester):
     pytester.makepyfile(
         out_of_reach="def pytest_itemcollected(item): item.module.SOLVED['point-reach'] = 'mean_return', 0"
@@ -136,6 +139,7 @@ def test_the_plugin_is_inert_in_another_project(pytester):
     result.stdout.no_fnmatch_line("*mujoco*")
 
 
+@pytest.mark.nightly
 def test_an_installed_wheel_runs_its_bundled_suites(pytester, tmp_path, monkeypatch):
     # As with a .venv in a checkout, the checkout's conftest.py lies above the installed one.
     shutil.copy(ROOT / "conftest.py", tmp_path)

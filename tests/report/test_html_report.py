@@ -28,6 +28,7 @@ def show(rlparity, tmp_path):
         browser.close()
 
 
+@pytest.mark.nightly
 def test_the_verdict_and_cause_come_first_and_every_picture_shows(show, rlparity, toy_baselines):
     page = show("numpy", "numpy", "--set-b", "actor_lr=0", "--seeds", 6, "--baselines", toy_baselines)
     assert page.inner_text("h1") == "Diverged"

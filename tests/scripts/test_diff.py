@@ -35,6 +35,7 @@ def test_a_script_agrees_with_itself_on_another_seed_in_a_python_without_rlparit
     assert json.loads((tmp_path / "rlparity-out/diff-dqn_torch-dqn_torch/result.json").read_text()) == result
 
 
+@pytest.mark.nightly
 def test_a_vector_environment_agrees_with_a_single_one(tmp_path):
     vector = 'envs = gym.vector.SyncVectorEnv([lambda: env], autoreset_mode="SameStep")\nenv.action_space'
     step = """(latest,), (reward,), (terminated,), (truncated,), info = envs.step([action])
@@ -51,6 +52,7 @@ def test_a_vector_environment_agrees_with_a_single_one(tmp_path):
     assert result.verdict == "equivalent", result.text
 
 
+@pytest.mark.nightly
 def test_scripts_that_never_ran_in_lockstep_are_not_equivalent(rlparity, tmp_path):
     finished = rlparity("diff", CLEAN, command(planted(tmp_path, "batch-size")), "--allow", "batch-size")
     assert finished.status == 3
@@ -70,6 +72,7 @@ def test_a_weight_outside_the_layers_is_not_passed_over(tmp_path):
     assert "weights that belong to no dense layer" in result.text
 
 
+@pytest.mark.nightly
 def test_a_script_that_does_not_repeat_itself_is_not_called_diverged(tmp_path):
     jitter = "import os\n    reward = reward + torch.tensor(list(os.urandom(BATCH_SIZE))) / 255\n    "
     script = edited("dqn_torch", tmp_path, ("with torch.no_grad():", jitter + "with torch.no_grad():"))
@@ -96,6 +99,7 @@ def page():
         browser.close()
 
 
+@pytest.mark.nightly
 def test_the_report_shows_the_lines_and_marks_the_layer(tmp_path, page):
     changed = f"hidden = torch.tanh(self.second(hidden))  # {MARKUP}"
     script = edited("dqn_torch", tmp_path, ("hidden = F.relu(self.second(hidden))", changed))

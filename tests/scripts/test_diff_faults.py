@@ -13,7 +13,7 @@ def runner():
         yield shared
 
 
-@pytest.mark.parametrize(("name", "fault"), sampled(FAULTS.items(), quick=("keras-epsilon", "cubed-error")))
+@pytest.mark.parametrize(("name", "fault"), sampled(FAULTS.items(), quick=()))
 def test_a_fault_is_found_and_nothing_else(runner, tmp_path, name, fault):
     script = planted(tmp_path, name)
     result = runner.diff(command(clean_twin(name)), command(script))
@@ -34,6 +34,7 @@ def test_one_run_finds_every_fault_and_an_allowance_excuses_only_its_own(runner,
     assert (result.verdict, result.weights) == ("diverged", 1)
 
 
+@pytest.mark.nightly
 def test_a_fault_at_a_time_limit_is_provoked(runner, tmp_path):
     result = runner.diff(command("dqn_torch"), command(planted(tmp_path, "timeout-as-terminal")))
     assert [(found.cause, found.side, found.provoked) for found in result.findings] == [

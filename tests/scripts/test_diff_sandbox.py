@@ -91,6 +91,7 @@ def output_of(source, project):
 
 
 @pytest.mark.parametrize("library", SAVERS)
+@pytest.mark.nightly_except("python")
 def test_saving_works_and_changes_nothing(project, library):
     assert "read it back" in output_of(SAVERS[library] + "print('read it back')", project)
 

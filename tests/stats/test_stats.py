@@ -36,6 +36,7 @@ def shape(values):
     return describe(STEPS, np.array(values, dtype=float), margin=0.1)
 
 
+@pytest.mark.nightly
 def test_splits_of_real_runs_are_equivalent_and_hardly_ever_diverge(real_runs, rng):
     verdicts = Counter(
         compare_curves(*split(real_runs, rng, 16, 16), SINGLE_ANALYSIS).verdict for _ in range(100)

@@ -23,7 +23,7 @@ from rlparity.core.records import LoopName
 from rlparity.execution.pool import Pool, Running
 from rlparity.execution.process import WORKER_VARIABLE
 from rlparity.report import terminal
-from rlparity.report.files import comparison_slug, write_check
+from rlparity.report.output_folder import comparison_slug, write_check
 
 PathLike = str | os.PathLike[str]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlparity.algorithms.registry import ALGORITHMS
+from rlparity.algorithms import ALGORITHMS
 from rlparity.checks.comparison import (
     RANDOM_UPDATES,
     RungResult,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
-from rlparity.algorithms.registry import ALGORITHMS
+from rlparity.algorithms import ALGORITHMS
 from rlparity.algorithms.skeleton import AnyAlgorithm
 from rlparity.backends import load_learner
 from rlparity.checks import curves, doctor, env, ladder, replay, rollout, structure, twin, update

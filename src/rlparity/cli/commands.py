@@ -17,7 +17,7 @@ from rlparity.core.presets import resolve_config
 from rlparity.execution.cache import Cache
 from rlparity.execution.pool import Pool, Running
 from rlparity.report import documents, terminal
-from rlparity.report.files import write_training
+from rlparity.report.output_folder import write_training
 
 DEFAULT_BACKENDS = ("tensorflow", "torch", "numpy")
 

@@ -20,7 +20,7 @@ from rlparity.core.presets import resolve_config
 from rlparity.execution.cache import Cache
 from rlparity.execution.pool import Pool, Running
 from rlparity.plugin.fixtures import running_from
-from rlparity.report.files import comparison_slug, write_check
+from rlparity.report.output_folder import comparison_slug, write_check
 from rlparity.report.terminal import footer, rung_text
 
 DEFAULT_BACKENDS = "tensorflow,torch"

@@ -10,10 +10,15 @@ from support import FETCH, FIXTURES, learners_causes, only_finding, sampled
 
 # By module, so that a framework's worker stays warm.
 FAULTS = sorted(tomllib.loads((FIXTURES / "faults.toml").read_text("utf-8"))["faults"])
+
+
 QUICK = (
-    *(":LateActions", ":Unsquashed", ":IgnoresSeed", ":DefaultAdam", ":DiscountAndHuber", ":ActorRate"),
-    *(":DelayedTargets", ":ZeroesAfterStep", ":Float32Decay", ":RmsProp", ":ScaledActions", ":LeakyActor"),
-    *(":CosineRate", ":Float32LateFreeze", ":NanCritic"),
+    ":LateActions",
+    ":Unsquashed",
+    ":IgnoresSeed",
+    ":DiscountAndHuber",
+    ":DelayedTargets",
+    ":ScaledActions",
 )
 
 
@@ -49,6 +54,7 @@ def test_the_faulty_side_may_be_a(run_rung, rung, learner):
         ("critic_lr=0", "learning-rate", "do not move"),
     ],
 )
+@pytest.mark.nightly_except("discount")
 def test_a_sides_own_setting_shows_as_its_departure(run_rung, setting, cause, words):
     finding = only_finding(run_rung("update", "numpy", "numpy", config=FETCH, set_b=[setting]))
     assert (finding.side, finding.cause) == ("b", cause)
@@ -81,6 +87,7 @@ def test_another_structure_does_not_stop_the_update_rung(run_rung):
     assert "with networks of its own shape" in result.notes[1]
 
 
+@pytest.mark.nightly
 def test_naming_holds_for_any_value_shape_and_batch_size():
     # In a process of its own, since it imports torch.
     command = [sys.executable, Path(__file__).with_name("cause_properties.py")]

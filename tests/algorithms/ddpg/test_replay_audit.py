@@ -6,10 +6,9 @@ import pytest
 from support import FIXTURES, named, only_finding, sampled
 
 FAULTS = tomllib.loads((FIXTURES / "replay-faults.toml").read_text("utf-8"))["faults"]
-QUICK = (
-    *(":KeepsGoals", ":GoalsOneLate", ":CrossesEpisodes", ":SamplesNan", ":OneArray", ":StaleAndTimeout"),
-    *(":StoresResets", ":OneDrawForAll", ":RelabelsHalf", ":InvertsFlags"),
-)
+
+
+QUICK = (":KeepsGoals", ":GoalsOneLate", ":OneArray", ":StaleAndTimeout", ":OneDrawForAll")
 BARE = "sb3-reach"
 
 
@@ -23,6 +22,7 @@ def test_a_planted_fault_is_caught_and_named(run_rung, faulty, loop, causes, wor
 
 @pytest.mark.parametrize(("seed", "her_k"), list(enumerate([0, 1, 4, 8, 20])))
 @pytest.mark.parametrize(("sound", "loop"), [("Buffer", "shared"), ("Trainer", "own")])
+@pytest.mark.nightly_except("2-4")
 def test_sound_ones_pass(run_rung, sound, loop, seed, her_k):
     options = {"config": BARE, "shared": [f"her_k={her_k}"], "loop": loop, "first_seed": seed}
     assert run_rung("replay", "numpy", f"examples.pipeline:{sound}", **options).status == "passed"
@@ -37,6 +37,7 @@ def test_sound_ones_pass(run_rung, sound, loop, seed, her_k):
         ("random_action_prob=0.2", "exploration-noise", "a size of"),
     ],
 )
+@pytest.mark.nightly_except("her_k=0", "noise_sigma")
 def test_a_sides_own_setting_shows_as_its_departure(run_rung, setting, cause, words):
     finding = only_finding(run_rung("replay", "numpy", "numpy", set_b=[setting]))
     assert (finding.side, finding.cause) == ("b", cause)
@@ -62,6 +63,7 @@ def test_an_allowed_fault_passes_with_a_note(rlparity):
         ("UnwrittenAndKeepsGoals", "unwritten-slot", "no-relabelling"),
     ],
 )
+@pytest.mark.nightly_except("Resets")
 def test_an_allowed_fault_does_not_hide_another_in_the_same_batches(check_in_process, buffer, allowed, left):
     options = {"config": BARE, "loop": "own" if "Resets" in buffer else "shared", "allow": [allowed]}
     assert named(check_in_process(f"replay_faults:{buffer}", "replay", **options)) == [left]

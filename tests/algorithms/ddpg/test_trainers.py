@@ -35,6 +35,7 @@ def test_a_pipeline_learns_and_its_batches_are_logged(rlparity):
     assert run["intervals"][-1]["q_mean"] is None
 
 
+@pytest.mark.nightly
 def test_bands_are_kept_for_each_loop(rlparity, tmp_path):
     assert rlparity("baselines", "numpy", *OWN, "--seeds", 4, "--only", "curves").status == 0
     assert [path.name for path in tmp_path.glob("baselines/bands/*/*")] == ["numpy.own.json"]
@@ -84,6 +85,7 @@ def test_an_unruly_pipeline_gets_a_message(rlparity, changed, body, rung, status
     assert message in finished.out + finished.err
 
 
+@pytest.mark.nightly
 def test_the_timeout_is_for_silence_and_not_for_a_whole_run(rlparity, changed):
     slow = changed(" def play(self): time.sleep(0.5); super().play()")
     assert rlparity("train", slow, *OWN, "--set", "cycles=4", "--timeout", 2).status == 0

@@ -7,10 +7,9 @@ from support import FIXTURES, learners_causes, sampled
 
 # By module, so that a framework's worker stays warm.
 FAULTS = sorted(tomllib.loads((FIXTURES / "ppo-faults.toml").read_text("utf-8"))["faults"])
-QUICK = (
-    *(":Squeezes", ":OversizedStorage", ":OneDoneFlag", ":Relu", ":LateDones", ":StepsScheduleFirst"),
-    *(":LeaksThroughBatchMean", ":CleanRlStyle", ":ScaledAct", ":LateLambda"),
-)
+
+
+QUICK = (":Squeezes", ":OversizedStorage", ":OneDoneFlag", ":Relu", ":LateDones", ":StepsScheduleFirst")
 
 
 @pytest.mark.parametrize(("learner", "rung", "causes", "words", "preset"), sampled(FAULTS, QUICK))

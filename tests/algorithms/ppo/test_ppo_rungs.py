@@ -35,6 +35,7 @@ def findings(result):
         ("Float32Storage", "ppo-cartpole"),
     ],
 )
+@pytest.mark.nightly_except("Rebuilt")
 def test_a_sound_look_alike_passes(run_check, learner, preset):
     result = run_check("numpy", f"ppo_torch_faults:{learner}", preset)
     assert [result.rungs[rung].status for rung in QUICK] == ["passed"] * len(QUICK)
@@ -45,19 +46,22 @@ def test_a_setting_on_one_side_is_that_sides_departure(run_check):
     assert findings(result) == [("b", ""), ("b", "discount")]
 
 
+@pytest.mark.nightly
 def test_other_minibatches_are_found_although_a_cause_is_allowed(run_check):
     options = {"allow": ["adam-epsilon"], "set_a": ["batch_size=64"]}
     result = run_check("numpy", "ppo_torch_faults:Epsilon", rungs=["twin"], **options)
     assert result.verdict == "diverged"
 
 
-@pytest.mark.parametrize("preset", [pytest.param("ppo-reach", marks=pytest.mark.nightly), "ppo-cartpole"])
+@pytest.mark.parametrize("preset", ["ppo-reach", "ppo-cartpole"])
+@pytest.mark.nightly
 def test_each_difference_of_sb3_is_named_and_none_is_left(run_check, preset):
     named = run_check("numpy", "sb3", preset, ["structure", "update"])
     assert sorted(set(findings(named))) == [("b", cause) for cause in SB3_CAUSES]
     assert run_check("numpy", "sb3", preset, allow=SB3_CAUSES).verdict == "equivalent"
 
 
+@pytest.mark.nightly
 def test_an_allowed_cause_does_not_cover_the_others(run_check):
     result = run_check("numpy", "ppo_torch_faults:CleanRlStyle", rungs=["twin"], allow=["value-clipping"])
     assert findings(result) == [("b", "")]
@@ -71,6 +75,7 @@ def test_other_networks_are_compared_with_each_other(run_check):
     assert "advantages" in finding.first_at
 
 
+@pytest.mark.nightly
 def test_curves_of_a_side_that_does_not_learn_diverge_with_their_histograms(rlparity):
     short = ("--set", "cycles=8", "--seeds", 6)
     sides = ("numpy", "numpy", "--config", "ppo-cartpole", "--set-b", "learning_rate=0")
@@ -99,7 +104,11 @@ def test_the_doctor_holds_a_learner_to_ppos_contract(rlparity, learner, status):
         ("numpy --loop own", "leave out --loop own"),
         ("garage-torch", "has no ppo; choose from numpy, torch, tensorflow, sb3"),
         ("rlparity.backends.numpy.ddpg:NumpyLearner", "add evaluate and advantages"),
-        ("sb3 --set task_parameter=gravity --set task_values=[1,2]", "one loss for all environments"),
+        pytest.param(
+            "sb3 --set task_parameter=gravity --set task_values=[1,2]",
+            "one loss for all environments",
+            marks=pytest.mark.nightly,
+        ),
     ],
 )
 def test_what_cannot_run_is_refused_up_front(rlparity, arguments, words):
