@@ -32,7 +32,7 @@ class TensorFlowLearner(OnDevice):
         self.critic_optimizer = ReferenceAdam(spec.critic_lr, spec.dtype)
         self.actor_optimizer.build(self.actor.trainable_variables)
         self.critic_optimizer.build(self.critic.trainable_variables)
-        self._update = tf.function(self.learn, autograph=False)
+        self._updates: dict[int, Any] = {}  # by batch size; a concrete function is much quicker to call
 
     @functools.cached_property
     def _act(self) -> Any:
@@ -53,7 +53,10 @@ class TensorFlowLearner(OnDevice):
         return np.asarray(self._act(tf.constant(observations)))
 
     def update(self, batch: Batch) -> None:
-        self._update(*columns(batch))
+        tensors, size = list(map(tf.constant, columns(batch))), len(batch.rewards)
+        if size not in self._updates:
+            self._updates[size] = tf.function(self.learn, autograph=False).get_concrete_function(*tensors)
+        self._updates[size](*tensors)
 
     def learn(
         self,
