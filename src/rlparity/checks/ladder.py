@@ -74,7 +74,7 @@ def check(
     if comparison.baselines:
         comparison = _with_baselines(comparison, rungs, comparison.baselines)
     reused_before = set(pool.store.reused)
-    # A rung seldom fills every core, so the first jobs of those to come are always on offer.
+    # A rung seldom fills every core, so the first jobs of those to come fill the rest.
     upcoming = {name: RUNGS[name].plan(comparison, {}) for name in rungs}
     results = dict.fromkeys(RUNGS, RungResult("skipped", notes=["not selected"]))
     error = None

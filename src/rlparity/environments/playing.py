@@ -153,6 +153,17 @@ def play_together(envs: Sequence[Environment], policy: Policy, seeds: Sequence[i
     )
 
 
+def play_evaluation(
+    envs: Sequence[Environment], policy: Policy, count: int, rng: np.random.Generator
+) -> list[Episode]:
+    """`count` episodes, as many at a time as there are `envs`."""
+    episodes: list[Episode] = []
+    while missing := count - len(episodes):
+        playing = envs[:missing]
+        episodes += play_together(playing, policy, [evaluation_seed(rng) for _ in playing])
+    return episodes
+
+
 def _episode(states: Sequence[State], played: Sequence[tuple[Array, Step]]) -> Episode:
     observations, achieved, desired = map(np.array, zip(*states, strict=True))
     actions, steps = zip(*played, strict=True)

@@ -33,7 +33,7 @@ LOST = (OSError, CancelledError, distributed.KilledWorker)
 
 _lock = threading.Lock()
 _workers = functools.cache(Workers)
-# Both by the name of a upload.
+# Both by the name of an upload.
 _unpacked: dict[str, tuple[tempfile.TemporaryDirectory[str], Workspace]] = {}
 _ended: set[str] = set()
 

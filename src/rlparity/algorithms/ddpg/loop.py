@@ -17,8 +17,7 @@ from rlparity.core.records import Array, Tracer
 from rlparity.environments.playing import (
     Episode,
     GoalEnvironment,
-    evaluation_seed,
-    play_together,
+    play_evaluation,
     training_seed,
 )
 
@@ -189,13 +188,8 @@ class DdpgLoop(Loop):
             log.batches.note_q_values(q_values(weights, batch.observations, batch.actions))
 
     def evaluate(self) -> list[Episode]:
-        episodes: list[Episode] = []
-        while missing := self._config.eval_episodes - len(episodes):
-            envs = self._evaluation_envs[:missing]
-            episodes += play_together(
-                envs, self._act, [evaluation_seed(self._evaluation_resets) for _ in envs]
-            )
-        return episodes
+        count = self._config.eval_episodes
+        return play_evaluation(self._evaluation_envs, self._act, count, self._evaluation_resets)
 
     @cached_property
     def _evaluation_envs(self) -> list[GoalEnvironment]:

@@ -62,7 +62,7 @@ def probes_for(reference: Spec) -> list[Probe]:
     low, high = reference.target_clip or USUAL_BOUNDS
     return [
         NULL,
-        # GradientFollower near Adam's epsilon, where the scale of a loss stops cancelling.
+        # Gradients near Adam's epsilon, where the scale of a loss stops cancelling.
         Probe("tiny", 3, dict.fromkeys(NETWORKS, 1e-3), 1e-3),
         Probe("plain", 3, {}, 1.0),
         # Large errors and gradients, and targets beyond both bounds.

@@ -22,6 +22,7 @@ from rlparity.environments.playing import (
     evaluation_seed,
     flat_unless_goals,
     rescaler,
+    training_seed,
 )
 from rlparity.experimental import Rows, State, TrainerSpec
 
@@ -38,10 +39,7 @@ class TrainerEnvironments:
         self.steps = 0
 
     def make_env(self) -> Env:
-        # Even, since evaluations have the odd seeds.
-        return _TrainerEnvironment(
-            flat_unless_goals(self._build()), self, seed=2 * int(self._seeds.integers(2**30))
-        )
+        return _TrainerEnvironment(flat_unless_goals(self._build()), self, seed=training_seed(self._seeds))
 
     def note(self, state: Any) -> None:
         self._goals.add(np.asarray(state["desired_goal"] if self.has_goals else (), np.float32).tobytes())

@@ -13,8 +13,7 @@ from rlparity.core.records import Array, Signal, Tracer
 from rlparity.environments.playing import (
     Episode,
     FlatEnvironment,
-    evaluation_seed,
-    play_together,
+    play_evaluation,
     training_seed,
 )
 
@@ -111,13 +110,8 @@ class PpoLoop(Loop):
 
     def evaluate(self) -> list[Episode]:
         """In other instances of the environments, since training's episodes go on."""
-        episodes: list[Episode] = []
-        while missing := self._config.eval_episodes * self._config.tasks - len(episodes):
-            envs = self._evaluation_envs[:missing]
-            episodes += play_together(
-                envs, self.act, [evaluation_seed(self._evaluation_resets) for _ in envs]
-            )
-        return episodes
+        count = self._config.eval_episodes * self._config.tasks
+        return play_evaluation(self._evaluation_envs, self.act, count, self._evaluation_resets)
 
     def act(self, observations: Array, _goals: Array) -> Array:
         """Without noise."""

@@ -28,7 +28,7 @@ def box(size: int, bound: float = np.inf) -> akro.Box:
 
 
 class GarageEnvironment(garage.Environment):  # type: ignore[misc]
-    """Samplers copy their environment, and each copy is a new instance of the env."""
+    """Samplers copy their environment, and each copy is a new instance."""
 
     # Abstract properties in garage.
     spec: Any = None
