@@ -21,6 +21,7 @@ PPO = "ppo-cartpole"
         ("PpoCapsBatch", "update", {"config": PPO}, None, "on batches of 256"),
         ("PpoCutsLongRollouts", "update", {"config": PPO}, None, "what holds for the advantages"),
         ("SwapsEvaluationRows", "rollout", {"config": FETCH}, None, "policy output 101,"),
+        ("SwapsTwoRows", "rollout", {"config": FETCH, "settings": ["eval_episodes=12"]}, None, "output 101,"),
         ("PpoSwapsRows", "rollout", {"config": PPO}, None, "policy output 1,"),
         ("PpoSwapsEvaluationRows", "rollout", {"config": PPO}, None, "policy output"),
     ],

@@ -118,7 +118,10 @@ class Ddpg(Algorithm[DdpgConfig, Spec, DdpgGuard]):
         inputs.observe(env.play(lambda *_: rng.uniform(-1, 1, (1, env.action_dim)), self.job.seed))
         for _ in range(ROLLOUT_EPISODES):
             yield (episode := env.play(lambda *rows: learner.act(inputs(*rows)), int(rng.integers(2**31))))
-        if (rows := evaluated_together(cast(DdpgConfig, self.job.reference))) > 1:
+        shared = cast(DdpgConfig, self.job.reference)
+        together = evaluated_together(shared)
+        # An evaluation's last round acts on the episodes that are left.
+        for rows in sorted({together, shared.eval_episodes % together} - {0, 1}):
             steps = np.arange(rows) % len(episode.observations)
             learner.act(inputs(episode.observations[steps], episode.desired_goals[steps]))
 
