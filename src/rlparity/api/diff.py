@@ -19,6 +19,7 @@ from rlparity.scripts.process import RUN_VARIABLE, Job, Progress, Runner
 PathLike = str | os.PathLike[str]
 
 DEFAULT_UPDATES, DEFAULT_STEPS, DEFAULT_TIMEOUT = 20, 100_000, 600
+DEFAULT_ACTING_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,23 @@ def diff(
     cwd_a: PathLike | None = None,
     cwd_b: PathLike | None = None,
     out: PathLike | None = None,
+    keep_weights: bool = False,
 ) -> ScriptResult:
     """Compares two training scripts, as `rlparity diff` does. Each is a command, such as `"python train.py"`.
 
     Raises `RlparityError` for bad input and for a script that crashes.
     """
     request = make_request(
-        a, b, updates=updates, steps=steps, allow=allow, timeout=timeout, cwd_a=cwd_a, cwd_b=cwd_b, out=out
+        a,
+        b,
+        updates=updates,
+        steps=steps,
+        allow=allow,
+        timeout=timeout,
+        cwd_a=cwd_a,
+        cwd_b=cwd_b,
+        out=out,
+        keep_weights=keep_weights,
     )
     return carry_out(request)[0]
 
@@ -74,12 +85,15 @@ def make_request(
     cwd_a: PathLike | None = None,
     cwd_b: PathLike | None = None,
     out: PathLike | None = None,
+    keep_weights: bool = False,
 ) -> DiffRequest:
     if not (isinstance(a, str) and isinstance(b, str)):
         raise RlparityError('give each command as one string, such as "python train.py --seed 1"')
     causes = names(allow) if isinstance(allow, str) else list(allow)
-    folders = (Path(folder) if folder else None for folder in (cwd_a, cwd_b, out))
-    return DiffRequest(a, b, updates, steps, causes, timeout, *folders)
+    folders = [Path(folder) if folder else None for folder in (cwd_a, cwd_b, out)]
+    return DiffRequest(
+        a, b, updates, steps, causes, timeout, folders[0], folders[1], folders[2], keep_weights
+    )
 
 
 @unwinding_on_sigterm()
@@ -106,6 +120,7 @@ def carry_out(request: DiffRequest, progress: bool = False) -> tuple[ScriptResul
 
 
 def _run(request: DiffRequest, progress: Progress) -> DiffResult:
-    job = Job(request.updates or DEFAULT_UPDATES, request.steps or DEFAULT_STEPS)
+    steps = request.steps or (DEFAULT_ACTING_STEPS if request.keep_weights else DEFAULT_STEPS)
+    job = Job(request.updates or DEFAULT_UPDATES, steps, keep_weights=request.keep_weights)
     with Runner(request.timeout or DEFAULT_TIMEOUT, progress) as runner:
         return diff_scripts(runner, request.commands(), job, request.allow)

@@ -134,9 +134,15 @@ def _add_diff_command(add_parser: Callable[..., argparse.ArgumentParser]) -> Non
     diff = add_parser("diff", help="compare two training scripts, unedited")
     diff.add_argument("a", metavar="A", help='a command in quotes, such as "python train.py --seed 1"')
     diff.add_argument("b", metavar="B", help="another, whose Python need not have rlparity")
+    diff.add_argument(
+        "--keep-weights", action="store_true", help="compare the weights that the scripts load and act with"
+    )
     diff.add_argument("--updates", type=int, metavar="N", help="the updates to compare (default: 20)")
     diff.add_argument(
-        "--steps", type=int, metavar="N", help="the most environment steps to wait for (default: 100000)"
+        "--steps",
+        type=int,
+        metavar="N",
+        help="the most steps to wait for (default: 100000), or with --keep-weights to compare (200)",
     )
     diff.add_argument(
         "--allow", type=names, action="extend", default=[], metavar="CAUSE", help="an intended difference"

@@ -21,6 +21,7 @@ def run_diff(arguments: Namespace) -> int:
         cwd_a=arguments.cwd_a,
         cwd_b=arguments.cwd_b,
         out=arguments.out,
+        keep_weights=arguments.keep_weights,
     )
     try:
         result, document = carry_out(request, progress=True)

@@ -12,6 +12,7 @@ from rlparity.explain.fits import number
 from rlparity.explain.samples import FALSE_ALARM_RATE, chance_alike
 
 INITIALISER_LEVEL = 1e-4  # the chance that a correct learner fails, over all of its tensors
+MOST_TESTED = 1 << 17  # values of a tensor
 GLOROT_SPREAD = 1 / np.sqrt(3)  # the standard deviation of a uniform draw, in units of its limit
 
 
@@ -72,11 +73,13 @@ def initialised_alike(a: Array, b: Array, tensors: int) -> bool:
         return False
     if a.size > 1 and (np.ptp(a) == 0 or np.ptp(b) == 0):
         return bool(np.allclose(a, b))
+    a, b = (tensor.ravel()[:: tensor.size // MOST_TESTED + 1] for tensor in (a, b))
     # Magnitudes show another scale sooner than the values do.
     return min(chance_alike(a, b), chance_alike(np.abs(a), np.abs(b))) >= FALSE_ALARM_RATE / (2 * tensors)
 
 
 def is_orthogonal(kernel: Array) -> bool:
+    kernel = kernel.reshape(-1, *kernel.shape[-1:])
     if kernel.ndim < 2 or min(kernel.shape) < 2 or not kernel.any() or not np.isfinite(kernel).all():
         return False
     gram = kernel.T @ kernel if kernel.shape[0] >= kernel.shape[1] else kernel @ kernel.T
@@ -87,5 +90,5 @@ def describe_initial(tensor: Array, digits: int = 3) -> str:
     if np.ptp(tensor) == 0:
         return f"all {number(round(float(tensor.flat[0]), 6))}"
     if is_orthogonal(tensor):
-        return f"orthogonal with gain {np.linalg.norm(tensor) / np.sqrt(min(tensor.shape)):.3g}"
+        return f"orthogonal with gain {np.linalg.norm(tensor) / np.sqrt(min(tensor.shape[-1], tensor.size / tensor.shape[-1])):.3g}"
     return f"within ±{np.abs(tensor).max():.{digits}g} with standard deviation {tensor.std():.{digits}g}"

@@ -1,6 +1,6 @@
 """What happens between one layer's output and its next use: an activation, a scale, noise and a clip."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,19 +39,39 @@ OUTPUT_ACTIVATIONS = ("none", "tanh", "sigmoid", "hard tanh", "softsign")
 class Activation:
     name: str
     leak: float = 0.0
+    dropout: float = 0.0
 
-    def __str__(self) -> str:
+    @property
+    def function(self) -> str:
         return f"leaky relu ({number(self.leak)})" if self.leak else self.name
 
+    def __str__(self) -> str:
+        return self.function + f" with dropout of {number(self.dropout)}" * bool(self.dropout)
 
-def fit_activation(output: Array, used: Array, precision: float) -> Fit[Activation] | None:
+
+def fit_activation(
+    output: Array, used: Array, precision: float, dropouts: Iterable[float] = ()
+) -> Fit[Activation] | None:
+    """Dropout may come before the activation or after it, and be off in some rows."""
+
     def holds(activation: Activation) -> bool:
-        predicted = ACTIVATIONS[activation.name](output) + activation.leak * np.minimum(output, 0)
-        return bool((np.abs(predicted - used) <= precision * (np.abs(predicted) + 1)).all())
+        def activated(values: Array) -> Array:
+            return np.asarray(ACTIVATIONS[activation.name](values) + activation.leak * np.minimum(values, 0))
+
+        def matching(predicted: Array) -> Array:
+            return np.asarray(np.abs(predicted - used) <= precision * (np.abs(predicted) + 1))
+
+        plain, factor = matching(activated(output)).all(axis=1), 1 / (1 - activation.dropout)
+        if not activation.dropout:
+            return bool(plain.all())
+        kept = matching(factor * activated(output)) | matching(activated(factor * output))
+        dropped = (used == 0) | matching(activated(0 * output))
+        return bool((plain | (kept | dropped).all(axis=1)).all() and (kept & ~dropped)[~plain].any())
 
     negative = output < 0
     leak = float(np.median(used[negative] / output[negative])) if negative.any() else 0.0
-    return exact([*map(Activation, ACTIVATIONS), Activation("relu", leak)], holds)
+    plain = [*map(Activation, ACTIVATIONS), Activation("relu", leak)]
+    return exact((changed(one, dropout=rate) for rate in (0.0, *dropouts) for one in plain), holds)
 
 
 @dataclass(frozen=True)
@@ -165,17 +185,17 @@ def _solve(
     unbounded = (np.inf,) * len(scale)
     rule = ActionRule(
         activation,
-        _floats(scale),
-        _floats(shift),
+        floats(scale),
+        floats(shift),
         draws,
-        _floats(size),
+        floats(size),
         unbounded,
         correlation,
-        _floats(-np.array(unbounded)),
+        floats(-np.array(unbounded)),
         unbounded,
     )
     added = np.where(free, np.abs(action - rule.squashed(data.output)), 0).max(axis=0)
-    for bound in (unbounded, _floats(added)) if draws and not correlated else (unbounded,):
+    for bound in (unbounded, floats(added)) if draws and not correlated else (unbounded,):
         rule = changed(rule, noise_bound=bound)
         yield rule
         predicted = rule.squashed(data.output) + (size * noise).clip(-np.array(bound), bound)
@@ -184,20 +204,20 @@ def _solve(
         # An action that never reached a bound is given the one that the others share, if that holds.
         yield (
             changed(
-                rule, low=_floats(np.full(len(low), low.min())), high=_floats(np.full(len(low), high.max()))
+                rule, low=floats(np.full(len(low), low.min())), high=floats(np.full(len(low), high.max()))
             )
             if all(map(np.any, reached))
             else rule
         )
         yield changed(
             rule,
-            low=_floats(np.where(reached[0], low, -np.inf)),
-            high=_floats(np.where(reached[1], high, np.inf)),
+            low=floats(np.where(reached[0], low, -np.inf)),
+            high=floats(np.where(reached[1], high, np.inf)),
         )
-        yield changed(rule, low=_floats(low), high=_floats(high))
+        yield changed(rule, low=floats(low), high=floats(high))
 
 
-def _floats(values: Array) -> tuple[float, ...]:
+def floats(values: Array) -> tuple[float, ...]:
     return tuple(map(float, values))
 
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlparity.core.records import Array
+from rlparity.explain.entropy import FIXED, Draws, Entropy, LogProb, log_prob_forms, with_epsilons
 from rlparity.explain.fits import UNBOUNDED, Fit, changed, exact, least_squares
 
 FEWEST_ROWS = 16
-TRIALS, TRIAL_ROWS, SCORED_ROWS = 200, 5, 600
+TRIALS, SCORED_ROWS = 200, 600
 # What an n × n loss does to row i: it meets the batch's mean of these, in place of its own.
 BROADCASTS = (
     (),
@@ -36,6 +37,7 @@ class Transitions:
     truncated: Array
     rewards: Mapping[str, Array]  # the right one, and those that a faulty buffer may hold
     next_values: Mapping[str, Array]  # each way of combining the networks that saw the next observation
+    next_actions: Draws | None = None  # of a stochastic policy
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,24 @@ class ValueLoss:
     bounds: tuple[float, float] = UNBOUNDED
     broadcast: tuple[str, ...] = ()
     silent_rows: tuple[int, ...] = ()
+    # The next value is lowered by `entropy_weight` × `alpha` × log π.
+    alpha: str = FIXED
+    entropy_weight: float = 0.0
+    log_prob: LogProb = LogProb()
 
     def slope(self, rows: int) -> float:
         """Of the gradient against the error."""
         usual = 2 if self.kind == "squared" else 1 / self.delta if self.divided_by_delta else 1
         return self.weight * usual / rows
+
+
+def _entropy(loss: ValueLoss, data: Transitions) -> tuple[Array, Array]:
+    """The term, and how far rounding may take it off."""
+    if not loss.entropy_weight:
+        return np.zeros(1), np.zeros(1)
+    if data.next_actions is None:
+        return np.full(1, np.nan), np.zeros(1)
+    return Entropy(loss.alpha, loss.entropy_weight, loss.log_prob).term(data.next_actions)
 
 
 def _terms(loss: ValueLoss, data: Transitions) -> tuple[Array, Array]:
@@ -78,7 +93,8 @@ def _terms(loss: ValueLoss, data: Transitions) -> tuple[Array, Array]:
     cut = (data.terminated & (not loss.bootstraps_terminated)) | (
         data.truncated & (not loss.bootstraps_truncated)
     )
-    masked = met("mask", 1.0 - cut) * met("next value", data.next_values[loss.next_value])
+    next_value = data.next_values[loss.next_value] - _entropy(loss, data)[0]
+    masked = met("mask", 1.0 - cut) * met("next value", next_value)
     return met("reward", reward), met("masked next value", masked)
 
 
@@ -103,6 +119,8 @@ def fit_value_loss(
         reward, next_value = _terms(loss, data)
         error = data.value - (reward + loss.discount * next_value).clip(*loss.bounds)
         tolerance = precision * (np.abs(data.value) + np.abs(reward) + np.abs(next_value) + 1e-3)
+        entropy, slack = _entropy(loss, data)
+        tolerance = tolerance + precision * np.abs(entropy) + slack
         seen = data.gradient / loss.slope(rows - len(silent))
         if loss.kind == "absolute":
             right = (np.abs(seen - np.sign(error)) <= precision) | (np.abs(error) <= tolerance)
@@ -131,7 +149,11 @@ def fit_value_loss(
         rescaled = []
         for (reward, broadcast), next_value in itertools.product(variants, data.next_values):
             start = ValueLoss(next_value, 1.0, reward=reward, broadcast=broadcast, silent_rows=silent)
-            for masks in _masks(start) if broadcast else [start]:
+            for masks in (
+                one
+                for own in (_masks(start) if broadcast else [start])
+                for one in _entropies(own, data, usable)
+            ):
                 for loss in _solve(masks, data, usable, largest if is_robust else None, precision):
                     if (loss.reward_scale, loss.reward_shift, loss.reward_bounds) == (1, 0, UNBOUNDED):
                         yield loss
@@ -148,21 +170,59 @@ def _masks(loss: ValueLoss) -> Iterator[ValueLoss]:
         yield changed(loss, bootstraps_terminated=terminated, bootstraps_truncated=truncated)
 
 
+def _entropies(start: ValueLoss, data: Transitions, usable: Array) -> Iterator[ValueLoss]:
+    """With the form of log π whose plane lies best, as a search through all of them would take long."""
+    if (draws := data.next_actions) is None:
+        yield start
+        return
+    reward, next_value = _terms(start, data)
+    rows = usable & ~data.terminated & ~data.truncated & np.isfinite(reward + next_value)
+    rows &= (np.abs(next_value) < 100) & (draws.log_prob(LogProb(epsilon=None))[1] < 1e-3)
+
+    def error(loss: ValueLoss) -> float:
+        columns = [part[rows] for part in (data.value, next_value, reward, _entropy(loss, data)[0])]
+        solution = least_squares(columns, data.gradient[rows])
+        return float(np.abs(np.column_stack(columns) @ solution - data.gradient[rows]).mean())
+
+    forms = [
+        changed(start, alpha=alpha, entropy_weight=1.0, log_prob=form)
+        for form, alpha in itertools.product(log_prob_forms(draws.policy), draws.alphas)
+        if not form.averaged
+    ]
+    errors = np.nan_to_num([*map(error, forms)], nan=np.inf) if rows.sum() >= FEWEST_ROWS else np.zeros(1)
+    best = forms[int((errors <= 1.2 * errors.min()).argmax())]
+    yield from (changed(best, log_prob=one) for one in with_epsilons(best.log_prob))
+
+
 def _solve(
     start: ValueLoss, data: Transitions, usable: Array, largest: float | None, precision: float
 ) -> Iterator[ValueLoss]:
     """The slope and the discount come from the plane that most rows lie on, and the rest from the others."""
-    reward, next_value = _terms(start, data)
-    usable = usable & np.isfinite(reward + next_value)
+    reward, next_value = _terms(changed(start, entropy_weight=0.0), data)
+    entropy, slack = _entropy(start, data)
+    usable = usable & np.isfinite(reward + next_value + entropy)
     alive = usable & ~data.terminated & ~data.truncated
-    size = np.abs(data.value) + np.abs(reward) + np.abs(next_value) + 1e-3
-    features = np.stack([data.value, next_value, reward, np.ones(reward.shape)], axis=-1)
+    size = (
+        np.abs(data.value) + np.abs(reward) + np.abs(next_value) + np.abs(entropy) + slack / precision + 1e-3
+    )
+    columns = [data.value, next_value, reward, np.ones(reward.shape), *[entropy] * bool(start.entropy_weight)]
+    features = np.stack(columns, axis=-1)
     plane = _plane(features[alive], data.gradient[alive], precision * size[alive])
     if plane is None:
         return
     slope, discount = float(plane[0]), float(-plane[1] / plane[0])
     rows = data.value.shape[1] - len(start.silent_rows)
     loss = changed(start, discount=discount, weight=slope * rows / 2)
+    if start.entropy_weight:
+        weight = float(-plane[4] / plane[1])
+        loss, next_value = changed(loss, entropy_weight=weight), next_value - weight * entropy
+        # An average over the dimensions is a sum with a smaller weight, but α is seldom scaled.
+        if (
+            start.alpha != FIXED
+            and data.next_actions
+            and abs(weight * data.next_actions.noise.shape[-1] - 1) < 1e-3 < abs(weight - 1)
+        ):
+            loss = changed(loss, entropy_weight=1.0, log_prob=changed(start.log_prob, averaged=True))
     if largest is not None:
         delta = largest / abs(slope)
         smooth = abs(slope * rows * delta - 1) < 1e-3 < abs(delta - 1)
@@ -211,7 +271,7 @@ def _plane(features: Array, gradient: Array, tolerance: Array) -> Array | None:
     if len(features) < FEWEST_ROWS:
         return None
     rng = np.random.default_rng(0)
-    chosen = rng.integers(len(features), size=(TRIALS, TRIAL_ROWS))
+    chosen = rng.integers(len(features), size=(TRIALS, features.shape[1] + 1))
     planes = (np.linalg.pinv(features[chosen], rcond=1e-9) @ gradient[chosen][..., None])[..., 0]
     planes = planes[np.abs(planes[:, 1]) > 1e-3 * np.abs(planes[:, 0])]  # without a next value: the clip's
     if not len(planes):

@@ -269,6 +269,12 @@ def fit_optimiser(steps: Steps, precision: float, hints: Sequence[Optimiser] = (
     return exact(candidates(), search.holds)
 
 
+def rates_of(steps: Steps, optimiser: Optimiser, precision: float) -> Array:
+    """The rate of each step, or NaN where the optimiser does not account for it."""
+    rates, errors = _Search(steps, precision).rates(optimiser)
+    return np.where(np.median(np.abs(errors).reshape(len(rates), -1), axis=1) < 1, rates, np.nan)
+
+
 def optimiser_candidates() -> Iterator[Candidate]:
     """Where gradients were not seen, these are searched together with the ways in which a loss differs."""
     yield Candidate("learning-rate", "the weights do not move, as with a learning rate of 0", {"rate": 0.0})

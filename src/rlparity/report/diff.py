@@ -152,6 +152,9 @@ def finding_rows(found: Difference) -> Iterator[tuple[str, str]]:
 
 
 def summary(result: DiffResult) -> str:
+    if result.acted is not None:
+        steps = f", and {result.acted:,} steps in lockstep" if result.acted else ", but no step in lockstep"
+        return f"Compared the weights of the layers that both scripts act with{steps}."
     if not result.weights:
         return "Only the two recipes were compared."
     share = "every trained weight" if result.weights == 1 else f"{result.weights:.1%} of the trained weights"
@@ -218,6 +221,7 @@ def rerun_command(request: DiffRequest) -> str:
             if getattr(request, name) is None
             else [f"--{name.replace('_', '-')}", str(getattr(request, name))]
         )
+    words += ["--keep-weights"] * request.keep_weights
     return shlex.join([*words, *(word for cause in request.allow for word in ("--allow", cause))])
 
 

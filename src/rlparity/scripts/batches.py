@@ -8,7 +8,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from rlparity.explain.fits import affine, at_a_bound, least_squares, matches
-from rlparity.scripts.experience import Experience
+from rlparity.scripts.drawn_rows import drawn_clocks
+from rlparity.scripts.experience import LARGEST_OBSERVATION, Experience, is_image
 from rlparity.scripts.layers import Layer
 from rlparity.scripts.passes import COMPARED_ROLES, Model, Pass, same_rows
 from rlparity.scripts.probe.storage import Array
@@ -51,12 +52,13 @@ class Batches:
         self.holds_next_observation = False
         self._goal_affine: list[tuple[Array, Array]] = []
         self._trees: dict[bytes, KDTree] = {}
-        if first is not None and all(np.isfinite(one.batch).all() for one in self.anchors.values()):
-            self._trace()
         self._model = model
+        is_narrow = first and max(len(first.batch_columns), self._sources.shape[1]) <= 2 * LARGEST_OBSERVATION
+        if is_narrow and all(np.isfinite(one.batch).all() for one in self.anchors.values()):
+            self._trace()
 
     def _trace(self) -> None:
-        guesses = self.guessed_steps = self._guess_steps()
+        guesses = self.guessed_steps = self._guess_steps() or self._follow_draws()
         if not guesses:
             return
         self.labels = self._label(guesses, self._sources)
@@ -88,6 +90,17 @@ class Batches:
                 )
         return guesses
 
+    def _follow_draws(self) -> dict[Update, Array]:
+        """Where no column is stored as it is, a plain buffer's rows still follow from its random numbers."""
+        by_clock = self._experience.by_clock
+        ways = [drawn_clocks(self._model.timeline, update, one.rows) for update, one in self.anchors.items()]
+        for way in (way for way in ways[0] if all(way in own for own in ways)):
+            guesses = {update: by_clock[own[way]] for update, own in zip(self.anchors, ways, strict=True)}
+            labels = self._label(guesses, self._sources)
+            if (labels >= 0).any() and not (labels == UNKNOWN).any():
+                return guesses
+        return {}
+
     def _keys(self, sample: Array) -> Iterator[tuple[Array, Array]]:
         experience = self._experience
         width = experience.action.shape[1]
@@ -105,7 +118,8 @@ class Batches:
         pairs = {
             int(shares[:, j].argmax()): j for j in np.flatnonzero(varied)[::-1] if shares[:, j].max() > MOST
         }
-        if pairs:
+        # Frames repeat too often to tell steps apart.
+        if pairs and not any(map(is_image, experience.environment.parts.values())):
             yield np.array(list(pairs.values())), experience.observation[:, list(pairs)]
 
     def _label(self, guesses: dict[Update, Array], sources: Array) -> Array:

@@ -96,12 +96,15 @@ class DiffRequest:
     cwd_a: Path | None = None
     cwd_b: Path | None = None
     out: Path | None = None
+    keep_weights: bool = False
 
     def commands(self) -> tuple[Command, Command]:
         for name, whole in (("updates", True), ("steps", True), ("timeout", False)):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int if whole else (int, float)) and value > 0):
                 raise RlparityError(f"{name} must be a {'whole ' * whole}number above zero, not {value!r}")
+        if self.keep_weights and self.updates is not None:
+            raise RlparityError("--keep-weights compares no update; give --steps in place of --updates")
         for cause in self.allow:
             if cause == "non-finite":
                 raise RlparityError("non-finite cannot be allowed: nothing can be compared past a NaN")

@@ -10,24 +10,34 @@ import numpy as np
 
 from rlparity.scripts import audit, stages
 from rlparity.scripts.command import Command
-from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, Stage, listed, merge
+from rlparity.scripts.findings import (
+    Difference,
+    Gap,
+    NotExercised,
+    Outcome,
+    Stage,
+    listed,
+    merge,
+    with_own_lines,
+)
 from rlparity.scripts.layers import Layer
 from rlparity.scripts.measured import ALARMS, Measured
 from rlparity.scripts.observing import control, feeds_of, first_non_finite, measure, observe, run_in_lockstep
 from rlparity.scripts.pairing import Pairing
+from rlparity.scripts.passes import is_matrix
 from rlparity.scripts.process import Job, Run, Runner, ScriptFailed
 from rlparity.scripts.recipe import Recipe, recipe
 from rlparity.scripts.stages.comparison import Comparison, alarm_for, wrong_side
 from rlparity.scripts.stages.environment import episode_habit
 
 ENDING_UPDATES = 4
-ENDING_CAUSES = ("terminals-ignored", "timeout-as-terminal", "reset-observation")
+ENDING_CAUSES = ("terminals-ignored", "timeout-as-terminal", "reset-observation", "gae-done-shift")
 
 
 @dataclass(frozen=True)
 class DrawnLayer:
     name: str
-    shape: tuple[int, int]
+    label: str
     activation: str  # that leads into it
 
 
@@ -50,6 +60,7 @@ class DiffResult:
     updates: int  # compared in lockstep
     provoked_updates: int
     weights: float  # the share of trained scalars that were
+    acted: int | None = None  # with --keep-weights: the steps that were compared
 
     @property
     def verdict(self) -> Literal["equivalent", "diverged", "inconclusive"]:
@@ -65,7 +76,7 @@ def diff_scripts(runner: Runner, commands: Sequence[Command], job: Job, allow: S
             comparison, outcomes = _compare(runner, *_observe_both(runner, commands, job))
             found = [one for one in outcomes if isinstance(one, Difference)]
             needed = comparison.has_mismatches or any(
-                one.cause not in ("initialiser", "non-finite") for one in found
+                one.cause not in ("initialiser", "non-finite", "stored-weights") for one in found
             )
             controls = [threads.submit(control, runner, side) for side in comparison.sides if needed]
             outcomes += (provoked := _only_provoked(outcomes, early.result()))
@@ -112,7 +123,7 @@ def _compare(
             lockstep, obstacle = None, "b made other calls when given a's values than it made with its own"
     comparison = Comparison(pairing, lockstep)
     comparison.has_mismatches |= bool(obstacle and "a's values" in obstacle)
-    outcomes = stages.compare(comparison, endings_only=endings)
+    outcomes = stages.compare(comparison)
     return comparison, outcomes + [
         Gap("forward", f"The scripts could not be run in lockstep: {obstacle}.")
     ] * bool(obstacle)
@@ -120,19 +131,30 @@ def _compare(
 
 def _obstacle(pairing: Pairing) -> str | None:
     a, b = pairing.a, pairing.b
-    for side in (a, b):
-        if untapped := side.model.untapped:
-            shapes = listed(" × ".join(map(str, tensor.shape)) or "1" for tensor in untapped[:6])
-            file, line = (untapped[0].steps[0][0].site or (("?", 0),))[-1]
-            return (
-                f"{side.side} trains weights that belong to no dense layer of its first updates "
-                f"(of sizes {shapes}, stepped at {file}:{line})"
-            )
-    if not pairing.same_networks:
+    if unknown := next(filter(None, map(_unknown_layer, (a, b))), None):
+        return unknown
+    if not (pairing.same_networks and pairing.same_parameters):
         return "their layers cannot be paired"
     if a.batch_size != b.batch_size:
         return "their networks get different numbers of rows"
     return None if b.experience.environment.fed else "b cannot play a's episodes"
+
+
+def _unknown_layer(side: Measured) -> str | None:
+    untapped = side.model.untapped
+    for layer in side.trace.other_layers:
+        is_trained = any(tensor.shape in layer.shapes for tensor in untapped)
+        if is_trained or (side.timeline.only_acts and (layer.built_in or any(map(is_matrix, layer.shapes)))):
+            file, line = (layer.site or (("?", 0),))[-1]
+            return f"{side.side} has a layer that rlparity does not understand, {layer.name}, called at {file}:{line}"
+    if not untapped:
+        return None
+    shapes = listed(" × ".join(map(str, tensor.shape)) or "1" for tensor in untapped[:6])
+    file, line = (untapped[0].steps[0][0].site or (("?", 0),))[-1]
+    return (
+        f"{side.side} trains weights that belong to no layer of its first updates "
+        f"(of sizes {shapes}, stepped at {file}:{line})"
+    )
 
 
 def _non_finite(
@@ -144,7 +166,7 @@ def _non_finite(
         if found
     ]
     sites = [
-        found[1] if found else side.trace.steps[0].site[-1:] * 2
+        found[1] if found else side.trace.calls[0].site[-1:] * 2
         for side, found in zip((a, b), broken, strict=True)
     ]
     stage: Stage = "optimiser" if "optimiser" in texts[0] else "loss" if "gradient" in texts[0] else "forward"
@@ -160,6 +182,8 @@ def _non_finite(
 
 def _with_early_endings(runner: Runner, commands: Sequence[Command], job: Job) -> list[Outcome] | None:
     """Ends episodes early, by termination and truncation in turn. None if a script cannot take that."""
+    if job.keep_weights:
+        return []
     try:
         a, b = _observe_both(
             runner, commands, dataclasses.replace(job, updates=ENDING_UPDATES, endings=True, watch=False)
@@ -173,6 +197,8 @@ def _with_early_endings(runner: Runner, commands: Sequence[Command], job: Job) -
 
 def _is_fully_explained(side: Measured) -> bool:
     """Then the formulas say all that lockstep could."""
+    if side.on_policy:
+        return bool(side.on_policy.surrogate and side.on_policy.return_loss)
     trained = {one.network for one in side.model.all_passes("value")}
     follows = [audit.follows_the_batch(side, one) for one in side.model.all_passes("target")]
     return all(side.value_loss(network) for network in trained) and all(
@@ -241,7 +267,7 @@ def _conclude(
         ]
         found = [one for one in found if one not in unsure]
     gaps += [one.reason for one in outcomes if isinstance(one, Gap)]
-    merged = merge(found)
+    merged = [with_own_lines(one, [side.trace.calls[-1].site for side in (a, b)]) for one in merge(found)]
     allowed = [one for one in merged if one.cause in allow]
     notes = [
         f"--allow {cause} was not needed"
@@ -250,12 +276,13 @@ def _conclude(
     ]
     trusted = comparison.in_lockstep and not varying
     compared = [pair.update for pair in comparison.pairing.steps] if trusted else []
+    only_acts = a.timeline.only_acts
     plain = {update for update in compared if not update.provoked and update.number <= a.run.job.updates}
     weights = min(_share_compared(comparison, side) for side in (0, 1)) if trusted else 0.0
     if weights < 1 and not gaps:
         gaps.append(f"Only {weights:.1%} of the trained weights took a step on both sides in lockstep.")
     sentences = [
-        *_not_exercised(comparison, len(plain) if trusted else None),
+        *(() if only_acts else _not_exercised(comparison, len(plain) if trusted else None)),
         *(one.sentence for one in outcomes if isinstance(one, NotExercised)),
     ]
     return DiffResult(
@@ -268,10 +295,13 @@ def _conclude(
         len(plain),
         len({update for update in compared if update.provoked}),
         weights,
+        len(comparison.pairing.compared_choices) * trusted if only_acts else None,
     )
 
 
 def _share_compared(comparison: Comparison, side: int) -> float:
+    if comparison.a.timeline.only_acts:
+        return 1.0
     compared = {pair.entries[side].tensor for pair in comparison.pairing.steps}
     sizes = {
         tensor: int(np.prod(versions.shape))
@@ -316,7 +346,7 @@ def _script(side: Measured) -> Script:
         fits = [side.activations.get((layer, parent)) for parent, _ in layer.parents]
         return DrawnLayer(
             layer.name,
-            layer.shape,
+            f"{layer.shape[0]} × {layer.shape[1]}" if layer.design.kind == "dense" else layer.describe(),
             ", ".join(dict.fromkeys(str(fit.formula) if fit else "?" for fit in fits)),
         )
 

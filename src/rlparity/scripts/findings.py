@@ -65,6 +65,15 @@ def between(before: Site, after: Site, *others: Site) -> Site:
     return (*pair, *dict.fromkeys(line for line in rest if line not in pair))
 
 
+def with_own_lines(found: Difference, stacks: Sequence[Site]) -> Difference:
+    """A difference inside a library also gets the line of the user's script that calls it."""
+    where = []
+    for lines, stack in zip(found.where, stacks, strict=True):
+        own = [line for line in stack if line[0] == stack[0][0]][-1:]
+        where.append(lines if any(line[0] == file for line in lines for file, _ in own) else (*lines, *own))
+    return dataclasses.replace(found, where=(where[0], where[1]))
+
+
 def listed(items: Iterable[str]) -> str:
     *others, last = dict.fromkeys(items)
     return f"{', '.join(others)} and {last}" if others else last

@@ -8,37 +8,52 @@ from typing import Any
 
 import numpy as np
 
-from rlparity.scripts.flow import Edge
-from rlparity.scripts.probe.storage import KERNEL_SKETCH, Array
-from rlparity.scripts.trace import Call, load
+from rlparity.scripts.flow import Edge, Link
+from rlparity.scripts.probe.storage import Array
+from rlparity.scripts.trace import Call, Design, load
 from rlparity.scripts.updates import Line, Timeline, Update, Versions
 
+RECURRENT = ("GRU", "LSTM")
 NEAR = 0.5  # independent kernels are 1.4 of their norm apart
 
 
 @dataclass(eq=False)
 class Layer:
     first_call: Call
-    kernel: Versions | None  # None if it is never trained
-    bias: Versions | None = None
-    parents: list[tuple["Layer", int]] = field(default_factory=list)  # and the first column that each fills
+    tensors: dict[str, Versions] = field(default_factory=dict)  # those of its weights that are trained
+    parents: list[tuple["Layer", Link]] = field(default_factory=list)
     network: "Network" = field(init=False)
+
+    @property
+    def design(self) -> Design:
+        return self.first_call.design
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.first_call.shape
 
     @property
-    def has_bias(self) -> bool:
-        return self.first_call.sketch.size > kernel_sketch(self.first_call).size
-
-    @property
-    def tensors(self) -> dict[str, Versions]:
-        return {name: tensor for name, tensor in (("kernel", self.kernel), ("bias", self.bias)) if tensor}
+    def kernel(self) -> Versions | None:
+        """Or, in a layer without one, the weight that tells it best from others."""
+        return self.tensors.get(next(iter(self.design.trainable)))
 
     @property
     def name(self) -> str:
-        return f"layer {self.network.layers.index(self) + 1} of {self.network.name}"
+        kind = f" ({self.design.kind})" * (self.design.kind != "dense")
+        return f"layer {self.network.layers.index(self) + 1}{kind} of {self.network.name}"
+
+    def describe(self) -> str:
+        design = self.design
+        if design.kind == "convolution":
+            *size, _, channels = design.weights["kernel"]
+            return f"{channels} convolutions of {' × '.join(map(str, size))}"
+        biases = sum("bias" in name for name in design.trainable)
+        if design.kind in RECURRENT:
+            return f"{design.kind} of {self.shape[1]} with {biases} biases"
+        size = str(self.shape[1]) if design.kind == "dense" else design.kind
+        return (
+            f"{size} of {self.shape[1]}" if design.kind == "embedding" else size + " (no bias)" * (not biases)
+        )
 
     def distance(self, call: Call) -> float:
         """Of the call's kernel from this layer's, as it is at that time or was at the start."""
@@ -51,14 +66,26 @@ class Layer:
             float(np.linalg.norm(kernel_sketch(call) - one) / (np.linalg.norm(one) + 1e-30)) for one in own
         )
 
+    def kernel_at(self, call: Call) -> Array | None:
+        """A dense layer's in full, if the call had the online one."""
+        back = next((back for back in (0, 1) if self.is_online(call, back)), None)
+        if self.kernel is None or back is None or self.design.kind != "dense":
+            return None
+        count, steps = self.kernel.count(call.order), self.kernel.steps
+        stored = steps[count - back - 1][1].new if count > back else steps[0][1].old
+        return stored.load() if stored else None
+
     def is_online(self, call: Call, back: int = 0) -> bool:
         return not self.kernel or np.array_equal(kernel_sketch(call), self.kernel.at(call.order, back))
 
 
 @dataclass(eq=False)
 class Network:
+    """A parameter that is trained alone, as SAC's log α is, counts as a network without layers."""
+
     layers: list[Layer]
     name: str = ""
+    parameters: list[Versions] = field(default_factory=list)  # outside any layer, such as log σ
 
     @cached_property
     def heads(self) -> list[Layer]:
@@ -67,13 +94,13 @@ class Network:
 
     @property
     def tensors(self) -> list[Versions]:
-        return [tensor for layer in self.layers for tensor in layer.tensors.values()]
+        return [*(tensor for layer in self.layers for tensor in layer.tensors.values()), *self.parameters]
 
     def place(self, layer: Layer) -> Any:
         """The shapes before and after a layer: the same for its twin in another script, whatever its name."""
 
         def before(layer: Layer) -> Any:
-            return layer.shape, layer.has_bias, sorted(before(parent) for parent, _ in layer.parents)
+            return layer.design.form, sorted(before(parent) for parent, _ in layer.parents)
 
         def after(layer: Layer) -> Any:
             children = [child for child in self.layers if any(parent is layer for parent, _ in child.parents)]
@@ -86,17 +113,27 @@ class Network:
         for previous, layer in zip([None, *self.layers], self.layers, strict=False):
             follows = previous and [parent for parent, _ in layer.parents] == [previous]
             if not (previous and follows and previous.shape[1] == layer.shape[0]):
-                pieces.append(f"{', ' if previous else ''}{layer.shape[0]}")
-            pieces.append(f" → {layer.shape[1]}{'' if layer.has_bias else ' (no bias)'}")
-        return "".join(pieces)
+                pieces.append(f", {' × '.join(map(str, layer.design.input_shape)) or 1}")
+            pieces.append(f" → {layer.describe()}")
+        pieces += [f", a parameter of size {tensor.size}" for tensor in self.parameters]
+        return "".join(pieces).removeprefix(", ")
 
 
 def kernel_sketch(call: Call) -> Array:
-    return call.sketch[: min(KERNEL_SKETCH, call.shape[0] * call.shape[1])]
+    return call.sketches[next(iter(call.design.trainable))]
 
 
 def identify_layers(timeline: Timeline, edges: Mapping[Update, list[list[Edge]]]) -> dict[Line, Layer]:
     """By their weights: an online layer is called with a trained tensor, and its target with one near it."""
+    if timeline.only_acts:
+        layers: dict[object, Layer] = {}
+        return {
+            line: layers.setdefault(
+                (call.design.form, call.identity or line, call.sketch.tobytes()), Layer(call)
+            )
+            for update in edges
+            for line, call in zip(update.lines, update.calls, strict=True)
+        }
     lines = _Lines(timeline, edges)
     lines.assign_online_layers()
     lines.assign_the_rest()
@@ -119,23 +156,32 @@ class _Lines:
     def assign_online_layers(self) -> None:
         trained: dict[Versions, Layer] = {}
         for line, calls in sorted(self._calls.items(), key=lambda item: not item[1][0].gradients):
-            sketches = [kernel_sketch(call) for call in calls]
-            if kernels := _tensors_holding(self._timeline, calls[0].shape, calls, sketches):
+            first, *others = calls[0].design.trainable
+            if kernels := _tensors_holding(self._timeline, calls, first):
                 kernel = min(kernels, key=lambda kernel: kernel in trained)  # twins may be equal
-                layer = Layer(calls[0], kernel, _bias(self._timeline, kernel, calls))
-                self.layer_at[line] = trained.setdefault(kernel, layer)
+                if kernel not in trained:
+                    trained[kernel] = Layer(calls[0], {first: kernel})
+                    for name in others:
+                        taken = [tensor for layer in trained.values() for tensor in layer.tensors.values()]
+                        free = [
+                            one for one in _tensors_holding(self._timeline, calls, name) if one not in taken
+                        ]
+                        trained[kernel].tensors |= {name: _nearest(free, kernel)} if free else {}
+                self.layer_at[line] = trained[kernel]
 
     def assign_the_rest(self) -> None:
         """Each is the target of a known layer, or else a layer that is never trained."""
         waiting = {line: self._trains(line) for line in self._calls if line not in self.layer_at}
         for line in sorted(waiting, key=lambda line: not waiting[line]):
-            self.layer_at[line] = self._online_layer(line, waiting[line]) or Layer(self._calls[line][0], None)
+            self.layer_at[line] = self._online_layer(line, waiting[line]) or Layer(self._calls[line][0])
 
     def _online_layer(self, line: Line, trains: bool) -> Layer | None:
         first, last = self._calls[line][0], self._calls[line][-1]
         known = self.layer_at.items()
         targets = Counter(layer for other, layer in known if not layer.is_online(self._calls[other][-1]))
-        alike = [layer for layer in dict.fromkeys(self.layer_at.values()) if layer.shape == first.shape]
+        alike = [
+            layer for layer in dict.fromkeys(self.layer_at.values()) if layer.design.form == first.design.form
+        ]
         fitting = [layer for layer in alike if self._has_the_sources_of(line, layer)]
 
         def rank(layer: Layer) -> tuple[float, bool, int, float]:
@@ -185,24 +231,20 @@ def _shares_input(call: Call, update: Update) -> bool:
     return any(np.array_equal(load(other.input), load(first.input)) for other in _rivals(first, update))
 
 
-def _tensors_holding(
-    timeline: Timeline, shape: tuple[int, ...], calls: Sequence[Call], sketches: Sequence[Array]
-) -> list[Versions]:
-    """Trained tensors that had these values at every call, or had them one step earlier."""
+def _tensors_holding(timeline: Timeline, calls: Sequence[Call], name: str) -> list[Versions]:
+    """Trained tensors that had the values of this weight at every call, or had them one step earlier."""
 
     def holds(tensor: Versions, back: int) -> bool:
-        pairs = zip(calls, sketches, strict=True)
-        return all(np.array_equal(sketch, tensor.at(call.order, back)) for call, sketch in pairs)
+        return all(np.array_equal(call.sketches[name], tensor.at(call.order, back)) for call in calls)
 
-    alike = [tensor for tensor in timeline.versions.values() if tensor.shape == shape]
+    alike = [tensor for tensor in timeline.versions.values() if tensor.shape == calls[0].design.weights[name]]
     return [tensor for tensor in alike if holds(tensor, 0) or holds(tensor, 1)]
 
 
-def _bias(timeline: Timeline, kernel: Versions, calls: Sequence[Call]) -> Versions | None:
+def _nearest(tensors: Sequence[Versions], kernel: Versions) -> Versions:
     """Biases that are still zero all fit, so the one beside the kernel in its optimiser counts."""
-    size, (step, own) = kernel_sketch(calls[0]).size, kernel.steps[0]
+    step, own = kernel.steps[0]
     return min(
-        _tensors_holding(timeline, kernel.shape[1:], calls, [call.sketch[size:] for call in calls]),
+        tensors,
         key=lambda tensor: (tensor.steps[0][0] is not step, abs(tensor.steps[0][1].position - own.position)),
-        default=None,
     )

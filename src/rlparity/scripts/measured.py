@@ -1,12 +1,16 @@
 """One script as it was observed, with the formula that fits each part of it."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from rlparity.explain.entropy import Entropy, LogProb, Temperature
 from rlparity.explain.fits import Fit
+from rlparity.explain.gaussian import Gaussian
 from rlparity.explain.gradients import Assembly, TensorGradient, fit_assembly
 from rlparity.explain.links import (
     ActionRule,
@@ -24,16 +28,28 @@ from rlparity.explain.loss import (
     fit_policy_loss,
     fit_value_loss,
 )
-from rlparity.explain.optimiser import Optimiser, Steps, fit_optimiser
+from rlparity.explain.optimiser import Optimiser, Steps, fit_optimiser, rates_of
 from rlparity.explain.targets import Averaging, History, fit_averaging
 from rlparity.scripts.acting import Acting, noise_candidates
 from rlparity.scripts.batches import Batches
 from rlparity.scripts.experience import Experience
-from rlparity.scripts.layers import Layer, Network, kernel_sketch
-from rlparity.scripts.passes import COMPARED_ROLES, Model, Pass, Role, Use, uses_of
+from rlparity.scripts.layers import Layer, Network
+from rlparity.scripts.on_policy import OnPolicy
+from rlparity.scripts.passes import (
+    COMPARED_ROLES,
+    Model,
+    Pass,
+    Role,
+    Use,
+    gradient_at_action,
+    linked,
+    uses_of,
+)
+from rlparity.scripts.probe.layers import STATISTICS
 from rlparity.scripts.probe.storage import Array
 from rlparity.scripts.process import Run
-from rlparity.scripts.trace import Call, Step, load
+from rlparity.scripts.stochastic import StochasticPolicy
+from rlparity.scripts.trace import Step, load
 from rlparity.scripts.transitions import transitions
 from rlparity.scripts.updates import Timeline, Update
 
@@ -41,6 +57,10 @@ from rlparity.scripts.updates import Timeline, Update
 ALARMS = {"float64": 1e-6, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 FITTED_STEPS = 64
 SAMPLED_ENTRIES = 24
+LARGEST_SUMMED = 1 << 18  # entries of a kernel whose gradient is worked out again
+FITTED_ROWS, FITTED_COLUMNS = 4, 2048  # every so many rows of a link, and at most so many columns
+
+Rule = Fit[ActionRule] | Fit[Gaussian]  # from a network's outputs to an action
 
 
 @dataclass(frozen=True)
@@ -55,6 +75,7 @@ class Target:
     averaging: Fit[Averaging] | None
     sketches: set[bytes]
     uses: int
+    moves_statistics: bool | None = None  # those of its batch norms, if it reads any
 
 
 def _ends(passes: Sequence[Pass]) -> list[Pass]:
@@ -65,10 +86,10 @@ def _ends(passes: Sequence[Pass]) -> list[Pass]:
 class Measured:
     def __init__(self, run: Run) -> None:
         self.run, self.trace, self.side = run, run.trace, run.command.side
-        self.timeline = Timeline(run.trace)
+        self.timeline = Timeline(run.trace, run.job.keep_weights)
         self.model = Model(self.timeline)
         self.dtype = max(
-            {call.dtype for call in run.trace.calls} & ALARMS.keys(),
+            {call.design.dtype for call in run.trace.calls} & ALARMS.keys(),
             key=ALARMS.__getitem__,
             default="float32",
         )
@@ -76,6 +97,8 @@ class Measured:
             max(ALARMS[self.dtype], ALARMS["float32"]) / 10
         )  # a buffer may hold float32 in any case
         self.experience = Experience(self.timeline.training)
+        self.acting = Acting(self.model, self.timeline.training)
+        self.model.name_networks(self.acting.head)
         self._value_losses: dict[Network, Fit[ValueLoss] | None] = {}
         self._optimisers: dict[Network, Fit[Optimiser] | None] = {}
 
@@ -84,8 +107,29 @@ class Measured:
         return Batches(self.model, self.experience, self.precision)
 
     @cached_property
-    def acting(self) -> Acting:
-        return Acting(self.model, self.timeline.training)
+    def gaussian(self) -> StochasticPolicy | None:
+        """The policy of continuous actions, taken as a Gaussian."""
+        uses = uses_of(self.model.all_passes("policy"))
+        feeding = (
+            source.layer for use in uses for source, _ in use.sources if source.within is not use.within
+        )
+        head = next(feeding, self.acting.head)
+        is_continuous = self.experience.environment.choices is None
+        return (
+            StochasticPolicy(self.model, self.acting, head, self.precision)
+            if head and is_continuous
+            else None
+        )
+
+    @property
+    def stochastic(self) -> StochasticPolicy | None:
+        return self.gaussian if self.gaussian and self.gaussian.learns_its_noise else None
+
+    @cached_property
+    def on_policy(self) -> OnPolicy | None:
+        if not self.model.on_policy:
+            return None
+        return OnPolicy(self.model, self.acting, self.experience, self.batches, self.gaussian, self.precision)
 
     @cached_property
     def evaluating(self) -> Acting | None:
@@ -95,12 +139,15 @@ class Measured:
         return Acting(self.model, others[:1]) if others else None
 
     @cached_property
-    def exploration(self) -> Fit[ActionRule] | None:
+    def exploration(self) -> Rule | None:
         return self.action_rule(self.acting)
 
-    def action_rule(self, acting: Acting | None) -> Fit[ActionRule] | None:
-        actions = acting.actions() if acting else None
-        return fit_actions(actions, self.precision) if actions else None
+    def action_rule(self, acting: Acting | None) -> Rule | None:
+        if acting is None or (actions := acting.actions()) is None:
+            return None
+        return (self.stochastic and self.stochastic.fit(acting.samples())) or fit_actions(
+            actions, self.precision
+        )
 
     @property
     def batch_size(self) -> int:
@@ -114,31 +161,35 @@ class Measured:
         for layer in self.model.layers:
             passes = [
                 one for role in COMPARED_ROLES for one in _ends(self.model.all_passes(role, layer.network))
-            ]
+            ] or self.model.all_passes("other", layer.network)[:32]
             uses = [use for use in uses_of(passes) if use.layer is layer]
-            for parent, _ in layer.parents:
-                pairs = [
-                    _link(use, parent)
-                    for use in uses
-                    if any(source.layer is parent for source, _ in use.sources)
-                ]
-                fits[layer, parent] = None
-                if pairs:
-                    output, used = (np.concatenate([pair[part][::4] for pair in pairs]) for part in (0, 1))
-                    fits[layer, parent] = fit_activation(output, used, self.precision)
+            for parent, link in layer.parents:
+                fits[layer, parent] = None if link.pooled else self.activation(uses, parent)
         return fits
 
+    def activation(self, uses: Sequence[Use], parent: Layer) -> Fit[Activation] | None:
+        pairs = [
+            linked(use, parent) for use in uses if any(source.layer is parent for source, _ in use.sources)
+        ]
+        if not pairs or pairs[0][0].shape != pairs[0][1].shape:
+            return None
+        output, used = (
+            np.concatenate([pair[part][::FITTED_ROWS, :FITTED_COLUMNS] for pair in pairs]) for part in (0, 1)
+        )
+        rates = sorted({draw.span for draw in self.trace.draws if draw.kind == "dropout"})
+        return fit_activation(output, used, self.precision, rates)
+
     @cached_property
-    def action_links(self) -> dict[tuple[Role, Layer], Fit[ActionRule] | None]:
+    def action_links(self) -> dict[tuple[Role, Layer], Rule | None]:
         """From one network's output into a layer of another."""
         grouped: dict[tuple[Role, Layer], list[tuple[Use, Use]]] = {}
         for use in uses_of([*self.model.all_passes("target"), *self.model.all_passes("policy")]):
             for source, _ in use.sources:
                 if source.within is not use.within:
                     grouped.setdefault((use.within.role, use.layer), []).append((use, source))
-        fits = {}
+        fits: dict[tuple[Role, Layer], Rule | None] = {}
         for key, links in grouped.items():
-            pairs = [_link(use, source.layer) for use, source in links]
+            pairs = [linked(use, source.layer) for use, source in links]
             noises = [
                 noise_candidates(use.within.update.draws, pair[0].shape)
                 for (use, _), pair in zip(links, pairs, strict=True)
@@ -149,7 +200,8 @@ class Measured:
                 if all(name in noise for noise in noises)
             }
             output, action = map(np.concatenate, zip(*pairs, strict=True))
-            fits[key] = fit_actions(Actions(output, action, draws), self.precision)
+            drawn = self.stochastic and self.stochastic.into_critics(key[0])
+            fits[key] = drawn or fit_actions(Actions(output, action, draws), self.precision)
         return fits
 
     def value_loss(self, network: Network, hint: ValueLoss | None = None) -> Fit[ValueLoss] | None:
@@ -161,8 +213,11 @@ class Measured:
     @cached_property
     def transitions(self) -> dict[Network, Transitions]:
         found = {
-            network: transitions(self.batches, self.experience, self.model, network, self.batch_size)
+            network: transitions(
+                self.batches, self.experience, self.model, network, self.batch_size, self.stochastic
+            )
             for network in self.model.networks
+            if not self.model.on_policy
         }
         return {network: data for network, data in found.items() if data}
 
@@ -194,37 +249,37 @@ class Measured:
         passes = [
             one for one in self.model.all_passes("policy", network) if one.feeds and len(one.heads) == 1
         ]
-        parts, rule = [], None
-        for one in passes:
-            head = one.heads[0]
-            upstream = np.zeros((2, one.rows, head.call.shape[1]))
-            for use in uses_of(dict.fromkeys(one.feeds)):
-                for start in (start for source, start in use.sources if source is head):
-                    rule, kernel = (
-                        self.action_links.get(("policy", use.layer)),
-                        self.kernel(use.layer, use.call),
-                    )
-                    if kernel is None:
-                        return None
-                    gradient, kernel = use.call.gradient(), kernel[start : start + head.call.shape[1]]
-                    upstream += [gradient @ kernel.T, np.abs(gradient) @ np.abs(kernel).T]
-            parts.append((load(head.call.output).astype(float), head.call.gradient(), *upstream))
-        if rule is None or rule.formula.draws:
+        fed = [use.layer for one in passes[:1] for use in uses_of(one.feeds)]
+        rule = next(
+            (self.action_links[key] for layer in fed if (key := ("policy", layer)) in self.action_links), None
+        )
+        if rule is None or not isinstance(rule.formula, ActionRule) or rule.formula.draws:
             return None
+        parts = []
+        for one in passes:
+            if (upstream := gradient_at_action(one)) is None:
+                return None
+            parts.append(
+                (load(one.heads[0].call.output).astype(float), one.heads[0].call.gradient(), *upstream)
+            )
         output, gradient, passed, size = map(np.concatenate, zip(*parts, strict=True))
+        if output.shape != passed.shape:
+            return None
         return fit_penalty(rule.formula, output, gradient, passed, size, parts[0][0].size, self.precision)
 
-    @staticmethod
-    def kernel(layer: Layer, call: Call) -> Array | None:
-        """In full, if the call had the online one."""
-        if layer.kernel is None:
-            return None
-        count, steps = layer.kernel.count(call.order), layer.kernel.steps
-        back = next((back for back in (0, 1) if layer.is_online(call, back)), None)
-        if back is None:
-            return None
-        stored = steps[count - back - 1][1].new if count > back else steps[0][1].old
-        return stored.load() if stored else None
+    @cached_property
+    def actor_entropy(self) -> Fit[Entropy] | None:
+        loss = self.stochastic and self.policy_losses.get(self.stochastic.head.network)
+        return self.stochastic.actor_entropy(loss.formula.weight) if self.stochastic and loss else None
+
+    @cached_property
+    def temperature(self) -> Fit[Temperature] | None:
+        """A scale in log π is another target entropy, so the TD target must show its form."""
+        fits = [self.value_loss(network) for network in self.transitions] if self.stochastic else []
+        forms: list[LogProb] = [fit.formula.log_prob for fit in fits if fit and fit.formula.entropy_weight]
+        if not forms and self.actor_entropy:
+            forms = [dataclasses.replace(self.actor_entropy.formula.log_prob, epsilon=None)]
+        return self.stochastic.temperature(forms[0]) if self.stochastic and forms else None
 
     def steps(self, network: Network) -> list[Step]:
         """Those that were recorded in full."""
@@ -249,17 +304,18 @@ class Measured:
             return None
         parts, rng = [], np.random.default_rng(0)
         for history in histories:
-            gradient = np.array([load(entry.gradient).ravel() for _, entry in history], float)
-            entries = _telling_entries(gradient[:4], rng)
-            old, new = (
-                np.array([load(getattr(entry, name)).ravel()[entries] for _, entry in history], float)
-                for name in ("old", "new")
+            entries = _telling_entries(
+                np.array([load(entry.gradient).ravel() for _, entry in history[:4]]), rng
             )
-            norms = np.linalg.norm(gradient, axis=1, keepdims=True) * np.ones(len(entries))
+            old, gradient, new = (
+                np.array([load(getattr(entry, name)).ravel()[entries] for _, entry in history], float)
+                for name in ("old", "gradient", "new")
+            )
+            norms = np.outer([entry.norm for _, entry in history], np.ones(len(entries)))
             parts.append(
                 (
                     old,
-                    gradient[:, entries],
+                    gradient,
                     new,
                     np.full((1, len(entries)), len(history[0][1].shape) > 1),
                     norms,
@@ -273,6 +329,21 @@ class Measured:
         return (
             Steps(old, gradient, is_kernel, tensor_norm, norms, new, tensors[0].rounding) if finite else None
         )
+
+    def rates(self, network: Network) -> dict[Step, float]:
+        """Over the whole run, from the few entries of one kernel that are kept of every step."""
+        fit, kernel = self.optimiser(network), network.layers[-1].kernel if network.layers else None
+        if fit is None or kernel is None:
+            return {}
+        old, new, gradient = np.swapaxes(
+            [entry.sketches.load().astype(float) for _, entry in kernel.steps], 0, 1
+        )
+        norms = np.array([[[entry.norm], [_global_norm(step)]] for step, entry in kernel.steps])
+        steps = Steps(old, gradient, np.ones(1, bool), norms[:, 0], norms[:, 1], new, kernel.rounding)
+        with np.errstate(all="ignore"):
+            return dict(
+                zip(dict(kernel.steps), rates_of(steps, fit.formula, self.precision).tolist(), strict=True)
+            )
 
     def assembly(self, network: Network) -> Fit[Assembly] | None:
         last = self.model.window[-1].steps[-1].order
@@ -288,7 +359,7 @@ class Measured:
             for step in (steps if len(steps) <= 6 else [*steps[:3], *steps[-3:]])
         ]
         data = [tensors for tensors in data if all(np.isfinite(tensor.size).all() for tensor in tensors)]
-        return fit_assembly(data, self.precision) if data else None
+        return fit_assembly(data, self.precision) if data and all(data) else None
 
     @cached_property
     def targets(self) -> dict[Network, Target]:
@@ -309,12 +380,10 @@ class Measured:
         updates = [update for update in calls[0] if all(update in by_update for by_update in calls)]
         columns, names = [], []
         for use, by_update in zip(first.uses, calls, strict=True):
-            own, size = [by_update[update] for update in updates], kernel_sketch(use.call).size
+            own = [by_update[update] for update in updates]
             for name, tensor in use.layer.tensors.items():
                 if tensor.moved:
-                    target = np.array(
-                        [call.sketch[:size] if name == "kernel" else call.sketch[size:] for call in own]
-                    )
+                    target = np.array([call.sketches[name] for call in own])
                     columns.append(
                         (
                             target,
@@ -340,6 +409,12 @@ class Measured:
         ]
         moves = np.flatnonzero(changes.any(axis=1))
         start = history.earlier[0] if first.update.number == 1 else history.online[0]
+        statistics = [
+            {call.sketches[name].tobytes() for call in by_update.values() if name in call.sketches}
+            for use, by_update in zip(first.uses, calls, strict=True)
+            for name in STATISTICS[:1]
+            if name in use.call.sketches
+        ]
         return Target(
             first,
             any(
@@ -352,6 +427,7 @@ class Measured:
             fit_averaging(history, ~np.isin(entries, frozen)),
             {call.sketch.tobytes() for by_update in calls for call in by_update.values()},
             len(updates),
+            any(len(values) > 1 for values in statistics) if statistics else None,
         )
 
 
@@ -371,23 +447,14 @@ def _initial(one: Pass) -> Array:
     )
 
 
-def _link(use: Use, parent: Layer) -> tuple[Array, Array]:
-    """A parent's output, and the columns of the input that were made of it."""
-    source, start = next((source, start) for source, start in use.sources if source.layer is parent)
-    return load(source.call.output).astype(float), load(use.call.input)[
-        :, start : start + parent.shape[1]
-    ].astype(float)
-
-
 def _global_norm(step: Step) -> float:
-    return float(
-        np.sqrt(sum(np.square(load(entry.gradient), dtype=float).sum() for entry in step.tensors.values()))
-    )
+    return math.hypot(*(entry.norm for entry in step.tensors.values()))
 
 
 def _gradients(layer: Layer, step: Step, uses: Sequence[Use]) -> list[TensorGradient]:
     found = []
-    for name, tensor in layer.tensors.items():
+    is_summed = layer.design.kind == "dense" and np.prod(layer.shape) <= LARGEST_SUMMED
+    for name, tensor in layer.tensors.items() if is_summed else ():
         count = tensor.count(step.order)
         if not count or tensor.steps[count - 1][0] is not step:
             continue

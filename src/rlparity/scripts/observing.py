@@ -14,9 +14,7 @@ from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.process import Job, Run, Runner, ScriptFailed
 from rlparity.scripts.trace import Environment, load
 
-KNOWN = (
-    "rlparity follows dense layers and optimisers in torch, in Keras 3 on TensorFlow, and in Flax with optax."
-)
+KNOWN = "rlparity follows layers and optimisers in torch, in Keras 3 on TensorFlow, and in Flax with optax."
 
 
 def observe(runner: Runner, command: Command, job: Job, label: str) -> Run:
@@ -61,7 +59,13 @@ def _require_training(run: Run) -> None:
         raise run.failure(
             f"made {steps:,} steps, but used no framework that rlparity knows", KNOWN + imported
         )
-    if not any(step.tensors for step in trace.steps):
+    if run.job.keep_weights:
+        if not trace.calls:
+            raise run.failure(
+                f"made {steps:,} steps, but called no layer before its first update or its end",
+                "--keep-weights is for a script that loads a policy and acts with it.",
+            )
+    elif not any(step.tensors for step in trace.steps):
         if trace.ending.reason == "step limit":
             raise run.failure(
                 f"never trained: it made no update in {steps:,} steps",
@@ -69,14 +73,14 @@ def _require_training(run: Run) -> None:
             )
         raise run.failure(
             f"never trained: it ended after {steps:,} steps without an update",
-            f"Give it arguments with which it runs past its warm-up. {KNOWN}",
+            f"Give it arguments with which it runs past its warm-up, or --keep-weights if it only acts. {KNOWN}",
         )
 
 
 def measure(run: Run) -> Measured:
     side = Measured(run)
     if not side.model.layers:
-        raise run.failure("trains, but calls no dense layer on a batch that rlparity can follow", KNOWN)
+        raise run.failure("trains, but calls no layer on a batch that rlparity can follow", KNOWN)
     return side
 
 
@@ -131,12 +135,12 @@ def control(runner: Runner, side: Measured) -> str | None:
     }
     places |= {
         f"call {call.index}": (call.order, f"{layer.name} while acting", call.site)
-        for layer, _, call in pairing.acting_calls
+        for layer, _, call in (*pairing.acting_calls, *pairing.aside_calls)
     }
     places |= {
         pair.place: (
             pair.steps[1].order,
-            f"the {pair.name} of {pair.layer.name} in update {pair.update.number}",
+            f"{pair.title} in update {pair.update.number}",
             pair.steps[1].site,
         )
         for pair in pairing.steps
@@ -146,18 +150,25 @@ def control(runner: Runner, side: Measured) -> str | None:
         for _, choice in pairing.compared_choices
     }
     # A script that seeds itself from the clock starts from other weights, which is no fault.
-    first_steps = {
-        next(pair.place for pair in pairing.steps if (pair.layer, pair.name) == tensor)
-        for tensor in {(pair.layer, pair.name) for pair in pairing.steps}
-    }
+    first_steps = set({pair.entries[1].tensor: pair.place for pair in pairing.steps[::-1]}.values())
+    # Nor do they pass on the same gradient, in layers other than dense ones.
+    own_weights = [
+        use.within.update for _, use in pairing.uses if f"call {use.call.index}" in run.trace.other_weights
+    ]
+    unsure = {f"call {call.index}" for update in own_weights for call in update.calls}
     fields = {
         "input": "the input of",
+        "output": "the output of",
+        "state": "the state of",
+        "next": "the next state of",
         "gradient": "the gradient at",
         "old": "the value of",
         "new": "the step of",
         "action": "the action of",
     }
     for mismatch in run.trace.mismatches:
+        if mismatch.place in unsure and mismatch.field.startswith("gradient"):
+            continue
         if mismatch.place not in first_steps or mismatch.field == "new":
             varying.append(
                 (

@@ -1,6 +1,7 @@
 """Which of b's layers, passes, steps and actions stand for a's, and the record that b is run against."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,18 +11,21 @@ import numpy as np
 
 from rlparity.scripts.acting import Choice
 from rlparity.scripts.batches import CONSTANT, UNKNOWN
+from rlparity.scripts.drawn_rows import clocks_of
+from rlparity.scripts.flow import Link
 from rlparity.scripts.layers import Layer, Network
 from rlparity.scripts.measured import Measured
 from rlparity.scripts.passes import Pass, Use, same_rows
 from rlparity.scripts.probe.storage import Array, Stored, Writer
 from rlparity.scripts.trace import Call, Draw, Step, TensorStep
-from rlparity.scripts.updates import Update
+from rlparity.scripts.updates import Update, Versions
 
 
 @dataclass(frozen=True, eq=False)
 class StepPair:
-    layer: Layer  # b's
-    name: str  # "kernel" or "bias"
+    network: Network  # b's
+    layer: Layer | None  # None for a parameter
+    name: str
     update: Update  # a's
     steps: tuple[Step, Step]
     entries: tuple[TensorStep, TensorStep]
@@ -29,6 +33,14 @@ class StepPair:
     @property
     def place(self) -> str:
         return f"step {self.steps[1].index} {self.entries[1].position}"
+
+    @property
+    def title(self) -> str:
+        return f"the {self.name} of {self.layer.name}" if self.layer else parameter_name(self.network)
+
+
+def parameter_name(network: Network) -> str:
+    return f"the parameter of {network.name}" if network.layers else network.name
 
 
 class Pairing:
@@ -43,8 +55,31 @@ class Pairing:
             if theirs := next((network for network in free if _places(network) == _places(ours)), None):
                 free.remove(theirs)
                 self.networks.append((ours, theirs))
-                self.twin |= dict(zip(_in_order(theirs), _in_order(ours), strict=True))
+                self.twin |= dict(zip(_in_order(b, theirs), _in_order(a, ours), strict=True))
         self.same_networks = len(self.networks) == len(a.model.networks) == len(b.model.networks)
+        if a.timeline.only_acts:  # one script may also work out a value, which it has no use for
+            self.same_networks |= b.acting.head in self.twin
+        lone = list(zip(a.model.parameters, b.model.parameters, strict=False))
+        self.lone_parameters = [pair for pair in lone if _sizes(pair[0]) == _sizes(pair[1])]
+        self.same_parameters = len(self.lone_parameters) == len(a.model.parameters) == len(
+            b.model.parameters
+        ) and all(_sizes(ours) == _sizes(theirs) for ours, theirs in self.networks)
+
+    @cached_property
+    def parameters(self) -> list[tuple[Network, Versions, Versions]]:
+        """With b's network."""
+        return [
+            (theirs, *pair)
+            for ours, theirs in (*self.networks, *self.lone_parameters)
+            if _sizes(ours) == _sizes(theirs)
+            for pair in zip(
+                *(sorted(one.parameters, key=lambda t: t.size) for one in (ours, theirs)), strict=True
+            )
+        ]
+
+    @cached_property
+    def parameters_start_alike(self) -> bool:
+        return all(np.allclose(ours.sketches[0], theirs.sketches[0]) for _, ours, theirs in self.parameters)
 
     @cached_property
     def comparable_networks(self) -> list[tuple[Network, Network]]:
@@ -135,16 +170,37 @@ class Pairing:
                     if all(found):
                         (step, entry), (other_step, other_entry) = found[0][0], found[1][0]
                         pairs[other_entry] = StepPair(
-                            theirs.layer, name, ours.within.update, (step, other_step), (entry, other_entry)
+                            theirs.layer.network,
+                            theirs.layer,
+                            name,
+                            ours.within.update,
+                            (step, other_step),
+                            (entry, other_entry),
                         )
+        # The k-th step stands for the k-th where no pass shows a tensor's training.
+        paired = {(pair.layer, pair.name) for pair in pairs.values()}
+        others: list[tuple[Network, Layer | None, str, Versions, Versions]] = [
+            (layer.network, layer, name, twin.tensors[name], tensor)
+            for layer, twin in self.twin.items()
+            for name, tensor in layer.tensors.items()
+            if name in twin.tensors and (layer, name) not in paired
+        ]
+        others += [(network, None, "parameter", own, other) for network, own, other in self.parameters]
+        updates = {
+            step: update for side in (self.a, self.b) for update in side.model.window for step in update.steps
+        }
+        for network, layer, name, own, other in others:
+            for (step, entry), (other_step, other_entry) in zip(own.steps, other.steps, strict=False):
+                if step in updates and other_step in updates:
+                    pairs[other_entry] = StepPair(
+                        network, layer, name, updates[step], (step, other_step), (entry, other_entry)
+                    )
         return sorted(pairs.values(), key=lambda pair: (pair.steps[1].order, pair.entries[1].position))
 
     @cached_property
     def choices(self) -> list[tuple[Choice, Choice]]:
         """Steps that both sides made from the same observation."""
-        observations = [
-            side.experience.observation[np.argsort(side.experience.tick)] for side in (self.a, self.b)
-        ]
+        observations = [side.experience.observation[side.experience.by_clock] for side in (self.a, self.b)]
         count = min(map(len, observations))
         if observations[0].shape[1] != observations[1].shape[1]:
             return []
@@ -154,11 +210,47 @@ class Pairing:
     @cached_property
     def compared_choices(self) -> list[tuple[Choice, Choice]]:
         """Those up to the last update that is compared, or to the last provoked action."""
+        if self.a.timeline.only_acts:
+            return self.choices
         last = max((theirs.update.steps[-1].tick for _, theirs in self.passes), default=0)
         ends = [
             theirs.tick for ours, theirs in self.choices if any(call.provoked for call in ours.calls.values())
         ]
         return [pair for pair in self.choices if pair[1].tick <= max(last, *ends[-1:], 0)]
+
+    def same_parameters_at(self, ours: Choice, theirs: Choice) -> bool:
+        """In lockstep a parameter such as log σ is a's only while its steps are."""
+        orders = [max(call.order for call in choice.calls.values()) for choice in (ours, theirs)]
+        for network, own, other in self.parameters:
+            counts, swapped = (
+                {own.count(orders[0]), other.count(orders[1])},
+                self._swapped_steps[other.steps[0][1].tensor],
+            )
+            agree = (
+                len(counts) == 1 and max(counts) <= swapped and (counts != {0} or self.parameters_start_alike)
+            )
+            if network.layers and not agree:
+                return False
+        return True
+
+    @cached_property
+    def _swapped_steps(self) -> Counter[int]:
+        return Counter(pair.entries[1].tensor for pair in self.steps)
+
+    @cached_property
+    def aside_calls(self) -> list[tuple[Layer, Call, Call]]:
+        """Between two actions. The last of them stand for each other, as a rollout's last value comes last."""
+        last = self.b.model.window[-1].clock
+        return [
+            (layer, call, other)
+            for clock, calls in self.b.acting.asides.items()
+            for layer, made in calls.items()
+            if clock <= last and layer in self.twin
+            for call, other in zip(
+                self.a.acting.asides.get(clock, {}).get(self.twin[layer], [])[::-1], made[::-1], strict=False
+            )
+            if call.rows == other.rows
+        ]
 
     @cached_property
     def acting_calls(self) -> list[tuple[Layer, Call, Call]]:
@@ -175,9 +267,11 @@ class Pairing:
         """For layers whose inputs are concatenated in another order: a's column for each of b's."""
         orders = {}
         for theirs, ours in self.twin.items():
+            if theirs.design.kind != "dense":
+                continue
             tags = [
                 self._tags(self.a, ours, ours.parents),
-                self._tags(self.b, theirs, [(self.twin[parent], start) for parent, start in theirs.parents]),
+                self._tags(self.b, theirs, [(self.twin[parent], link) for parent, link in theirs.parents]),
             ]
             if tags[0] != tags[1] and sorted(tags[0]) == sorted(tags[1]) and (0, UNKNOWN) not in tags[0]:
                 order = np.empty(len(tags[0]), int)
@@ -188,17 +282,16 @@ class Pairing:
         return orders
 
     def _tags(
-        self, side: Measured, layer: Layer, parents: Sequence[tuple[Layer, int]]
+        self, side: Measured, layer: Layer, parents: Sequence[tuple[Layer, Link]]
     ) -> list[tuple[int, int]]:
         labels, layouts = self.labels(side), side.batches.layouts
         tags = [
             (0, int(labels[layouts[layer, j]]) if (layer, j) in layouts and labels.size else UNKNOWN)
             for j in range(layer.shape[0])
         ]
-        for parent, start in parents:
-            tags[start : start + parent.shape[1]] = [
-                (1 + self.a.model.layers.index(parent), j) for j in range(parent.shape[1])
-            ]
+        for parent, link in parents:
+            for j, column in enumerate(link.columns.tolist()):
+                tags[column] = (1 + self.a.model.layers.index(parent), j)
         return tags
 
     def labels(self, side: Measured) -> Array:
@@ -218,7 +311,9 @@ class Pairing:
 
     def record(self, folder: Path) -> tuple[dict[str, Stored], list[str]]:
         """The value that b is to have at each of its places, and the places whose values were provoked."""
-        writer, expected, provoked = Writer(folder), {}, []
+        writer = Writer(folder)
+        expected: dict[str, Stored] = {}
+        provoked: list[str] = []
 
         def arranged(
             stored: Stored | Array | None, columns: Array | None = None, rows: Array | None = None
@@ -234,6 +329,18 @@ class Pairing:
                 else np.where(rows[:, None] < 0, np.nan, array[rows]).astype(array.dtype)
             )
 
+        def expect(layer: Layer, ours: Call, theirs: Call, rows: Array | None = None) -> None:
+            place = f"call {theirs.index}"
+            expected[f"{place}/output"] = arranged(ours.output, rows=rows)
+            expected[f"{place}/input"] = arranged(ours.input, self.orders.get(layer), rows)
+            if layer.design.kind != "dense" and ours.design.weights == theirs.design.weights:
+                expected[f"{place}/weights"] = ours.stored_sketch
+            for name in ("state", "next state"):
+                own, other = (getattr(call, name.replace(" ", "_")) for call in (ours, theirs))
+                if [part.shape for part in own] == [part.shape for part in other]:
+                    expected.update({f"{place}/{name} {n}": part for n, part in enumerate(own)})
+            provoked.extend([place] * ours.provoked)
+
         kernels: dict[bytes, Stored] = {}
         for ours, theirs in self.uses:
             place, order = f"call {theirs.call.index}", self.orders.get(theirs.layer)
@@ -241,8 +348,7 @@ class Pairing:
             if rows is None and ours.call.rows != theirs.call.rows:
                 continue
             provoked += [place] * ours.within.update.provoked
-            expected[f"{place}/output"] = arranged(ours.call.output, rows=rows)
-            expected[f"{place}/input"] = arranged(ours.call.input, order, rows)
+            expect(theirs.layer, ours.call, theirs.call, rows)
             gradients = [
                 [gradient for gradient in use.call.gradients if use.call.differentiated]
                 for use in (ours, theirs)
@@ -252,20 +358,20 @@ class Pairing:
                     f"{place}/gradient {n}": arranged(gradient.values, rows=rows)
                     for n, gradient in enumerate(gradients[0])
                 }
-            if gradients[1] and (kernel := Measured.kernel(ours.layer, ours.call)) is not None:
+            if gradients[1] and (kernel := ours.layer.kernel_at(ours.call)) is not None:
                 if (key := ours.call.sketch.tobytes()) not in kernels:
                     kernels[key] = arranged(kernel, rows=order)
                 expected[f"{place}/kernel"] = kernels[key]
         for pair in self.steps:
-            order = self.orders.get(pair.layer) if pair.name == "kernel" else None
+            order = self.orders.get(pair.layer) if pair.layer and pair.name == "kernel" else None
             provoked += [pair.place] * pair.update.provoked
             expected |= {
                 f"{pair.place}/{name}": arranged(getattr(pair.entries[0], name), rows=order)
                 for name in ("old", "gradient", "new")
             }
-        for layer, call, other in self.acting_calls:
-            expected[f"call {other.index}/input"] = arranged(call.input, self.orders.get(layer))
-            expected[f"call {other.index}/output"] = arranged(call.output)
+        for layer, call, other in (*self.acting_calls, *self.aside_calls):
+            expect(layer, call, other)
+        expected |= {f"draw {index}/values": arranged(values) for index, values in self._reordered_draws()}
         # Where the actor is trained at other updates, the later pairs, which are the critics', must hold.
         draws = [
             pair for one, other in self.passes[::-1] for pair in _noises(one.update.draws, other.update.draws)
@@ -273,7 +379,8 @@ class Pairing:
         for choice, other_choice in self.compared_choices:
             draws += _noises(choice.draws, other_choice.draws)
             if self.both_by_policy(choice, other_choice):
-                expected[f"tick {other_choice.tick}/action"] = arranged(choice.action)
+                if self.same_parameters_at(choice, other_choice):
+                    expected[f"tick {other_choice.tick}/action"] = arranged(choice.action)
             elif (
                 choice.random_draw
                 and other_choice.random_draw
@@ -285,6 +392,19 @@ class Pairing:
                 expected[f"draw {other_draw.index}/values"] = arranged(draw.values)
         writer.close()
         return expected, provoked
+
+    def _reordered_draws(self) -> Iterator[tuple[int, Array]]:
+        """Permutations that give b the minibatches of a, though it lays its environments' steps out otherwise."""
+        own, other = (side.on_policy and side.on_policy.flattening for side in (self.a, self.b))
+        copies = len(self.a.timeline.training)
+        for ours, theirs in (
+            zip(self.a.model.window, self.b.model.window, strict=False) if own and other else ()
+        ):
+            orders = [[draw for draw in update.draws if draw.kind == "order"] for update in (ours, theirs)]
+            for draw, other_draw in zip(*orders, strict=False):
+                if own and other and draw.values is not None and draw.size == other_draw.size:
+                    by_clock = draw.values[np.argsort(clocks_of(own, draw.size, copies))]
+                    yield other_draw.index, by_clock[clocks_of(other, draw.size, copies)]
 
     def both_by_policy(self, ours: Choice, theirs: Choice) -> bool:
         return bool(ours.calls and theirs.calls) and not (ours.random_draw or theirs.random_draw)
@@ -301,9 +421,14 @@ def _places(network: Network) -> list[object]:
     return sorted(network.place(layer) for layer in network.layers)
 
 
-def _in_order(network: Network) -> list[Layer]:
-    """Layers whose places are alike, such as two equal heads, are paired in the order of their calls."""
-    return sorted(network.layers, key=network.place)
+def _sizes(network: Network) -> list[int]:
+    return sorted(tensor.size for tensor in network.parameters)
+
+
+def _in_order(side: Measured, network: Network) -> list[Layer]:
+    """Of layers whose places are alike, the policy's head comes first, and the others as they are called."""
+    head = side.gaussian and side.gaussian.head
+    return sorted(network.layers, key=lambda layer: (network.place(layer), layer is not head))
 
 
 def _noises(ours: Sequence[Draw], theirs: Sequence[Draw]) -> Iterator[tuple[Draw, Draw]]:

@@ -10,12 +10,14 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from rlparity.scripts.flow import Edge, find_edges
+from rlparity.scripts.experience import AVERAGES, is_image, summarised
+from rlparity.scripts.flow import Edge, Link, find_edges
 from rlparity.scripts.layers import Layer, Network, identify_layers
 from rlparity.scripts.probe.storage import Array
 from rlparity.scripts.trace import Call, load
 from rlparity.scripts.updates import Line, Timeline, Update, Versions
 
+FEWEST_ROWS = 96  # from which the flow is found
 Node = TypeVar("Node")
 # What a pass is for: the loss that trains it, a TD target, the loss of a network that feeds another, or none.
 Role = Literal["value", "target", "policy", "other"]
@@ -30,16 +32,20 @@ class Use:
     call: Call
     line: Line
     layer: Layer
-    sources: list[tuple["Use", int]]
+    sources: list[tuple["Use", Link]]
     within: "Pass" = field(init=False)
 
     @cached_property
     def batch_columns(self) -> Array:
         """Those of the input that come from no layer."""
         free = np.ones(self.call.shape[0], bool)
-        for source, start in self.sources:
-            free[start : start + source.call.shape[1]] = False
+        for _, link in self.sources:
+            free[link.columns] = False
         return np.flatnonzero(free)
+
+    @property
+    def takes_frames(self) -> bool:
+        return is_image(self.call.design.input_shape) and not self.sources
 
 
 @dataclass(eq=False)
@@ -76,11 +82,21 @@ class Pass:
 
     @cached_property
     def batch_columns(self) -> list[tuple[Layer, int]]:
-        return [(use.layer, int(column)) for use in self.uses for column in use.batch_columns]
+        return [
+            (use.layer, int(column))
+            for use in self.uses
+            for column in (range(AVERAGES) if use.takes_frames else use.batch_columns)
+        ]
 
     @cached_property
     def batch(self) -> Array:
-        parts = [load(use.call.input)[:, use.batch_columns] for use in self.uses if use.batch_columns.size]
+        parts = [
+            summarised(
+                load(use.call.input)[:, use.batch_columns], use.call.design.input_shape * use.takes_frames
+            )
+            for use in self.uses
+            if use.batch_columns.size
+        ]
         return np.hstack([np.zeros((self.rows, 0)), *parts])
 
 
@@ -102,13 +118,37 @@ class Model:
         self.networks = self._join([use for group in uses.values() for use in group])
         self._known_weights: dict[tuple[Line, ...], Weights] = {}
         self.passes = {update: self._passes(update, group) for update, group in uses.items()}
-        self._name_networks()
+        self.parameters: list[Network] = []  # that are trained alone
+
+    @cached_property
+    def _loose(self) -> list[Versions]:
+        """Trained tensors that belong to no layer of the updates that were recorded in full."""
+        tapped = [tensor for layer in self.layers for tensor in layer.tensors.values()]
+        return [tensor for tensor in self.timeline.versions.values() if tensor not in tapped]
 
     @cached_property
     def untapped(self) -> list[Versions]:
-        """Trained tensors that belong to no dense layer of the updates that were recorded in full."""
-        tapped = [tensor for network in self.networks for tensor in network.tensors]
-        return [tensor for tensor in self.timeline.versions.values() if tensor not in tapped]
+        """Those that are no plain parameter: a matrix, a part of an unknown layer, or one that starts late."""
+        unknown = [
+            shape for layer in self.timeline.trace.other_layers if layer.built_in for shape in layer.shapes
+        ]
+        idle = [
+            shape
+            for layer in self.layers
+            for name, shape in layer.design.trainable.items()
+            if name not in layer.tensors
+        ]
+        return [
+            tensor
+            for tensor in self._loose
+            if is_matrix(tensor.shape) or tensor.shape in (*unknown, *idle) or not tensor.steps[0][1].new
+        ]
+
+    @cached_property
+    def on_policy(self) -> bool:
+        """Whether it trains on values that were worked out beforehand, with no pass for a TD target."""
+        roles = [{one.role for one in group} for group in self.passes.values()]
+        return not self.all_passes("policy") and any("value" in own and "target" not in own for own in roles)
 
     def all_passes(self, role: Role, network: Network | None = None) -> list[Pass]:
         passes = (one for update, group in self.passes.items() if not update.overflowed for one in group)
@@ -118,7 +158,7 @@ class Model:
         uses: list[Use] = []
         for call, line, incoming in zip(update.calls, update.lines, edges, strict=True):
             uses.append(
-                Use(call, line, self.layer_at[line], [(uses[edge.source], edge.start) for edge in incoming])
+                Use(call, line, self.layer_at[line], [(uses[edge.source], edge.link) for edge in incoming])
             )
         return uses
 
@@ -128,9 +168,9 @@ class Model:
             own = [use for use in uses if use.layer is layer]
             own = [use for use in own if use.call.provoked] or own
             always = set.intersection(
-                *({(source.layer, start) for source, start in use.sources} for use in own)
+                *({(source.layer, link) for source, link in use.sources} for use in own)
             )
-            layer.parents = sorted(always, key=lambda parent: parent[1])
+            layer.parents = sorted(always, key=lambda parent: parent[1].start)
         links = [(layer, parent) for layer in self.layers for parent, _ in layer.parents]
         networks = [Network(layers) for layers in _components(self.layers, links)]
         for network in networks:
@@ -166,12 +206,16 @@ class Model:
             known[lines] = "online" if 0 in backs else "previous" if backs else "target"
         return known[lines]
 
-    def _name_networks(self) -> None:
+    def name_networks(self, policy_head: Layer | None) -> None:
+        """Also gives each parameter to the network that it is stepped with."""
         passes = [one for group in self.passes.values() for one in group]
         discrete = self.timeline.training[0].choices is not None
 
         def kind_of(network: Network) -> str:
             own = [one for one in passes if one.network is network]
+            if self.on_policy or self.timeline.only_acts:
+                is_value = [head.shape[1] for head in network.heads] == [1]
+                return "actor" if policy_head in network.layers else "critic" if is_value else "network"
             if any(one.feeds for one in own):
                 return "actor"
             return "critic" if any(one.fed_by for one in own) else "Q network" if discrete else "network"
@@ -179,10 +223,25 @@ class Model:
         kinds = {network: kind_of(network) for network in self.networks}
         trained = Counter(one.network for one in passes if one.differentiated and one.role != "target")
         self.networks.sort(key=lambda network: (kinds[network], -trained[network]))
-        for kind, group in itertools.groupby(self.networks, kinds.get):
+        for tensor in (tensor for tensor in self._loose if tensor not in self.untapped):
+            stepped = [
+                one
+                for one in self.networks
+                if any(tensor.steps[0][0] is own.steps[0][0] for own in one.tensors)
+            ]
+            if stepped:
+                stepped[0].parameters.append(tensor)
+            else:
+                self.parameters.append(Network([], parameters=[tensor]))
+        kinds |= dict.fromkeys(self.parameters, "lone parameter")
+        for kind, group in itertools.groupby([*self.networks, *self.parameters], kinds.get):
             alike = list(group)
             for number, network in enumerate(alike, 1):
                 network.name = f"the {kind}" if len(alike) == 1 else f"{kind} {number}"
+
+
+def is_matrix(shape: Sequence[int]) -> bool:
+    return sum(size > 1 for size in shape) > 1
 
 
 def _components(nodes: Sequence[Node], links: Iterable[tuple[Node, Node]]) -> list[list[Node]]:
@@ -201,15 +260,18 @@ def _edges(window: Sequence[Update]) -> dict[Update, list[list[Edge]]]:
     marked = {
         lines: [u for u in group if all(call.provoked for call in u.calls)] for lines, group in alike.items()
     }
-    known: dict[Line, list[tuple[Line, int]]] = {}
+    known: dict[Line, list[tuple[Line, Link]]] = {}
     edges: dict[Update, list[list[Edge]]] = {}
     for lines in sorted(alike, key=lambda lines: not marked[lines]):
-        found = find_edges([update.calls for update in (marked[lines] or alike[lines])[:3]])
+        group = marked[lines] or alike[lines]
+        found = find_edges(
+            [update.calls for update in group[: max(3, FEWEST_ROWS // group[0].calls[0].rows)]]
+        )
         for position, line in enumerate(lines):
             if marked[lines]:
-                known[line] = [(lines[edge.source], edge.start) for edge in found[position]]
+                known[line] = [(lines[edge.source], edge.link) for edge in found[position]]
             elif line in known and all(source in lines[:position] for source, _ in known[line]):
-                found[position] = [Edge(lines.index(source), start) for source, start in known[line]]
+                found[position] = [Edge(lines.index(source), link) for source, link in known[line]]
         edges |= dict.fromkeys(alike[lines], found)
     return edges
 
@@ -244,10 +306,35 @@ def _assign_roles(passes: Sequence[Pass]) -> None:
         elif len(chain) == 1 and chain[0] in alone and (on_the_batch or sites - backward):
             role = "value"
         else:
-            role = "other" if on_the_batch and all(one.weights == "online" for one in chain) else "target"
+            is_aside = on_the_batch and all(one.weights == "online" for one in chain)
+            role = "other" if is_aside or anchor is None else "target"
         for one in chain:
             one.role = role
+    # A recurrent network falls into parts, which take other rows than the batch's.
+    trained = {one.network for one in passes if one.role in ("value", "policy")}
+    for one in alone:
+        one.role = one.role if one.network in trained else "value"
 
 
 def uses_of(passes: Iterable[Pass]) -> Iterator[Use]:
     return (use for one in passes for use in one.uses)
+
+
+def linked(use: Use, parent: Layer) -> tuple[Array, Array]:
+    """A parent's output, and the columns of the input that were made of it."""
+    source, link = next((source, link) for source, link in use.sources if source.layer is parent)
+    return load(source.call.output)[:, : link.width].astype(float), load(use.call.input)[
+        :, link.columns
+    ].astype(float)
+
+
+def gradient_at_action(one: Pass) -> Array | None:
+    """What the critics send back to an actor's action, and the size of the terms of that sum."""
+    parts = []
+    for use in uses_of(dict.fromkeys(one.feeds)):
+        for link in (link for source, link in use.sources if source.within is one):
+            if (kernel := use.layer.kernel_at(use.call)) is None:
+                return None
+            gradient, kernel = use.call.gradient(), kernel[link.columns]
+            parts.append([gradient @ kernel.T, np.abs(gradient) @ np.abs(kernel).T])
+    return np.asarray(np.sum(parts, axis=0))

@@ -65,6 +65,7 @@ class Job:
     watch: bool = True  # go on until the schedules have shown
     feeds: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     on_the_cpu: bool = True
+    keep_weights: bool = False  # record the weights with which the script acts, and no update
     # For lockstep:
     expected: Mapping[str, Stored] | None = None
     provoked: Sequence[str] = ()

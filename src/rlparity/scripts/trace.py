@@ -1,6 +1,7 @@
 """What the probe wrote during one run of a script."""
 
 import json
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from rlparity.scripts.probe.layers import STATISTICS
 from rlparity.scripts.probe.sites import Site
-from rlparity.scripts.probe.storage import EVENTS, Array, Stored, step_dtype
+from rlparity.scripts.probe.storage import EVENTS, Array, Stored, read_steps, sketch_size, step_dtype
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,28 +23,67 @@ class Gradient:
     overflowed: bool  # under provocation, and so was set to zero
 
 
+@dataclass(frozen=True, eq=False)
+class Design:
+    """What a call shows of its layer, apart from values."""
+
+    kind: str
+    input_shape: tuple[int, ...]  # of a row, with the channels last
+    output_shape: tuple[int, ...]
+    weights: dict[str, tuple[int, ...]]  # with a batch norm's statistics, if the call read them
+    settings: dict[str, Any]
+    dtype: str
+
+    @cached_property
+    def trainable(self) -> dict[str, tuple[int, ...]]:
+        """From the one that tells a layer best from others."""
+        names = sorted(self.weights, key=lambda name: (-len(self.weights[name]), "bias" in name))
+        return {name: self.weights[name] for name in names if name not in STATISTICS}
+
+    @cached_property
+    def form(self) -> tuple[Any, ...]:
+        """The same for layers that can stand for each other."""
+        return self.kind, math.prod(self.input_shape), math.prod(self.output_shape), *self.trainable.items()
+
+    @property
+    def gives_images(self) -> bool:
+        return len(self.output_shape) > 1 and self.kind != "embedding"
+
+
 @dataclass(eq=False)
 class Call:
-    """Of a dense layer. Past the updates that are compared, only its sketch is kept."""
+    """Of a layer. Past the updates that are compared, only its sketch is kept."""
 
     index: int
     order: int  # among all events
     tick: int  # the steps of all environments before it
     site: Site
     made_at: Site
-    shape: tuple[int, int]
+    design: Design
     rows: int
-    dtype: str
     identity: int | None
     provoked: bool
     stored_sketch: Stored
     input: Stored | None
     output: Stored | None
+    state: list[Stored]  # of a recurrent layer
+    next_state: list[Stored]
+    weights: dict[str, Stored]  # in full, with --keep-weights
     gradients: list[Gradient] = field(default_factory=list)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The widths of its input and its output."""
+        return self.design.form[1:3]
 
     @cached_property
     def sketch(self) -> Array:
         return self.stored_sketch.load().astype(float)
+
+    @cached_property
+    def sketches(self) -> dict[str, Array]:
+        ends = np.cumsum([sketch_size(shape) for shape in self.design.weights.values()])
+        return dict(zip(self.design.weights, np.split(self.sketch, ends[:-1]), strict=True))
 
     @cached_property
     def differentiated(self) -> bool:
@@ -60,7 +101,8 @@ class TensorStep:
     tensor: int
     position: int  # among the optimiser's tensors
     shape: tuple[int, ...]
-    sketches: Stored  # before and after
+    norm: float  # of the gradient
+    sketches: Stored  # before, after, and of the gradient
     old: Stored | None
     gradient: Stored | None
     new: Stored | None
@@ -97,8 +139,8 @@ class Outcome:
 
     episode: int
     time: int
-    own: list[float]
-    expected: list[float]
+    own: float  # in the first wrong column
+    expected: float
     wrong: list[int]
 
 
@@ -108,7 +150,8 @@ class Environment:
     name: str
     wrappers: list[str]
     time_limit: int | None
-    parts: dict[str, int]  # of an observation, with their sizes
+    parts: dict[str, list[int]]  # of an observation, with their shapes
+    dtype: str  # in which observations are stored
     sizes: tuple[int, int]  # of an action and of an observation
     choices: int | None  # of a discrete action
     low: list[float]
@@ -122,10 +165,10 @@ class Environment:
 
     @cached_property
     def steps(self) -> Array:
-        return np.fromfile(self.file, step_dtype(*self.sizes))
+        return read_steps(self.file, step_dtype(*self.sizes, self.dtype))
 
     def as_feed(self) -> dict[str, Any]:
-        return {"sizes": self.sizes, "resets": self.resets, "file": self.file}
+        return {"sizes": self.sizes, "dtype": self.dtype, "resets": self.resets, "file": self.file}
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +179,16 @@ class Mismatch:
     field: str
     own: Stored
     wrong: Stored
+
+
+@dataclass(frozen=True)
+class OtherLayer:
+    """One with weights of its own that no tap understands."""
+
+    name: str
+    shapes: list[tuple[int, ...]]
+    built_in: bool  # it is the framework's, and not the script's
+    site: Site
 
 
 @dataclass(frozen=True)
@@ -160,6 +213,8 @@ class Trace:
     mismatches: list[Mismatch]
     unseen: list[str]  # the first value of the record that the run did not get to
     past_plain_updates: bool
+    other_layers: list[OtherLayer]
+    other_weights: set[str]  # calls that had other weights than the record's
 
 
 def load(stored: Stored | None) -> Array:
@@ -183,7 +238,8 @@ def read_trace(folder: Path) -> Trace | None:
     if not events["end"]:
         return None
     sites = [tuple((file, line) for file, line in event["frames"]) for event in events["site"]]
-    calls = [_call(event, sites) for event in events["call"]]
+    designs = [*map(_design, events["design"])]
+    calls = {event["index"]: _call(event, sites, designs) for event in events["call"]}
     for event in events["gradient"]:
         gradient = Gradient(
             event["order"], sites[event["site"]], _stored(event["gradient"]), event["overflowed"]
@@ -194,7 +250,7 @@ def read_trace(folder: Path) -> Trace | None:
     return Trace(
         Ending(end["reason"], end["versions"], end["untapped"], *details),
         sites,
-        calls,
+        [*calls.values()],
         [_step(event, sites) for event in events["step"]],
         [_draw(event, sites) for event in events["draw"]],
         [(event["tick"], event["function"], sites[event["site"]]) for event in events["unserved"]],
@@ -205,6 +261,11 @@ def read_trace(folder: Path) -> Trace | None:
         ],
         [place for event in events["unseen"] for place in event["places"]],
         bool(events["plain updates done"]),
+        [
+            OtherLayer(event["name"], [*map(tuple, event["shapes"])], event["built_in"], sites[event["site"]])
+            for event in events["other layer"]
+        ],
+        {event["place"] for event in events["other weights"]},
     )
 
 
@@ -212,10 +273,23 @@ def _common(event: dict[str, Any], sites: list[Site]) -> tuple[int, int, int, Si
     return event["index"], event["order"], event["tick"], sites[event["site"]]
 
 
-def _call(event: dict[str, Any], sites: list[Site]) -> Call:
-    facts = (event[name] for name in ("rows", "dtype", "identity", "provoked"))
-    arrays = (_stored(event.get(name)) for name in ("sketch", "input", "output"))
-    return Call(*_common(event, sites), sites[event["made_at"]], tuple(event["shape"]), *facts, *arrays)
+def _design(event: dict[str, Any]) -> Design:
+    rows = tuple(event["input_shape"]), tuple(event["output_shape"])
+    weights = {name: tuple(shape) for name, shape in event["weights"].items()}
+    return Design(event["kind"], *rows, weights, event["settings"], event["dtype"])
+
+
+def _call(event: dict[str, Any], sites: list[Site], designs: list[Design]) -> Call:
+    return Call(
+        *_common(event, sites),
+        made_at=sites[event["made_at"]],
+        design=designs[event["design"]],
+        stored_sketch=_stored(event["sketch"]),
+        weights={name: _stored(tensor) for name, tensor in event.get("weights", {}).items()},
+        **{name: event[name] for name in ("rows", "identity", "provoked")},
+        **{name: _stored(event.get(name)) for name in ("input", "output")},
+        **{name: [*map(_stored, event.get(name, ()))] for name in ("state", "next_state")},
+    )
 
 
 def _step(event: dict[str, Any], sites: list[Site]) -> Step:
@@ -224,6 +298,7 @@ def _step(event: dict[str, Any], sites: list[Site]) -> Step:
             entry["tensor"],
             entry["position"],
             tuple(entry["shape"]),
+            entry["norm"],
             *(_stored(entry.get(name)) for name in ("sketches", "old", "gradient", "new")),
         )
         for entry in event["tensors"]
@@ -233,7 +308,7 @@ def _step(event: dict[str, Any], sites: list[Site]) -> Step:
 
 def _draw(event: dict[str, Any], sites: list[Site]) -> Draw:
     values = np.array(event["values"]) if "values" in event else None
-    if "stored" in event and event["kind"] in ("normal", "uniform"):
+    if "stored" in event:
         values = _stored(event["stored"]).load()
     return Draw(*_common(event, sites), event["kind"], event["size"], event["span"], event["state"], values)
 
@@ -248,7 +323,11 @@ def _environment(
     facts |= {"made_at": sites[event["made_at"]], "sizes": tuple(event["sizes"])}
     return Environment(
         **facts,
-        resets=list({reset["episode"]: reset for reset in own("reset")}.values()),
+        resets=list(
+            {
+                one["episode"]: one | {"observation": _stored(one["observation"])} for one in own("reset")
+            }.values()
+        ),
         outcomes=[
             Outcome(*(other[name] for name in ("episode", "time", "own", "expected", "wrong")))
             for other in own("outcome")

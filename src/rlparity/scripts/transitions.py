@@ -10,27 +10,40 @@ from rlparity.scripts.experience import Experience
 from rlparity.scripts.layers import Network
 from rlparity.scripts.passes import Model, Pass
 from rlparity.scripts.probe.storage import Array
+from rlparity.scripts.stochastic import StochasticPolicy
 from rlparity.scripts.trace import load
 
 
 def transitions(
-    batches: Batches, experience: Experience, model: Model, network: Network, rows: int
+    batches: Batches,
+    experience: Experience,
+    model: Model,
+    network: Network,
+    rows: int,
+    policy: StochasticPolicy | None,
 ) -> Transitions | None:
     """Of every traced batch of `rows` rows that trained `network`."""
-    parts = []
+    parts, updates = [], []
     for one in model.all_passes("value", network):
         batch = batches.batches.get(one.update)
         if one.rows == rows and batch and (trained := _trained_values(one, batch, experience)):
             known = batch.traced & (batch.goal_time >= OWN_GOAL)
             ended = experience.terminated[batch.steps], experience.truncated[batch.steps]
             next_values = _next_values(one, model.passes[one.update], batches)
+            updates.append(one.update)
             parts.append((*trained, known, *ended, _rewards(batch, known, experience), next_values))
     if not parts:
         return None
     *arrays, rewards, next_tables = zip(*parts, strict=True)
     value, gradient, known, terminated, truncated = map(np.array, arrays)
+    drawing = {one.update: one for one in (policy.passes("target") if policy else ()) if one.rows == rows}
+    draws = (
+        policy.draws([drawing[update] for update in updates])
+        if policy and drawing.keys() >= set(updates)
+        else None
+    )
     return Transitions(
-        value, gradient, known, terminated, truncated, _stacked(rewards), _stacked(next_tables)
+        value, gradient, known, terminated, truncated, _stacked(rewards), _stacked(next_tables), draws
     )
 
 

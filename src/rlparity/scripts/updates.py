@@ -1,6 +1,8 @@
 """A trace in its own time: which environment trains, and which events make up each update."""
 
 import bisect
+import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -59,6 +61,10 @@ class Versions:
         self.sketches = np.concatenate([sketches[:, 0], sketches[-1:, 1]])
         self.moved = bool((sketches[:, 0] != sketches[:, 1]).any())
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
     def count(self, order: int) -> int:
         """Of the steps before an event."""
         return bisect.bisect(self._orders, order)
@@ -69,13 +75,14 @@ class Versions:
 
 
 class Timeline:
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    def __init__(self, trace: Trace, only_acts: bool = False) -> None:
+        """Where a script `only_acts`, the calls that lead to each action stand for an update."""
+        self.trace, self.only_acts = trace, only_acts
         self.training = _training_environments(trace)
         self._ticks = np.sort(np.concatenate([env.steps["tick"] for env in self.training]))
         # A call on no more rows than there are environments chooses their actions.
         on_a_batch = [call.rows > len(self.training) or bool(call.gradients) for call in trace.calls]
-        if not any(call.rows > len(self.training) for call in trace.calls if call.gradients):
+        if only_acts or not any(call.rows > len(self.training) for call in trace.calls if call.gradients):
             ticks = {step.tick: step.order for step in trace.steps}
             on_a_batch = [call.order < ticks.get(call.tick, -1) for call in trace.calls]
         self.acting_calls = [
@@ -84,6 +91,11 @@ class Timeline:
         self.updates = self._split(
             [call for call, batched in zip(trace.calls, on_a_batch, strict=True) if batched]
         )
+        for tick, group in itertools.groupby(trace.calls if only_acts else (), lambda call: call.tick):
+            calls = list(group)
+            self.updates.append(
+                Update(len(self.updates) + 1, self.clock(tick), [], calls, [], calls[0].provoked)
+            )
         by_tensor = defaultdict(list)
         for step in trace.steps:
             for tensor in step.tensors.values():
@@ -120,7 +132,9 @@ def _training_environments(trace: Trace) -> list[Environment]:
     """The one that is most often stepped just before an update, and those that the same line steps."""
     ticks = np.unique([step.tick - 1 for step in trace.steps])
     stepped = [env for env in trace.environments if len(env.steps)]
-    leader = max(stepped, key=lambda env: np.isin(env.steps["tick"], ticks).sum())
+    leader = max(
+        stepped, key=lambda env: np.isin(env.steps["tick"], ticks).sum() if trace.steps else len(env.steps)
+    )
     return [
         env
         for env in stepped

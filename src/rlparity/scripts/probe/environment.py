@@ -12,11 +12,11 @@ import numpy as np
 from .hooks import wrap
 from .recorder import Recorder
 from .sites import Site, here
-from .storage import Array, step_dtype
+from .storage import Array, Stored, read_steps, step_dtype
 
 EARLY_ENDING = 7  # steps, where endings are provoked
 EXTRA_EPISODES, EXTRA_STEPS, MOST_REPLAYED_STEPS = 2, 2000, 20_000
-MOST_OUTCOMES = 500  # that differ from the record's
+MOST_OUTCOMES, MOST_COLUMNS = 500, 100  # that differ from the record's
 MOST_GOAL_PAIRS = 8_000_000
 
 
@@ -45,9 +45,10 @@ class Feed:
     """The episodes that one environment of a record played."""
 
     def __init__(self, description: dict[str, Any]) -> None:
-        self.sizes = tuple(description["sizes"])
+        self.sizes: tuple[int, int] = tuple(description["sizes"])
         self.resets: list[dict[str, Any]] = description["resets"]
-        self.steps = np.fromfile(description["file"], step_dtype(*self.sizes))
+        self.dtype: str = description["dtype"]
+        self.steps = read_steps(description["file"], step_dtype(*self.sizes, self.dtype))
         self._starts = np.searchsorted(self.steps["episode"], np.arange(len(self.resets) + 1))
 
     def step(self, episode: int, time: int) -> Any:
@@ -97,8 +98,7 @@ class Tapped:
         self._recorder.resets += 1
         observation, info = original(self.env, seed=seed, **kwargs)
         values = flatten(observation)
-        if recorded and values.size == len(recorded["observation"]):
-            expected = np.array(recorded["observation"])
+        if recorded and values.size == (expected := Stored(*recorded["observation"]).load()).size:
             self._compare(values, expected)
             observation, values = _refill(observation, expected), expected
         self._first, self._last = copy.deepcopy((observation, info)), (observation, info)
@@ -106,8 +106,8 @@ class Tapped:
         self._achieved.append([])
         self._remember_goal(observation)
         self._recorder.write(
-            "reset", environment=self.index, episode=self._episode, seed=seed, observation=values.tolist(),
-            site=site, asked=None if asked is None else int(asked),
+            "reset", environment=self.index, episode=self._episode, seed=seed, site=site,
+            observation=self._recorder.writer.store(values), asked=None if asked is None else int(asked),
         )  # fmt: skip
         self._recorder.moved_on(self.steps)
         return observation, info
@@ -139,9 +139,9 @@ class Tapped:
         outcome = np.concatenate([flatten(observation), flatten(reward), [terminated, truncated]])
         ended_before, self._own_ended = self._own_ended, bool(terminated or truncated)
         if recorded is not None:
+            own, outcome = outcome, np.concatenate([recorded["observation"], recorded["ending"]])
             if not ended_before:
-                self._compare(outcome, recorded["outcome"])
-            outcome = recorded["outcome"]
+                self._compare(own, outcome)
             terminated, truncated = bool(outcome[-2]), bool(outcome[-1])
             if (terminated or truncated) and not self._own_ended:
                 # Wrappers add to `info` where an episode ends, and scripts count on it.
@@ -160,7 +160,8 @@ class Tapped:
             own_action,
             executed,
             dtype,
-            outcome,
+            outcome[:-3],
+            outcome[-3:],
         )
         self._file.write(np.array(row, self._dtype).tobytes())
         self.steps += 1
@@ -191,9 +192,11 @@ class Tapped:
             wrong = ~np.isclose(own, expected, rtol=1e-5, atol=1e-6, equal_nan=True)
             self._differences += bool(wrong.any())
             if wrong.any() and (self._differences <= MOST_OUTCOMES or wrong[-2:].any()):
+                columns = np.flatnonzero(wrong).tolist()
                 self._recorder.write(
                     "outcome", environment=self.index, episode=self._episode, time=self._time,
-                    own=own.tolist(), expected=expected.tolist(), wrong=np.flatnonzero(wrong).tolist(),
+                    own=own[columns[0]], expected=expected[columns[0]],
+                    wrong=columns[:-3][:MOST_COLUMNS] + columns[-3:],
                 )  # fmt: skip
 
     def _describe(self, action: Any) -> None:
@@ -201,18 +204,23 @@ class Tapped:
         sizes = (flatten(action).size, flatten(observation).size)
         if self._feed and self._feed.sizes != sizes:
             self._feed = None
-        self._dtype = step_dtype(*sizes)
+        parts = observation if isinstance(observation, Mapping) else {"observation": observation}
+        are_bytes = all(getattr(part, "dtype", None) == np.uint8 for part in parts.values())
+        dtype = self._feed.dtype if self._feed else "u1" if are_bytes else "f8"
+        self._dtype = step_dtype(*sizes, dtype)
         self._file = (self._recorder.folder / f"steps{self.index}.bin").open("wb")
         space, wrappers = env.action_space, list(_wrappers(env))
         limits = [vars(wrapper).get("_max_episode_steps") for wrapper in wrappers]
-        parts = observation if isinstance(observation, Mapping) else {"observation": observation}
         self._recorder.write(
             "environment",
             index=self.index,
             name=getattr(env.unwrapped.spec, "id", type(env.unwrapped).__name__),
             wrappers=[type(wrapper).__name__ for wrapper in reversed(wrappers)],
             time_limit=min((int(limit) for limit in limits if limit), default=None),
-            parts={str(key): flatten(parts[key]).size for key in sorted(parts)},
+            parts={
+                str(key): getattr(parts[key], "shape", flatten(parts[key]).shape) for key in sorted(parts)
+            },
+            dtype=dtype,
             sizes=sizes,
             choices=int(space.n) if np.ndim(getattr(space, "n", ())) == 0 else None,
             low=flatten(getattr(space, "low", -np.inf)).tolist(),

@@ -21,8 +21,8 @@ TAPS = {
     "tensorflow": ("keras_taps", "tap_tensorflow"),
     "keras": ("keras_taps", "tap_keras"),
     "jax": ("jax_taps", "tap_jax"),
-    "flax.linen": ("jax_taps", "tap_linen"),
-    "flax.nnx": ("jax_taps", "tap_nnx"),
+    "flax.linen": ("flax_layers", "tap_linen"),
+    "flax.nnx": ("flax_layers", "tap_nnx"),
     "optax._src.base": ("jax_taps", "tap_transformations"),
     "optax": ("jax_taps", "tap_optax"),
 }

@@ -1,4 +1,4 @@
-"""Taps JAX, eager and under `jit`: Flax's dense layers, optax's optimisers and the random numbers."""
+"""Taps JAX, eager and under `jit`: optax's optimisers and the random numbers."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -10,22 +10,24 @@ import numpy as np
 from jax.experimental import io_callback
 
 from .hooks import wrap
+from .layers import Tensors, stacked, whole
 from .randomness import Stream, serves
-from .recorder import DenseCall, Recorder
+from .recorder import Recorder
 from .sites import Site, Traced, caller, here, owner
-from .storage import Array, sketch_indices
+from .storage import Array
 
 UNSERVED = (
     *("truncated_normal", "multivariate_normal", "gumbel", "beta", "gamma", "dirichlet", "exponential"),
     *("laplace", "cauchy", "logistic", "poisson", "binomial", "rademacher", "t"),
 )
+WEIGHTS_SEEN: set[tuple[Any, ...]] = set()  # the name and shape of each that a layer was called with
 
 
 def _is_compiling() -> bool:
     return isinstance(jax.lax.neg(np.int32(0)), jax.core.Tracer)
 
 
-def _host(
+def on_host(
     function: Callable[..., Sequence[Any]],
     values: Sequence[Any],
     returned: Sequence[int],
@@ -34,7 +36,7 @@ def _host(
     """Calls `function` when the program runs, for new versions of those `values` that `returned` lists.
 
     Under `vmap` it is called once, with all rows of the values that `per_row` lists. If another value
-    has rows too, as the weights of stacked networks have, it is not called.
+    has rows too, as the weights of stacked networks have, it is called for each row in turn.
     """
 
     def typed(*arrays: Any) -> list[Array]:
@@ -56,7 +58,11 @@ def _host(
     @call.def_vmap
     def call_once(rows: int, batched: Sequence[bool], *values: Any) -> tuple[list[Any], list[bool]]:
         if any(flag and i not in per_row for i, flag in enumerate(batched)):
-            return [values[i] for i in returned], [batched[i] for i in returned]
+            results = [
+                call(*(value[row] if flag else value for value, flag in zip(values, batched, strict=True)))
+                for row in range(rows)
+            ]
+            return [jnp.stack(parts) for parts in zip(*results, strict=True)], [True] * len(returned)
         spread = [
             jnp.broadcast_to(value, (rows, *value.shape)) if i in per_row and not batched[i] else value
             for i, value in enumerate(values)
@@ -70,84 +76,21 @@ def _host(
     return [jnp.asarray(result) for result in typed(*values)]
 
 
-def _rows(array: Array) -> Array:
-    return array.reshape(-1, array.shape[-1])
+def _tensors(tree: Any) -> Tensors:
+    """A weight with one more axis than its layer saw is that of several networks, stacked."""
+
+    def is_stacked(path: Any, shape: tuple[int, ...]) -> bool:
+        name = path_names(path)[-1:]
+        return (*name, shape) not in WEIGHTS_SEEN and (*name, shape[1:]) in WEIGHTS_SEEN
+
+    leaves = jax.tree_util.tree_leaves_with_path(tree)
+    return Tensors(
+        [stacked(whole("")) if is_stacked(path, np.shape(leaf)) else None for path, leaf in leaves]
+    )
 
 
-def _chosen(swapped: Sequence[Array | None], own: Sequence[Array]) -> list[Array]:
-    return [mine if new is None else new for new, mine in zip(swapped, own, strict=True)]
-
-
-def _tap_dense(recorder: Recorder, input: Any, kernel: Any, bias: Any, output: Any) -> Any:
-    forward_site, dtype = Traced(here()), str(output.dtype)
-    weights = [tensor for tensor in (kernel, bias) if tensor is not None]
-
-    def observe(_: Array, output: Array, input: Array, sketch: Array) -> list[Any]:
-        index, swapped = recorder.dense(DenseCall(_rows(input), _rows(output), sketch, dtype, forward_site()))
-        return [index, output if swapped is None else swapped]
-
-    def forward(output: Any, input: Any, *weights: Any) -> tuple[Any, tuple[Any, ...]]:
-        sketch = jnp.concatenate([tensor[sketch_indices(tensor.shape)] for tensor in weights])
-        index, output = _host(observe, [np.int32(-1), output, input, sketch], (0, 1), (1, 2))
-        return output, (index, input, weights[0])
-
-    def backward(saved: tuple[Any, ...], gradient: Any) -> tuple[Any, ...]:
-        site = Traced(here())
-
-        def observe_gradient(index: Array, gradient: Array, input: Array, kernel: Array) -> Sequence[Array]:
-            own = [_rows(gradient), _rows(input), kernel]
-            return recorder.backward(int(index), own[0], own[1], kernel, site()) or own
-
-        gradient, input, kernel = _host(observe_gradient, [saved[0], gradient, *saved[1:]], (1, 2, 3), (1, 2))
-        rows = _rows(gradient)
-        by_weight = [_rows(input).T @ rows, rows.sum(0)][: len(weights)]
-        return (
-            None,
-            (gradient @ kernel.T).astype(input.dtype),
-            *(part.astype(kernel.dtype) for part in by_weight),
-        )
-
-    tapped = jax.custom_vjp(lambda *values: forward(*values)[0])
-    tapped.defvjp(forward, backward)
-    input = jnp.asarray(input)
-    return tapped(jax.lax.stop_gradient(output), input.astype(jnp.result_type(input, kernel)), *weights)
-
-
-def tap_linen(recorder: Recorder, linen: Any) -> None:
-    def intercept(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-        module = context.module
-        if context.method_name != "__call__" or recorder.paused:
-            return method(*args, **kwargs)
-        if module.is_initializing():
-            with recorder.pause():
-                return method(*args, **kwargs)
-        output = method(*args, **kwargs)
-        if isinstance(module, linen.Dropout) and output is not (*args, *kwargs.values())[0]:
-            _note_unserved(recorder, "dropout")
-        # A subclass with a `__call__` of its own may compute anything.
-        if not isinstance(module, linen.Dense) or _defines_call(type(module)) is not linen.Dense:
-            return output
-        weights = linen.meta.unbox(module.variables["params"])
-        return _tap_dense(
-            recorder, (*args, *kwargs.values())[0], weights["kernel"], weights.get("bias"), output
-        )
-
-    # It stays open for the rest of the process.
-    linen.rlparity_interceptor = linen.intercept_methods(intercept)
-    linen.rlparity_interceptor.__enter__()
-
-
-def _defines_call(cls: type) -> type:
-    return next(base for base in cls.__mro__ if "__call__" in vars(base))
-
-
-def tap_nnx(recorder: Recorder, nnx: Any) -> None:
-    def linear(original: Callable[..., Any], layer: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        output = original(layer, inputs, *args, **kwargs)
-        bias = layer.bias[...] if layer.use_bias else None
-        return output if recorder.paused else _tap_dense(recorder, inputs, layer.kernel[...], bias, output)
-
-    wrap(nnx.Linear, "__call__", linear)
+def path_names(path: Any) -> list[str]:
+    return [str(entry.key) for entry in path if isinstance(entry, jax.tree_util.DictKey)]
 
 
 class _Steps:
@@ -172,22 +115,21 @@ def tap_transformations(recorder: Recorder, base: Any) -> None:
         **extra: Any,
     ) -> Any:
         gradients, structure = jax.tree.flatten(updates)
-        weights, count = jax.tree.leaves(params), len(gradients)
+        weights, count, split = jax.tree.leaves(params), len(gradients), _tensors(updates)
 
         def begin(*arrays: Array) -> list[Array]:
-            step, swapped = recorder.begin_step(arrays[:count])
+            given, old = arrays[:count], arrays[count:]
+            step, swapped = recorder.begin_step(split.split(given))
             _steps.begun = [entry for entry in _steps.begun if entry[0] == recorder.tick]
-            _steps.begun.append((recorder.tick, [array.shape for array in arrays[:count]], step, made_at))
-            return _chosen([*swapped, *recorder.weights_before(step, arrays[count:])], arrays)[
-                : len(returned)
-            ]
+            _steps.begun.append((recorder.tick, [array.shape for array in given], step, made_at))
+            old_swapped = recorder.weights_before(step, split.split(old))
+            return [*split.joined(given, swapped), *split.joined(old, old_swapped)]
 
         # A script may chain transformations by hand, which is still one step.
         if not (_steps.depth or recorder.paused or not gradients or gradients[0] is _steps.last_result):
-            returned = range(count + len(weights) if recorder.swaps else 0)
-            if used := _host(begin, [*gradients, *weights], returned):
-                updates = jax.tree.unflatten(structure, used[:count])
-                params = jax.tree.unflatten(jax.tree.structure(params), used[count:])
+            used = on_host(begin, [*gradients, *weights], range(count + len(weights)))
+            updates = jax.tree.unflatten(structure, used[:count])
+            params = jax.tree.unflatten(jax.tree.structure(params), used[count:])
         _steps.depth += 1
         try:
             result = original(updates, state, params, **extra)
@@ -209,7 +151,7 @@ def tap_optax(recorder: Recorder, optax: Any) -> None:
             return original(params, updates)
         (old, structure), site = jax.tree.flatten(params), Traced(here())
         returned = range(len(old) if recorder.swaps else 0)
-        _steps.last_result = None
+        _steps.last_result, split = None, _tensors(params)
 
         def begun(weights: Sequence[Array]) -> Any:
             shapes = [array.shape for array in weights]
@@ -217,22 +159,25 @@ def tap_optax(recorder: Recorder, optax: Any) -> None:
 
         def before(*weights: Array) -> Sequence[Array]:
             entry = begun(weights)
-            return _chosen(recorder.weights_before(entry[2], weights), weights) if entry else weights
+            return split.joined(
+                weights, recorder.weights_before(entry[2], split.split(weights)) if entry else ()
+            )
 
         def after(*arrays: Array) -> Sequence[Array]:
             new = arrays[len(old) :]
             if entry := begun(new):
                 _steps.begun.remove(entry)
-                swapped = recorder.end_step(entry[2], arrays[: len(old)], new, None, site(), entry[3])
+                weights = split.split(arrays[: len(old)]), split.split(new)
+                swapped = recorder.end_step(entry[2], *weights, None, site(), entry[3])
                 recorder.stop_if_done()
-                new = tuple(_chosen(swapped, new))
+                new = tuple(split.joined(new, swapped))
             return new[: len(returned)]
 
         if recorder.swaps:
-            old = _host(before, old, returned)
+            old = on_host(before, old, returned)
         new = jax.tree.leaves(original(jax.tree.unflatten(structure, old), updates))
         return jax.tree.unflatten(
-            structure, _host(after, [*old, *new], [len(old) + i for i in returned]) or new
+            structure, on_host(after, [*old, *new], [len(old) + i for i in returned]) or new
         )
 
     wrap(optax, "apply_updates", apply_updates)
@@ -291,11 +236,11 @@ def _serve_random_numbers(recorder: Recorder) -> None:
                 ]
 
             values = [like, jax.random.key_data(key), *parameters]
-            return _host(draw, values, [0], range(len(values)) if per_row else ())[0]
+            return on_host(draw, values, [0], range(len(values)) if per_row else ())[0]
 
         if name in SERVED:
             return SERVED[name](drawn, real, *args, **kwargs)
-        _note_unserved(recorder, f"jax.random.{name}")
+        note_unserved(recorder, f"jax.random.{name}")
         return real
 
     for name in (*SERVED, *UNSERVED):
@@ -361,11 +306,11 @@ SERVED: dict[str, Callable[..., Any]] = {
 }
 
 
-def _note_unserved(recorder: Recorder, function: str) -> None:
+def note_unserved(recorder: Recorder, function: str) -> None:
     site = Traced(here())
 
     def note(_: Array) -> list[Any]:
         recorder.unserved(function, site())
         return []
 
-    _host(note, [np.int32(0)], ())
+    on_host(note, [np.int32(0)], ())

@@ -1,4 +1,4 @@
-"""Taps Keras 3 on TensorFlow, eager and under `tf.function`: dense layers, optimisers and random numbers."""
+"""Taps Keras 3 on TensorFlow, eager and under `tf.function`: layers, optimisers and random numbers."""
 
 import functools
 import inspect
@@ -11,49 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from .hooks import wrap
+from .keras_host import note_unserved, on_host, site_of_operation
+from .keras_layers import Layers
+from .layers import Tensors
 from .randomness import Stream, serves
-from .recorder import DenseCall, Recorder
-from .sites import Site, Traced, here, users_frames
-from .storage import Array, sketch
-
-
-def _site() -> Callable[[], Site]:
-    if tf.executing_eagerly():
-        return here
-    # An operation's traceback leads back from the code that AutoGraph generated to the user's lines.
-    return Traced(users_frames((frame.filename, frame.lineno) for frame in tf.constant(0).op.traceback))
-
-
-def _host(function: Callable[..., Sequence[Any]], inputs: Sequence[Any], like: Sequence[Any]) -> list[Any]:
-    """Calls `function` when the graph runs. Its results take the types and shapes of `like`."""
-
-    def widened(tensor: Any) -> Any:
-        return tf.float32 if tensor.dtype.is_floating and tensor.dtype.size < 4 else tensor.dtype
-
-    def typed(*arrays: Array) -> list[Array]:
-        return [
-            np.asarray(result, dtype.as_numpy_dtype)
-            for result, dtype in zip(function(*arrays), dtypes, strict=True)
-        ]
-
-    dtypes = [widened(tensor) for tensor in like]
-    inputs = [tf.cast(tensor, widened(tensor)) for tensor in map(tf.convert_to_tensor, inputs)]
-    if tf.executing_eagerly():
-        results = typed(*(tensor.numpy() for tensor in inputs))
-    else:
-        results = tf.nest.flatten(tf.numpy_function(lambda *arrays: typed(*arrays), inputs, dtypes))
-    return [
-        tf.ensure_shape(tf.cast(tf.reshape(result, tf.shape(tensor)), tensor.dtype), tensor.shape)
-        for result, tensor in zip(results, like, strict=True)
-    ]
-
-
-def _rows(array: Array) -> Array:
-    return array.reshape(-1, array.shape[-1])
-
-
-def _chosen(swapped: Sequence[Array | None], own: Sequence[Array]) -> list[Array]:
-    return [mine if new is None else new for new, mine in zip(swapped, own, strict=True)]
+from .recorder import Recorder
+from .sites import Site, here
+from .storage import Array
 
 
 def tap_keras(recorder: Recorder, keras: Any) -> None:
@@ -70,83 +34,17 @@ def tap_keras(recorder: Recorder, keras: Any) -> None:
         """Shuffling would part a batch's rows from those that its targets were computed for."""
         return original(*args, **kwargs | {"shuffle": False})
 
-    def dropout(original: Callable[..., Any], layer: Any, inputs: Any, training: bool = False) -> Any:
-        if training and layer.rate:
-            _note_unserved(recorder, "dropout")
-        return original(layer, inputs, training)
-
-    wrap(keras.layers.Dense, "__init__", note_site)
+    layers = Layers(recorder)
+    layers.install(keras)
     wrap(keras.optimizers.Optimizer, "__init__", note_site)
-    wrap(keras.layers.Dense, "call", functools.partial(_dense, recorder, made_at))
-    wrap(keras.optimizers.Optimizer, "apply", functools.partial(_apply, recorder, made_at))
+    wrap(keras.optimizers.Optimizer, "apply", functools.partial(_apply, recorder, layers, made_at))
     wrap(keras.Model, "fit", fit)
-    wrap(keras.layers.Dropout, "call", dropout)
     _serve(recorder, keras.random, "keras.random", KERAS)
-
-
-def _dense(
-    recorder: Recorder,
-    made_at: dict[int, Site],
-    original: Callable[..., Any],
-    layer: Any,
-    inputs: Any,
-    training: Any = None,
-) -> Any:
-    if recorder.paused:
-        return original(layer, inputs)
-    forward_site = _site()
-
-    def observe(input: Array, output: Array, *weights: Array) -> list[Any]:
-        if not output.size:
-            return [-1, output]
-        sketches = np.concatenate([sketch(tensor) for tensor in weights])
-        call = DenseCall(
-            _rows(input),
-            _rows(output),
-            sketches,
-            layer.compute_dtype,
-            forward_site(),
-            id(layer),
-            made_at.get(id(layer), ()),
-        )
-        index, swapped = recorder.dense(call)
-        return [index, output if swapped is None else swapped]
-
-    @tf.custom_gradient  # type: ignore[untyped-decorator]
-    def tapped(input: Any, kernel: Any, *bias: Any) -> tuple[Any, Any]:
-        output = tf.matmul(input, kernel) if input.shape.rank == 2 else tf.tensordot(input, kernel, 1)
-        output = output + bias[0] if bias else output
-        index, output = _host(observe, [input, output, kernel, *bias], [tf.constant(0), output])
-
-        def backward(gradient: Any) -> list[Any]:
-            backward_site = _site()
-
-            def observe_gradient(
-                index: Array, gradient: Array, input: Array, kernel: Array
-            ) -> Sequence[Array]:
-                own = [_rows(gradient), _rows(input), kernel]
-                return recorder.backward(int(index), own[0], own[1], kernel, backward_site()) or own
-
-            gradient = tf.convert_to_tensor(gradient)
-            used = _host(observe_gradient, [index, gradient, input, kernel], [gradient, input, kernel])
-            rows = tf.reshape(used[0], [-1, kernel.shape[1]])
-            return [
-                tf.reshape(tf.matmul(rows, used[2], transpose_b=True), tf.shape(input)),
-                tf.matmul(tf.reshape(used[1], [-1, kernel.shape[0]]), rows, transpose_a=True),
-                *(tf.reduce_sum(rows, 0) for _ in bias),
-            ]
-
-        return output, backward
-
-    tensors = [
-        tf.convert_to_tensor(tensor) for tensor in (inputs, layer.kernel, layer.bias) if tensor is not None
-    ]
-    output = tapped(*(tf.cast(tensor, layer.compute_dtype) for tensor in tensors))
-    return output if layer.activation is None else layer.activation(output)
 
 
 def _apply(
     recorder: Recorder,
+    layers: Layers,
     made_at: dict[int, Site],
     original: Callable[..., Any],
     optimiser: Any,
@@ -157,17 +55,22 @@ def _apply(
     stepped = [position for position, gradient in enumerate(grads) if gradient is not None]
     if recorder.paused or not stepped:
         return original(optimiser, grads, trainable_variables)
-    variables, count, site = [everything[position] for position in stepped], len(stepped), _site()
+    variables, count, site = [everything[position] for position in stepped], len(stepped), site_of_operation()
+
+    split = Tensors([layers.layouts.get(id(variable)) for variable in variables])
 
     def before(*arrays: Array) -> list[Any]:
-        step, gradients = recorder.begin_step([np.array(array) for array in arrays[:count]])
-        return [step, *_chosen([*gradients, *recorder.weights_before(step, arrays[count:])], arrays)]
+        given, old = arrays[:count], arrays[count:]
+        step, swapped = recorder.begin_step(split.split(given))
+        old_swapped = recorder.weights_before(step, split.split(old))
+        return [step, *split.joined(given, swapped), *split.joined(old, old_swapped)]
 
     def after(step: Array, *arrays: Array) -> list[Array]:
-        old, new, identities = arrays[:count], arrays[count:], [id(variable) for variable in variables]
-        swapped = recorder.end_step(int(step), old, new, identities, site(), made_at.get(id(optimiser), ()))
+        new, sites = arrays[count:], (site(), made_at.get(id(optimiser), ()))
+        weights = split.split(arrays[:count]), split.split(new)
+        swapped = recorder.end_step(int(step), *weights, split.identities(variables, new), *sites)
         recorder.stop_if_done()
-        return _chosen(swapped, new)
+        return split.joined(new, swapped)
 
     def assign(values: Sequence[Any]) -> None:
         for variable, value in zip(variables, values, strict=True) if recorder.swaps else ():
@@ -176,12 +79,12 @@ def _apply(
     tensors = [
         tf.convert_to_tensor(tensor) for tensor in (*(grads[position] for position in stepped), *variables)
     ]
-    step, *used = _host(before, tensors, [tf.constant(0), *tensors])
+    step, *used = on_host(before, tensors, [tf.constant(0), *tensors])
     assign(used[count:])
     gradients = dict(zip(stepped, used, strict=False))
     result = original(optimiser, [gradients.get(position) for position in range(len(grads))], everything)
     new = [tf.convert_to_tensor(variable) for variable in variables]
-    assign(_host(after, [step, *used[count:], *new], new))
+    assign(on_host(after, [step, *used[count:], *new], new))
     return result
 
 
@@ -224,13 +127,13 @@ def _serve(recorder: Recorder, owner: Any, title: str, table: dict[str, Any]) ->
         if not serves(recorder):
             return real
         if name not in table:
-            _note_unserved(recorder, f"{title}.{name}")
+            note_unserved(recorder, f"{title}.{name}")
             return real
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         named = {
             key: given[key] for key in inspect.signature(table[name]).parameters if given.get(key) is not None
         }
-        site = _site()
+        site = site_of_operation()
 
         def draw(real: Array, *parameters: Array) -> list[Any]:
             # TensorFlow shows no state. The real values stand for it, unless they may repeat by chance.
@@ -240,18 +143,8 @@ def _serve(recorder: Recorder, owner: Any, title: str, table: dict[str, Any]) ->
 
         # A mean and a deviation may carry gradients, so they are applied in the graph.
         mean, deviation = named.pop("mean", 0), named.pop("stddev", 1)
-        values = tf.stop_gradient(_host(draw, [real, *named.values()], [real])[0])
+        values = tf.stop_gradient(on_host(draw, [real, *named.values()], [real])[0])
         return values * tf.cast(deviation, real.dtype) + tf.cast(mean, real.dtype)
 
     for name in (*table, *UNSERVED):
         wrap(owner, name, functools.partial(serve, name))
-
-
-def _note_unserved(recorder: Recorder, function: str) -> None:
-    site = _site()
-
-    def note() -> list[int]:
-        recorder.unserved(function, site())
-        return [0]
-
-    _host(note, [], [tf.constant(0)])

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .recorder import DenseCall, Recorder
+from .recorder import LayerCall, Recorder
 from .sites import Site
-from .storage import Array, Stored, differing
+from .storage import Array, Stored, differing, weights_sketch
 
 # Provoked values span three orders of magnitude, so sums of them lose a digit.
 PROVOKED_SLACK = 10
@@ -28,39 +28,45 @@ class Lockstep(Recorder):
         self._last_step = -1
         self.before_finishing.append(lambda: self.write("unseen", places=sorted(self._unseen)[:1]))
 
-    def dense(self, call: DenseCall) -> tuple[int, Array | None]:
-        index = self.count("call")
-        self._compare(f"call {index}", "input", call.input)
-        return index, self._swap(f"call {index}", "output", call.output)
-
-    def backward(
-        self, call: int, gradient: Array, input: Array, kernel: Array, site: Site
-    ) -> list[Array] | None:
-        place = f"call {call}"
-        self._backward_passes[call] += 1
-        swapped = [
-            self._compare(place, f"gradient {self._backward_passes[call] - 1}", gradient),
-            self._swap(place, "input", input),
-            self._swap(place, "kernel", kernel),
-        ]
+    def _inputs(
+        self, index: int, table: Array, row_shape: tuple[int, ...], state: Sequence[Array]
+    ) -> Sequence[Array | None]:
+        place = f"call {index}"
         return [
-            own if new is None else new for own, new in zip((gradient, input, kernel), swapped, strict=True)
+            self._compare(place, "input", table),
+            *(self._compare(place, f"state {n}", part.ravel()) for n, part in enumerate(state)),
         ]
 
-    def begin_step(self, gradients: Sequence[Array | None]) -> tuple[int, Sequence[Array | None]]:
+    def _outputs(
+        self, index: int, table: Array, state: Sequence[Array], call: LayerCall
+    ) -> Sequence[Array | None]:
+        """A layer that had the record's input and weights must give its output too."""
+        place, own = f"call {index}", weights_sketch(call.weights)
+        weights = self._swap(place, "weights", own)
+        if weights is not None and not np.array_equal(weights, own):
+            self.write("other weights", place=place)
+            weights = None
+        take = self._swap if weights is None or place in self._provoked else self._compare
+        return [
+            take(place, "output", table),
+            *(take(place, f"next state {n}", part.ravel()) for n, part in enumerate(state)),
+        ]
+
+    def _gradient(self, index: int, table: Array, site: Site) -> Array | None:
+        self._backward_passes[index] += 1
+        return self._compare(f"call {index}", f"gradient {self._backward_passes[index] - 1}", table)
+
+    def operands(self, index: int, input: Array, kernel: Array) -> tuple[Array, Array]:
+        rows = self._swap(f"call {index}", "input", input.reshape(-1, input.shape[-1]))
+        swapped = self._swap(f"call {index}", "kernel", kernel)
+        return input if rows is None else rows.reshape(input.shape), kernel if swapped is None else swapped
+
+    def begin_step(self, gradients: Sequence[Array]) -> tuple[int, Sequence[Array | None]]:
         index = self.count("step")
         # A small tensor's gradient may be what is left of a sum of large terms.
-        floor = (
-            max(
-                (float(np.abs(np.nan_to_num(g)).max(initial=0)) for g in gradients if g is not None),
-                default=0,
-            )
-            / 10
-        )
+        floor = max((float(np.nan_to_num(np.abs(g).max(initial=0))) for g in gradients), default=0) / 10
         return index, [
-            None
-            if gradient is None
-            else self._compare(f"step {index} {position}", "gradient", gradient, floor=floor)
+            self._compare(f"step {index} {position}", "gradient", gradient, floor=floor)
             for position, gradient in enumerate(gradients)
         ]
 
@@ -72,7 +78,7 @@ class Lockstep(Recorder):
         step: int,
         old: Sequence[Array],
         new: Sequence[Array],
-        identities: Sequence[int] | None,
+        identities: Sequence[object] | None,
         site: Site,
         made_at: Site,
     ) -> Sequence[Array | None]:
@@ -123,11 +129,11 @@ class Lockstep(Recorder):
         if key not in self._expected:
             return None
         expected = Stored(*self._expected[key]).load()
-        if expected.shape != own.shape:
+        if expected.size != own.size:
             self._unseen = {key}
             self.finish("stopped")
         self._unseen.discard(key)
-        return expected
+        return expected.reshape(own.shape)  # a parameter may be (n,) on one side and (1, n) on the other
 
 
 def _filled(expected: Array, own: Array) -> Array:

@@ -4,13 +4,13 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .recorder import DenseCall, Recorder
+from .recorder import LayerCall, Recorder
 from .sites import Site
-from .storage import Array, sketch
+from .storage import Array, Stored, sketch, weights_sketch
 
 PROVOKED_UPDATES, MOST_PROVOKED_UPDATES = 5, 20
 PROVOKED_ACTIONS = 32
@@ -32,13 +32,22 @@ class _Caller:
     moves: int = 0
 
 
+class _Gradient(NamedTuple):
+    sketch: Array
+    norm: float
+    stored: Stored | None
+
+
 class Observer(Recorder):
     swaps = False
 
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__(job)
         self._phase = "plain"
-        self._gradients: dict[int, Sequence[Array | None]] = {}
+        self._begun: dict[int, dict[str, Any]] = {}  # calls that have had only their input
+        self._designs: dict[str, int] = {}
+        self._kept: dict[object, dict[str, Stored]] = {}
+        self._gradients: dict[int, Sequence[_Gradient]] = {}
         self._tensors: dict[object, int] = {}
         self._steps: Counter[int] = Counter()
         self._provoked_steps: Counter[int] = Counter()
@@ -50,76 +59,114 @@ class Observer(Recorder):
         self._detailed_calls: set[int] = set()
 
     @property
-    def detailed(self) -> bool:
+    def _detailed(self) -> bool:
+        """Whether values and gradients are still of interest."""
         return self._phase != "watching"
 
-    def dense(self, call: DenseCall) -> tuple[int, Array | None]:
-        index, rows = self.count("call"), len(call.output)
-        acting = rows <= self.environments
-        shape = (call.input.shape[1], call.output.shape[1])
-        noisy = self._provoke(call, acting)
-        fields: dict[str, Any] = {}
-        if self.detailed or acting:
-            output = call.output if noisy is None else noisy
-            fields = {"input": self.writer.store(call.input), "output": self.writer.store(output)}
+    def _is_acting(self, table: Array) -> bool:
+        return len(table) <= self.environments or self.job["keep_weights"]
+
+    def _inputs(
+        self, index: int, table: Array, row_shape: tuple[int, ...], state: Sequence[Array]
+    ) -> Sequence[Array | None]:
+        fields: dict[str, Any] = {"rows": len(table), "input_shape": row_shape}
+        if self._detailed or self._is_acting(table):
             self._detailed_calls.add(index)
+            fields |= {"input": self.writer.store(table), "state": self._store_state(state)}
+        self._begun[index] = fields
+        return [None] * (1 + len(state))
+
+    def _outputs(
+        self, index: int, table: Array, state: Sequence[Array], call: LayerCall
+    ) -> Sequence[Array | None]:
+        fields, store, acting = self._begun.pop(index), self.writer.store, self._is_acting(table)
+        noisy, weights = self._provoke(table, acting), weights_sketch(call.weights)
+        if index in self._detailed_calls:
+            fields |= {
+                "output": store(table if noisy is None else noisy),
+                "next_state": self._store_state(state),
+            }
         if self.updates and not acting:
-            self._watch((call.site, shape), call.sketch.tobytes())
+            self._watch((call.site, call.row_shape), weights.tobytes())
+        design = {
+            "kind": call.layer.kind,
+            "input_shape": fields.pop("input_shape"),
+            "output_shape": call.row_shape,
+            "weights": {name: call.weights[name].shape for name in sorted(call.weights)},
+            "settings": call.layer.settings,
+            "dtype": call.dtype,
+        }
+        if (key := repr(design)) not in self._designs:
+            self._designs[key] = len(self._designs)
+            self.write("design", **design)
+        if self.job["keep_weights"]:
+            if (kept := (key, call.layer.identity, weights.tobytes())) not in self._kept:
+                self._kept[kept] = {name: store(tensor) for name, tensor in call.weights.items()}
+            fields["weights"] = self._kept[kept]
         self.write(
             "call",
             index=index,
-            shape=shape,
-            rows=rows,
-            dtype=call.dtype,
-            sketch=self.writer.store(call.sketch),
+            design=self._designs[key],
+            sketch=store(weights),
             provoked=noisy is not None,
-            identity=call.identity,
+            identity=call.layer.identity,
             site=self.site(call.site),
-            made_at=self.site(call.made_at),
+            made_at=self.site(call.layer.made_at),
             **fields,
         )
-        return index, noisy
+        return [noisy, *[None] * len(state)]
 
-    def backward(
-        self, call: int, gradient: Array, input: Array, kernel: Array, site: Site
-    ) -> list[Array] | None:
-        if call not in self._detailed_calls:
+    def _store_state(self, state: Sequence[Array]) -> list[Stored]:
+        return [self.writer.store(part.ravel()) for part in state]
+
+    def _overflowed(self, gradient: Array) -> bool:
+        """The provocation may overflow an exponential. That is no fault, and must not reach the weights."""
+        return self._phase != "plain" and self.job["provoke"] and not np.isfinite(gradient).all()
+
+    def _gradient(self, index: int, table: Array, site: Site) -> Array | None:
+        if index not in self._detailed_calls:
             return None
-        # The provocation may overflow an exponential. That is no fault, and must not reach the weights.
-        overflowed = self._phase != "plain" and self.job["provoke"] and not np.isfinite(gradient).all()
-        if overflowed:
-            gradient = np.zeros_like(gradient)
-        stored = self.writer.store(gradient)
-        self.write("gradient", call=call, gradient=stored, overflowed=overflowed, site=self.site(site))
-        return [gradient, input, kernel] if overflowed else None
+        if overflowed := self._overflowed(table):
+            table = np.zeros_like(table)
+        stored = self.writer.store(table)
+        self.write("gradient", call=index, gradient=stored, overflowed=overflowed, site=self.site(site))
+        return table if overflowed else None
 
-    def begin_step(self, gradients: Sequence[Array | None]) -> tuple[int, Sequence[Array | None]]:
+    def begin_step(self, gradients: Sequence[Array]) -> tuple[int, Sequence[Array | None]]:
+        if self.job["keep_weights"]:
+            self.finish("stopped")
         index = self.count("step")
-        self._gradients[index] = [g if g is None or not self.detailed else g.copy() for g in gradients]
-        return index, [None] * len(gradients)
+        swapped = [np.zeros_like(g) if self._detailed and self._overflowed(g) else None for g in gradients]
+        self._gradients[index] = [
+            self._describe_gradient(own if new is None else new)
+            for own, new in zip(gradients, swapped, strict=True)
+        ]
+        return index, swapped
+
+    def _describe_gradient(self, gradient: Array) -> _Gradient:
+        stored = self.writer.store(gradient) if self._detailed else None
+        return _Gradient(sketch(gradient), float(np.sqrt(np.square(gradient, dtype=float).sum())), stored)
 
     def end_step(
         self,
         step: int,
         old: Sequence[Array],
         new: Sequence[Array],
-        identities: Sequence[int] | None,
+        identities: Sequence[object] | None,
         site: Site,
         made_at: Site,
     ) -> Sequence[Array | None]:
-        names = identities or self._follow_by_value(old, new)
+        names = self._follow_by_value(old, new) if identities is None else identities
         store, tensors = self.writer.store, []
         for position, gradient in enumerate(self._gradients.pop(step)):
-            if gradient is None:
-                continue
             tensor = self._tensors.setdefault(names[position], len(self._tensors))
             self._steps[tensor] += 1
             self._provoked_steps[tensor] += self._phase == "provoked"
             before, after = old[position], new[position]
-            entry = {"tensor": tensor, "position": position, "shape": after.shape}
-            entry["sketches"] = store(np.stack([sketch(before), sketch(after)]))
-            if self.detailed:
-                entry |= {"old": store(before), "gradient": store(gradient), "new": store(after)}
+            entry = {"tensor": tensor, "position": position, "shape": after.shape, "norm": gradient.norm}
+            entry["sketches"] = store(np.stack([sketch(before), sketch(after), gradient.sketch]))
+            if gradient.stored:
+                entry |= {"old": store(before), "gradient": gradient.stored, "new": store(after)}
             tensors.append(entry)
         self.write("step", index=step, tensors=tensors, site=self.site(site), made_at=self.site(made_at))
         self.updates = max(self._steps.values(), default=0)
@@ -136,7 +183,7 @@ class Observer(Recorder):
         details["site"] = self.site(details["site"])
         if values.size <= INLINE_VALUES:
             details["values"] = values.tolist()
-        elif self.detailed and values.size <= STORED_VALUES:
+        elif self._detailed and values.size <= STORED_VALUES and details["kind"] != "dropout":
             details["stored"] = self.writer.store(values)
         self.write("draw", index=index, size=values.size, **details)
         return values
@@ -169,13 +216,14 @@ class Observer(Recorder):
             if all_had_turns or beyond >= MOST_PROVOKED_UPDATES:
                 self._phase = "watching"
 
-    def _provoke(self, call: DenseCall, acting: bool) -> Array | None:
-        output = call.output
-        if self._phase == "plain" or not self.job["provoke"]:
+    def _provoke(self, output: Array, acting: bool) -> Array | None:
+        # A script that only acts may end at any time, so plain and provoked steps take turns.
+        is_due = self.clock % 2 if self.job["keep_weights"] else self._phase != "plain"
+        if not (is_due and self.job["provoke"]):
             return None
         if acting and (self.tick in self._provoked_actions or len(self._provoked_actions) < PROVOKED_ACTIONS):
             self._provoked_actions.add(self.tick)
-            sizes = np.geomspace(SMALLEST_NOISE, LARGEST_ACTING_NOISE, 8)[[self.tick % 8]]
+            sizes = np.geomspace(SMALLEST_NOISE, LARGEST_ACTING_NOISE, 8)[[len(self._provoked_actions) % 8]]
         elif not acting and self._phase == "provoked":
             sizes = np.geomspace(SMALLEST_NOISE, LARGEST_NOISE, len(output))
         else:

@@ -56,6 +56,10 @@ class Stream:
             np.int64
         )
 
+    def kept(self, rate: float, shape: tuple[int, ...]) -> Array:
+        """The factors of a dropout layer."""
+        return (self._draw("dropout", shape, rate) >= rate) / (1 - rate or 1)
+
     def order(self, count: int) -> Array:
         return np.argsort(self._draw("order", (count,)))
 
@@ -97,7 +101,9 @@ def _permutation(stream: Stream, x: Any, axis: int = 0) -> Any:
 
 def _shuffle(stream: Stream, x: MutableSequence[Any], axis: int = 0) -> None:
     if isinstance(x, np.ndarray):
-        x[...] = _permutation(stream, x, axis)
+        # Indices that are shuffled again in each epoch get the order that a fresh permutation would.
+        are_indices = x.ndim == 1 and x.dtype.kind in "iu"
+        x[...] = _permutation(stream, np.sort(x) if are_indices else x, axis)
         return
     for position, item in enumerate([x[index] for index in stream.order(len(x))]):
         x[position] = item

@@ -8,38 +8,39 @@ import traceback
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from .layers import Layer, Rows
 from .sites import Site, here, users_frames
 from .storage import PROGRESS, Array, Writer
 
 PROGRESS_SECONDS = 0.2
-KINDS = ("uniform", "integer", "normal", "order")
+KINDS = ("uniform", "integer", "normal", "order", "dropout")
 # Libraries that a user may expect to be tapped, and that are not.
 UNTAPPED = ("gym", "haiku", "equinox", "tf_keras", "sonnet", "mlx", "tinygrad", "paddle", "envpool", "gymnax")
 VERSIONED = ("torch", "tensorflow", "keras", "jax", "flax", "optax", "gymnasium", "mujoco", "numpy")
 _Generator, _PCG64 = np.random.Generator, np.random.PCG64
 
 
-@dataclass(frozen=True)
-class DenseCall:
-    """One call of a dense layer: `output = input @ kernel + bias`, before any activation."""
-
-    input: Array
-    output: Array
-    sketch: Array  # of the kernel, and then of the bias
+class LayerCall(NamedTuple):
+    layer: Layer
+    row_shape: tuple[int, ...]  # of its output
+    weights: dict[str, Array]
     dtype: str
     site: Site
-    identity: int | None = None  # of the layer, where the framework has objects for layers
-    made_at: Site = ()
+
+
+def _restored(rows: Rows, own: Sequence[Array], swapped: Sequence[Array | None]) -> list[Array]:
+    first = own[0] if swapped[0] is None else rows.restored(swapped[0], own[0])
+    pairs = zip(own[1:], swapped[1:], strict=True)
+    return [first, *(state if new is None else new.reshape(state.shape) for state, new in pairs)]
 
 
 class Recorder(ABC):
-    """Kernels are `(inputs, outputs)` throughout. A method that returns None leaves a value as it is."""
+    """A method that returns None for a value leaves it as it is."""
 
     swaps: bool
 
@@ -57,22 +58,57 @@ class Recorder(ABC):
         self._counts: Counter[str] = Counter()
         self._draws: Counter[tuple[str, int]] = Counter()
         self._sites: dict[Site, int] = {}
+        self._other_layers: set[str] = set()
         self._progress = os.open(self.folder / PROGRESS, os.O_WRONLY | os.O_CREAT)
         self._reported = 0.0
         self._process = os.getpid()
 
-    @abstractmethod
-    def dense(self, call: DenseCall) -> tuple[int, Array | None]:
-        """Returns the call's number, and the output to go on with."""
+    def begin_call(self, layer: Layer, inputs: Sequence[Array]) -> tuple[int, list[Array]]:
+        """Returns the call's number, and the inputs to go on with. All but the first are recurrent state."""
+        index = self.count("call")
+        swapped = self._inputs(
+            index, layer.input.table(inputs[0]), layer.input.row_shape(inputs[0]), inputs[1:]
+        )
+        return index, _restored(layer.input, inputs, swapped)
+
+    def end_call(
+        self,
+        index: int,
+        layer: Layer,
+        outputs: Sequence[Array],
+        weights: dict[str, Array],
+        dtype: str,
+        site: Site,
+    ) -> list[Array]:
+        """Returns the outputs to go on with."""
+        call = LayerCall(layer, layer.output.row_shape(outputs[0]), weights, dtype, site)
+        swapped = self._outputs(index, layer.output.table(outputs[0]), outputs[1:], call)
+        return _restored(layer.output, outputs, swapped)
+
+    def backward(self, index: int, layer: Layer, gradient: Array, site: Site) -> Array:
+        """The loss's gradient at a call's output. Returns the one to go on with."""
+        swapped = self._gradient(index, layer.output.table(gradient), site)
+        return _restored(layer.output, [gradient], [swapped])[0]
+
+    def operands(self, index: int, input: Array, kernel: Array) -> tuple[Array, Array]:
+        """Those from which a dense layer is to pass its gradient on."""
+        return input, kernel
 
     @abstractmethod
-    def backward(
-        self, call: int, gradient: Array, input: Array, kernel: Array, site: Site
-    ) -> list[Array] | None:
-        """The loss's gradient at a call's output. Returns the three arrays to go on with."""
+    def _inputs(
+        self, index: int, table: Array, row_shape: tuple[int, ...], state: Sequence[Array]
+    ) -> Sequence[Array | None]: ...
 
     @abstractmethod
-    def begin_step(self, gradients: Sequence[Array | None]) -> tuple[int, Sequence[Array | None]]:
+    def _outputs(
+        self, index: int, table: Array, state: Sequence[Array], call: LayerCall
+    ) -> Sequence[Array | None]: ...
+
+    @abstractmethod
+    def _gradient(self, index: int, table: Array, site: Site) -> Array | None: ...
+
+    @abstractmethod
+    def begin_step(self, gradients: Sequence[Array]) -> tuple[int, Sequence[Array | None]]:
         """An optimiser is about to step. Returns the step's number, and the gradients to go on with."""
 
     def weights_before(self, step: int, weights: Sequence[Array]) -> Sequence[Array | None]:
@@ -84,7 +120,7 @@ class Recorder(ABC):
         step: int,
         old: Sequence[Array],
         new: Sequence[Array],
-        identities: Sequence[int] | None,
+        identities: Sequence[object] | None,
         site: Site,
         made_at: Site,
     ) -> Sequence[Array | None]:
@@ -100,20 +136,15 @@ class Recorder(ABC):
     @abstractmethod
     def stop_if_done(self) -> None: ...
 
-    @property
-    def detailed(self) -> bool:
-        """Whether gradients are still of interest."""
-        return True
-
     def draw(self, kind: str, size: int, state: object, site: Site | None = None, span: float = 0) -> Array:
         """Standard normal or uniform values that depend on how far training is, and not on the generator.
 
         `state` stands for the state of the script's own generator, so that its reuse can be seen. `span`
-        is the number of integers to choose from, or the mean that was asked of a normal draw.
+        is the number of integers to choose from, the mean that was asked of a normal draw, or dropout's rate.
         """
         # Ports draw their noise in different orders, so all noise of one size within a step is the same.
         # That would not do for initialisers, or for a loop that draws one value at a time.
-        counted = kind != "normal" or size == 1 or self.tick == 0
+        counted = kind not in ("normal", "dropout") or size == 1 or self.tick == 0
         self._draws[kind, size] += counted
         generator = _Generator(_PCG64([KINDS.index(kind), size, self.clock, self._draws[kind, size]]))
         if kind == "normal":
@@ -130,6 +161,12 @@ class Recorder(ABC):
         if self._counts[function] < 100 or self.updates:
             self._counts[function] += 1
             self.write("unserved", function=function, site=self.site(here() if site is None else site))
+
+    def other_layer(self, name: str, shapes: Sequence[Sequence[int]], built_in: bool) -> None:
+        """A layer with weights of its own was called, and no tap understood it."""
+        if shapes and not self.paused and (key := f"{name} {shapes}") not in self._other_layers:
+            self._other_layers.add(key)
+            self.write("other layer", name=name, shapes=shapes, built_in=built_in, site=self.site(here()))
 
     def moved_on(self, clock: int) -> None:
         """An environment has been stepped or reset."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 EVENTS, ARRAYS, PROGRESS = "events.jsonl", "arrays.bin", "progress.txt"
-KERNEL_SKETCH, BIAS_SKETCH = 128, 32
+KERNEL_SKETCH, VECTOR_SKETCH = 128, 64
 
 
 class Stored(NamedTuple):
@@ -50,7 +50,7 @@ class Writer:
         self._events.close()
 
 
-def step_dtype(action_size: int, observation_size: int) -> np.dtype[Any]:
+def step_dtype(action_size: int, observation_size: int, observation_dtype: str) -> np.dtype[Any]:
     """One step of an environment. In lockstep the action that is executed is not the script's own."""
     return np.dtype(
         [
@@ -61,17 +61,28 @@ def step_dtype(action_size: int, observation_size: int) -> np.dtype[Any]:
             ("action", "f8", (action_size,)),
             ("executed", "f8", (action_size,)),
             ("dtype", "U4"),  # of the executed action
-            ("outcome", "f8", (observation_size + 3,)),  # then the reward, terminated and truncated
+            ("observation", observation_dtype, (observation_size,)),
+            ("ending", "f8", (3,)),  # the reward, terminated and truncated
         ]
     )
+
+
+def read_steps(file: str, dtype: np.dtype[Any]) -> Array:
+    """Mapped, as frames may be larger than memory."""
+    return np.asarray(np.memmap(file, dtype, "r")) if Path(file).stat().st_size else np.zeros(0, dtype)
+
+
+def sketch_size(shape: tuple[int, ...]) -> int:
+    return min(math.prod(shape), KERNEL_SKETCH if len(shape) > 1 else VECTOR_SKETCH)
 
 
 @functools.cache
 def sketch_indices(shape: tuple[int, ...]) -> tuple[Array, ...]:
     """A few scattered entries of a tensor: enough to tell which weights a layer was called with."""
     size, large_prime = math.prod(shape), 2_654_435_761
-    count = min(size, KERNEL_SKETCH if len(shape) > 1 else BIAS_SKETCH)
-    return np.unravel_index(np.arange(count, dtype=np.int64) * large_prime % size, shape) if shape else ()
+    count = sketch_size(shape)
+    entries = np.arange(count, dtype=np.int64) * (large_prime if count < size else 1) % size
+    return np.unravel_index(entries, shape) if shape else ()
 
 
 def sketch(tensor: Array) -> Array:
@@ -79,11 +90,17 @@ def sketch(tensor: Array) -> Array:
     return entries
 
 
+def weights_sketch(weights: dict[str, Array]) -> Array:
+    return np.concatenate([sketch(weights[name]) for name in sorted(weights)])
+
+
 def differing(
     own: Array, expected: Array, alarm: float, field: str, before: Array | None = None, floor: float = 0
 ) -> Array:
     """Which entries differ by more than rounding. A NaN in `expected` stands for no expectation."""
-    size = np.abs(np.nan_to_num(expected if before is None else expected - before))
+    size = np.abs(expected if before is None else expected - before)
+    if not np.isfinite(size.max(initial=0)):
+        size = np.nan_to_num(size)
     tolerance = alarm * size.max(initial=floor)
     if field == "input":  # observations have columns of any scale
         tolerance = np.maximum(alarm * size.max(axis=0), tolerance / 100)

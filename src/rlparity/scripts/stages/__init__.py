@@ -8,8 +8,10 @@ from rlparity.scripts.findings import Outcome
 from rlparity.scripts.stages import (
     acting,
     batch,
+    checkpoint,
     environment,
     forward,
+    layers,
     loss,
     networks,
     optimiser,
@@ -18,13 +20,15 @@ from rlparity.scripts.stages import (
 )
 from rlparity.scripts.stages.comparison import Comparison
 
-ALL = (environment, networks, acting, batch, forward, loss, optimiser, targets, schedule)
+ALL = (environment, networks, acting, batch, layers, forward, loss, optimiser, targets, schedule)
 # Those that depend on how episodes end.
 WITH_ENDINGS = (batch, loss)
+WITH_KEPT_WEIGHTS = (environment, checkpoint, layers, acting)
 
 
-def compare(comparison: Comparison, endings_only: bool = False) -> list[Outcome]:
-    for stage in WITH_ENDINGS if endings_only else ALL:
+def compare(comparison: Comparison) -> list[Outcome]:
+    job = comparison.a.run.job
+    for stage in WITH_KEPT_WEIGHTS if job.keep_weights else WITH_ENDINGS if job.endings else ALL:
         for outcome in stage.compare(comparison):  # one at a time, as later ones depend on earlier ones
             comparison.outcomes.append(outcome)
     return comparison.outcomes

@@ -7,6 +7,7 @@ import numpy as np
 
 from rlparity.core.records import Array
 from rlparity.explain.fits import affine, differ, number
+from rlparity.explain.links import ActionRule
 from rlparity.explain.samples import shares_differ
 from rlparity.scripts.acting import Acting, Choice
 from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, between
@@ -26,8 +27,9 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
         )
         return
     yield from _policy_actions(comparison)
-    yield from _weights(comparison)
-    yield from _evaluation(comparison)
+    if not comparison.a.timeline.only_acts:
+        yield from _weights(comparison)
+        yield from _evaluation(comparison)
 
 
 def _sites(choice: Choice) -> Site:
@@ -133,14 +135,24 @@ def _policy_actions(comparison: Comparison) -> Iterator[Outcome]:
         layers=heads,
         **comparison.extent(seen, ()),
     )
-    fits = formulas([a.exploration, b.exploration])
-    if fits and (named := list(rule_differences(*fits, "the action", "exploration-noise"))):
+    noise = "noisy-evaluation" if a.timeline.only_acts else "exploration-noise"
+    rules = [side.acting.discrete_rule for side in (a, b)]
+    if all(rules) and rules[0] != rules[1]:
+        yield report(noise, each(lambda rule: f"takes {rule}", *rules))
+        return
+    if named := list(rule_differences(a.exploration, b.exploration, "the action", noise)):
         means = [
             sum(draw.span for draw in choice.draws if draw.kind == "normal") / choice.action.size
             for choice in (ours, theirs)
         ]
         for cause, explanation in named:
-            if cause == "action-scale" and means[0] != means[1] and not differ(*fits, "scale"):
+            plain = formulas(
+                [
+                    fit if fit and isinstance(fit.formula, ActionRule) else None
+                    for fit in (a.exploration, b.exploration)
+                ]
+            )
+            if cause == "action-scale" and means[0] != means[1] and plain and not differ(*plain, "scale"):
                 yield report(
                     "exploration-noise",
                     each(lambda mean: f"draws noise with a mean of {number(mean)}", *means),
@@ -150,7 +162,7 @@ def _policy_actions(comparison: Comparison) -> Iterator[Outcome]:
         return
     # Where the scripts drew other numbers, their actions differ without their rules differing.
     alike = [entry[2] for entry in found if _draws(entry[0]) == _draws(entry[1])]
-    explained = [side.exploration or side.acting.is_greedy() for side in (a, b)]
+    explained = [side.exploration or side.acting.discrete_rule for side in (a, b)]
     if alike or (seen and any(explained) and not all(explained)):
         yield report(None, example(alike or seen).replace("entry", "action dimension"))
     elif seen and not all(explained):
@@ -179,8 +191,8 @@ def compare_inputs(comparison: Comparison) -> Iterator[Outcome]:
     """Called once the batches have been compared, as one normaliser usually serves both."""
     for theirs, ours in comparison.pairing.twin.items():
         columns = np.ones(theirs.shape[0], bool)
-        for parent, start in theirs.parents:
-            columns[start : start + parent.shape[1]] = False
+        for _, link in theirs.parents:
+            columns[link.columns] = False
         seen = (
             [narrowed for found in comparison.seen_acting(theirs) for narrowed in found.within(columns)]
             if columns.any()
@@ -201,18 +213,23 @@ def compare_inputs(comparison: Comparison) -> Iterator[Outcome]:
             where=(sites[0], sites[1]),
             layers=(ours.name, theirs.name),
         )
-        # A running normaliser changes between episodes, or after every step.
+        # A running normaliser changes between episodes, or after every step. A loaded one stays as it is.
         episodes = dict(
             zip(comparison.b.experience.tick.tolist(), comparison.b.experience.episode.tolist(), strict=True)
         )
         groups: dict[object, list[Seen]] = {}
         for one in seen[:1000]:
-            groups.setdefault(episodes.get(calls[one.mismatch.place][1].tick), []).append(one)
+            episode = (
+                None if comparison.b.timeline.only_acts else episodes.get(calls[one.mismatch.place][1].tick)
+            )
+            groups.setdefault(episode, []).append(one)
         arrays = [
             [np.concatenate(part)[:, columns] for part in zip(*(one.values() for one in group), strict=True)]
             for group in groups.values()
             if len(group) > 5
         ]
+        if len(theirs.design.input_shape) > 1:
+            arrays = [pixel_pairs(*seen[0].values())]
         if arrays and all(is_rescaled(one, other, comparison.alarm) for one, other in arrays):
             yield report(
                 "normaliser", f"the observation is scaled or shifted in another way: {example(seen)}"
@@ -225,6 +242,11 @@ def compare_inputs(comparison: Comparison) -> Iterator[Outcome]:
             )
         else:
             yield report(None, example(seen))
+
+
+def pixel_pairs(ours: Array, theirs: Array) -> list[Array]:
+    """Each pair of values once and in one column, since all pixels share a scale and most are background."""
+    return np.hsplit(np.unique(np.column_stack([ours[0], theirs[0]]), axis=0), 2)
 
 
 def is_rescaled(ours: Array, theirs: Array, alarm: float) -> bool:
@@ -294,14 +316,17 @@ def _evaluation(comparison: Comparison) -> Iterator[Outcome]:
         return
     where = (_sites(evaluating[0].by_policy[0]), _sites(evaluating[1].by_policy[0]))
     report = partial(Difference, "acting", "the action taken in evaluation", where=where)
-    if fits := formulas(
-        [side.action_rule(acting) for side, acting in zip(comparison.sides, evaluating, strict=True)]
-    ):
+    ours, theirs = (
+        side.action_rule(acting) for side, acting in zip(comparison.sides, evaluating, strict=True)
+    )
+    rules = evaluating[0].discrete_rule, evaluating[1].discrete_rule
+    if ours and theirs:
         yield from (
-            report(cause, explanation)
-            for cause, explanation in rule_differences(*fits, "the action", "noisy-evaluation")
+            report(*found) for found in rule_differences(ours, theirs, "the action", "noisy-evaluation")
         )
-    elif not all(acting and acting.is_greedy() for acting in evaluating):
+    elif all(rules) and rules[0] != rules[1]:
+        yield report("noisy-evaluation", each(lambda rule: f"takes {rule}", *rules))
+    elif not all(rules):
         yield NotExercised("Evaluation was not compared: its actions fit no known formula.")
     if shares_differ(evaluating[0].random, evaluating[1].random):
         yield report(

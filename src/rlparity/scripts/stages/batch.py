@@ -8,6 +8,7 @@ import numpy as np
 from rlparity.scripts import audit
 from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome
 from rlparity.scripts.measured import Measured
+from rlparity.scripts.on_policy import OnPolicy
 from rlparity.scripts.stages import acting
 from rlparity.scripts.stages.comparison import Comparison, each, wrong_side
 from rlparity.scripts.stages.rows import Rows, batch_sites
@@ -75,7 +76,9 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
         else one
         for one in found
     )
-    if (rows.resampled or not comparison.in_lockstep) and not faults:
+    if a.on_policy and b.on_policy:
+        yield from _minibatch_order(a.on_policy, b.on_policy, report)
+    elif (rows.resampled or not comparison.in_lockstep) and not faults:
         differences = list(compare_sampling(comparison, report))
         yield from differences
         if rows.resampled and not differences:
@@ -84,6 +87,16 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
                 "So their sampling was compared as distributions, and their losses by formula."
             )
     yield from acting.compare_inputs(comparison)
+
+
+def _minibatch_order(a: OnPolicy, b: OnPolicy, report: partial[Difference]) -> Iterator[Outcome]:
+    if a.order and b.order and a.order != b.order:
+        yield report("the order of the minibatches", None, each(str, a.order, b.order))
+    elif {a.reshuffles, b.reshuffles} == {False, True}:
+        explanation = each(
+            lambda side: "shuffles anew for each epoch" if side.reshuffles else "shuffles only once", a, b
+        )
+        yield report("the order of the minibatches", None, explanation)
 
 
 def _sampled_an_ending(side: Measured) -> bool:

@@ -1,7 +1,7 @@
 """What the stages work on: both observed runs, their pairing, and what did not match in lockstep."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypedDict, TypeVar
@@ -10,11 +10,11 @@ import numpy as np
 
 from rlparity.core.records import Array
 from rlparity.explain.fits import Fit, number
-from rlparity.scripts.findings import Difference, Outcome, Side
-from rlparity.scripts.layers import Layer
+from rlparity.scripts.findings import Difference, Outcome, Side, Stage
+from rlparity.scripts.layers import RECURRENT, Layer
 from rlparity.scripts.measured import ALARMS, Measured
 from rlparity.scripts.pairing import Pairing
-from rlparity.scripts.passes import Use
+from rlparity.scripts.passes import Use, uses_of
 from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.probe.storage import Stored
 from rlparity.scripts.process import Run
@@ -41,7 +41,8 @@ class Seen:
         return wrong if self.mask is None else wrong & self.mask
 
     def values(self) -> tuple[Array, Array]:
-        return self.expected.load().astype(float), self.mismatch.own.load().astype(float)
+        own = self.mismatch.own.load().astype(float)
+        return self.expected.load().astype(float).reshape(own.shape), own
 
     def within(self, mask: Array) -> "list[Seen]":
         narrowed = Seen(
@@ -97,6 +98,7 @@ class Comparison:
         self.outcomes: list[Outcome] = []
         self.same_rows: dict[Update, Array] = {}  # by b's update: rows that hold one transition on both sides
         self._expected: Mapping[str, Stored] = (lockstep and lockstep.job.expected) or {}
+        self._other_weights = lockstep.trace.other_weights if lockstep else set()
         self._mismatches: dict[str, list[Mismatch]] = defaultdict(list)
         for mismatch in lockstep.trace.mismatches if lockstep else ():
             self._mismatches[mismatch.place].append(mismatch)
@@ -131,6 +133,26 @@ class Comparison:
     def seen_at(self, ours: Use, theirs: Use, field: str) -> list[Seen]:
         return self.seen(f"call {theirs.call.index}", field, ours.within.update)
 
+    def seen_gradients(self, pairs: Iterable[tuple[Use, Use]]) -> list[Seen]:
+        """Except those that came back through a layer while it still had b's own weights."""
+        return [
+            seen
+            for ours, theirs in pairs
+            if theirs not in self._behind_other_weights
+            for seen in self.seen_at(ours, theirs, "gradient")
+        ]
+
+    @cached_property
+    def _behind_other_weights(self) -> set[Use]:
+        behind: set[Use] = set()
+        for _, use in self.pairing.uses:
+            if f"call {use.call.index}" in self._other_weights and use.within.role in ("value", "policy"):
+                behind |= {source for source, _ in use.sources}
+                if use.layer.design.kind in RECURRENT:  # whose sources need not show
+                    earlier = uses_of(self.b.model.passes[use.within.update])
+                    behind |= {other for other in earlier if other.call.order < use.call.order}
+        return behind
+
     def seen_acting(self, layer: Layer) -> Iterator[Seen]:
         for other, ours, theirs in self.pairing.acting_calls if self.in_lockstep else ():
             if other is layer:
@@ -145,6 +167,9 @@ class Comparison:
             "extent": f"in {len(showing)} of {len(plain)} updates" if showing else "",
             "provoked": bool(seen) and all(one.provoked for one in seen),
         }
+
+    def differs_in(self, *stages: Stage) -> bool:
+        return any(isinstance(found, Difference) and found.stage in stages for found in self.outcomes)
 
     def has_found(self, *causes: str) -> bool:
         return any(isinstance(found, Difference) and found.cause in causes for found in self.outcomes)

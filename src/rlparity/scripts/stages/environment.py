@@ -1,5 +1,6 @@
 """From one seed and the same actions, do the two environments, with their wrappers, give the same?"""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -71,7 +72,7 @@ def _problems(a: Measured, b: Measured) -> Iterator[str]:
         yield (
             f"from one seed and the same actions, the environments differ in {parts}. "
             f"First at {when}, where {_part(ours, column)} "
-            f"is {number(first.expected[column])} in a and {number(first.own[column])} in b"
+            f"is {number(first.expected)} in a and {number(first.own)} in b"
         )
     if (reseeds := [_repeats_a_seed(env) for env in (ours, theirs)])[0] != reseeds[1] and None not in reseeds:
         yield f"{'ab'[bool(reseeds[1])]} gives every episode the same seed, so all of them start alike"
@@ -82,12 +83,11 @@ def other_rewards(b: Measured) -> bool:
 
 
 def _part(env: Environment, column: int) -> str:
-    names = [
-        f"`{name}`[{j}]" if len(env.parts) > 1 else f"the observation[{j}]"
-        for name, size in env.parts.items()
-        for j in range(size)
-    ]
-    return (*names, *ENDING)[column]
+    for name, shape in env.parts.items():
+        if column < math.prod(shape):
+            return f"`{name}`[{column}]" if len(env.parts) > 1 else f"the observation[{column}]"
+        column -= math.prod(shape)
+    return ENDING[column]
 
 
 def _repeats_a_seed(env: Environment) -> bool | None:

@@ -2,26 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from rlparity.core.records import Array
-from rlparity.explain.fits import Fit, bounds_differ, differ, interval
-from rlparity.explain.links import ActionRule
+from rlparity.explain.fits import Fit, bounds_differ, differ, interval, number
+from rlparity.explain.gaussian import Gaussian
+from rlparity.explain.links import ActionRule, Activation
 from rlparity.scripts.findings import Difference, Gap, Outcome, between
+from rlparity.scripts.measured import Rule
 from rlparity.scripts.passes import Use
-from rlparity.scripts.stages.comparison import Comparison, Seen, each, example, formulas
+from rlparity.scripts.stages.comparison import Comparison, Seen, each, example
 
 
 def compare(comparison: Comparison) -> Iterator[Outcome]:
     links: dict[object, list[tuple[Use, Use, Use, Use, Array]]] = {}
     for ours, theirs in comparison.pairing.uses:
-        for source, start in theirs.sources:
+        for source, link in theirs.sources:
             own = next(
                 (use for use, _ in ours.sources if use.layer is comparison.pairing.twin.get(source.layer)),
                 None,
             )
-            columns = np.isin(np.arange(theirs.call.shape[0]), start + np.arange(source.call.shape[1]))
+            columns = link.mask(theirs.call.shape[0])
             if own is not None:
                 within = source.within is theirs.within
                 links.setdefault((theirs.layer, source.layer, within or theirs.within.role), []).append(
@@ -50,40 +53,91 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
         report = partial(
             Difference, "forward", where=where, layers=(ours.layer.name, theirs.layer.name), **fields
         )
-        yield from compare_link(comparison, group[0], seen, report)
+        yield from compare_link(comparison, group, seen, report)
+
+
+def compare_while_acting(comparison: Comparison) -> Iterator[Outcome]:
+    """For scripts that make no update."""
+    a, b, twin = *comparison.sides, comparison.pairing.twin
+    for theirs, ours in twin.items():
+        for parent, link in theirs.parents:
+            seen = [
+                part
+                for found in comparison.seen_acting(theirs)
+                for part in found.within(link.mask(theirs.shape[0]))
+            ]
+            sites = [
+                between(source.first_call.site, layer.first_call.site, source.first_call.made_at)
+                for source, layer in ((twin[parent], ours), (parent, theirs))
+            ]
+            report = partial(
+                Difference,
+                "forward",
+                f"the input of {ours.name}",
+                where=(sites[0], sites[1]),
+                layers=(ours.name, theirs.name),
+            )
+            named = list(
+                _activation_differences(
+                    a.activations.get((ours, twin[parent])), b.activations.get((theirs, parent))
+                )
+            )
+            yield from (report(*found) for found in named or [(None, example(seen)) for _ in seen[:1]])
+
+
+def _activation_differences(
+    a: Fit[Activation] | None, b: Fit[Activation] | None
+) -> Iterator[tuple[str | None, str]]:
+    if a and b and differ(a, b, "name", "leak"):
+        yield (
+            "hidden-activation",
+            each(lambda fit: f"uses {fit.formula.function.replace('none', 'no activation')}", a, b),
+        )
+    if a and b and differ(a, b, "dropout"):
+        yield (
+            "layer-convention",
+            each(
+                lambda fit: (
+                    f"has dropout of {number(fit.formula.dropout)}"
+                    if fit.formula.dropout
+                    else "has no dropout"
+                ),
+                a,
+                b,
+            ),
+        )
 
 
 def _hidden(
     comparison: Comparison,
-    link: tuple[Use, Use, Use, Use, Array],
+    links: Sequence[tuple[Use, Use, Use, Use, Array]],
     seen: Sequence[Seen],
     report: partial[Difference],
 ) -> Iterator[Outcome]:
-    own, ours, source, theirs, _ = link
-    fits = formulas(
-        [
-            comparison.a.activations.get((ours.layer, own.layer)),
-            comparison.b.activations.get((theirs.layer, source.layer)),
-        ]
-    )
-    subject = f"the input of {ours.layer.name}"
-    if fits and differ(*fits, "name", "leak"):
-        yield report(
-            subject,
-            "hidden-activation",
-            each(lambda fit: f"uses {'no activation' if fit.formula.name == 'none' else fit.formula}", *fits),
+    (a, b), (own, ours, source, theirs, _) = comparison.sides, links[0]
+    named = list(
+        _activation_differences(
+            a.activations.get((ours.layer, own.layer)), b.activations.get((theirs.layer, source.layer))
         )
-    elif seen:
-        yield report(subject, None, example(seen))
+    )
+    # A difference may be in one pass alone, as when dropout stays on in the TD target.
+    for _, one, _, other, _ in links if seen and not named else ():
+        if seen[0].mismatch.place == f"call {other.call.index}":
+            fits = a.activation([one], own.layer), b.activation([other], source.layer)
+            named = [
+                (cause, f"in {one.within.name}, {text}") for cause, text in _activation_differences(*fits)
+            ]
+    for cause, explanation in named or [(None, example(seen)) for _ in seen[:1]]:
+        yield report(f"the input of {ours.layer.name}", cause, explanation)
 
 
 def _action(
     comparison: Comparison,
-    link: tuple[Use, Use, Use, Use, Array],
+    links: Sequence[tuple[Use, Use, Use, Use, Array]],
     seen: Sequence[Seen],
     report: partial[Difference],
 ) -> Iterator[Outcome]:
-    _, ours, _, theirs, columns = link
+    _, ours, _, theirs, columns = links[0]
     found = [
         side.action_links.get((use.within.role, use.layer))
         for side, use in zip(comparison.sides, (ours, theirs), strict=True)
@@ -92,7 +146,7 @@ def _action(
     span = f"column {first}" if first == last else f"columns {first} to {last}"
     subject = f"the input of the {'target ' * (ours.within.role == 'target')}critic, {span} (the action)"
     action = "the target action" if ours.within.role == "target" else "the actor's action"
-    if (fits := formulas(found)) and (named := list(rule_differences(*fits, action, "target-noise"))):
+    if named := list(rule_differences(*found, action, "target-noise")):
         yield from (report(subject, cause, explanation) for cause, explanation in named)
     elif seen and not any(found) and not _same_noise(ours, theirs):
         yield Gap(
@@ -112,6 +166,43 @@ def _same_noise(ours: Use, theirs: Use) -> bool:
 
 
 def rule_differences(
+    a: Rule | None, b: Rule | None, action: str, noise_cause: str
+) -> Iterator[tuple[str, str]]:
+    if a is None or b is None:
+        return
+    kinds = {type(a.formula), type(b.formula)}
+    if kinds == {ActionRule}:
+        yield from _plain_differences(cast(Fit[ActionRule], a), cast(Fit[ActionRule], b), action, noise_cause)
+    elif kinds == {Gaussian}:
+        yield from _gaussian_differences(cast(Fit[Gaussian], a), cast(Fit[Gaussian], b), action)
+    else:
+        yield (
+            noise_cause,
+            each(
+                lambda rule: (
+                    f"draws {action} from its policy"
+                    if isinstance(rule, Gaussian)
+                    else f"adds {rule.describe_noise()} to the mean"
+                ),
+                a.formula,
+                b.formula,
+            ),
+        )
+
+
+def _gaussian_differences(a: Fit[Gaussian], b: Fit[Gaussian], action: str) -> Iterator[tuple[str, str]]:
+    ours, theirs = a.formula, b.formula
+    if differ(a, b, "activation", "squash"):
+        yield "output-activation", each(lambda policy: f"takes {policy.describe_shape()}", ours, theirs)
+    elif differ(a, b, "mean_scale", "scale", "shift"):
+        yield "action-scale", each(lambda policy: f"takes {policy.describe_scale()}", ours, theirs)
+    elif bounds_differ(a, b, "low", "high"):
+        yield "action-clip", each(lambda policy: f"has {action} {policy.describe_clip()}", ours, theirs)
+    if differ(a, b, "bounding", "std_floor") or bounds_differ(a, b, "log_std_bounds"):
+        yield "log-std-bounds", each(Gaussian.describe_std, ours, theirs)
+
+
+def _plain_differences(
     a: Fit[ActionRule], b: Fit[ActionRule], action: str, noise_cause: str
 ) -> Iterator[tuple[str, str]]:
     ours, theirs = a.formula, b.formula

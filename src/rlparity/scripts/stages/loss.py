@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
+from rlparity.explain.entropy import describe_entropy_weight
 from rlparity.explain.fits import UNBOUNDED, Fit, bounds_differ, differ, interval, number
 from rlparity.explain.loss import OWN_REWARD, ValueLoss
 from rlparity.scripts.findings import Difference, Gap, Outcome, Side, between, listed
 from rlparity.scripts.layers import Network
 from rlparity.scripts.measured import Measured
 from rlparity.scripts.passes import Pass, Use
-from rlparity.scripts.probe.sites import Site
+from rlparity.scripts.stages import entropy, on_policy
 from rlparity.scripts.stages.comparison import (
     Comparison,
     Seen,
@@ -22,47 +23,25 @@ from rlparity.scripts.stages.comparison import (
     wrong_side,
 )
 from rlparity.scripts.stages.environment import other_rewards
+from rlparity.scripts.stages.loss_report import loss_report
 from rlparity.scripts.trace import load
-
-Report = partial[Difference]
 
 
 def compare(comparison: Comparison) -> Iterator[Outcome]:
+    own, other = comparison.a.on_policy, comparison.b.on_policy
+    heads = {*other.policy_heads, *other.value_heads} if own and other else set()
+    if own and other:
+        yield from on_policy.compare(comparison, own, other)
     for ours, theirs in comparison.pairing.comparable_networks:
+        if heads.issuperset(theirs.heads):
+            continue
         if comparison.a.model.all_passes("value", ours) and comparison.b.model.all_passes("value", theirs):
             yield from _value_loss(comparison, ours, theirs)
         if ours in comparison.a.policy_losses and theirs in comparison.b.policy_losses:
             yield from _policy_loss(comparison, ours, theirs)
+    yield from entropy.compare_temperatures(comparison)
     yield from _between_layers(comparison)
     yield from _weights_used(comparison)
-
-
-def _gradients(comparison: Comparison, pairs: Sequence[tuple[Use, Use]]) -> list[Seen]:
-    return [seen for pair in pairs for seen in comparison.seen_at(*pair, "gradient")]
-
-
-def _loss_sites(side: Measured, one: Pass) -> Site:
-    """From the last network of the TD target, or the last that the loss calls, to the backward pass."""
-    passes = side.model.passes[one.update]
-    before = [other for other in passes if other.role == "target"] if one.role == "value" else one.feeds
-    last = (before or [one])[-1].uses[-1].call.site
-    head = (one.feeds or [one])[0].uses[-1]
-    sites = between(last, backward_site(head))
-    return (
-        *sites[:2],
-        *(line for line in between(head.call.site, backward_site(head))[:1] if line not in sites[:2]),
-    )
-
-
-def _report(
-    comparison: Comparison, passes: Sequence[Pass], seen: Sequence[Seen], pairs: Sequence[tuple[Use, Use]]
-) -> Report:
-    where = (_loss_sites(comparison.a, passes[0]), _loss_sites(comparison.b, passes[1]))
-    fields = comparison.extent(seen, [ours.within.update for ours, _ in pairs])
-    layers = tuple(one.uses[-1].layer.name for one in passes)
-    return partial(
-        Difference, "loss", f"the loss of {passes[0].network.name}", where=where, layers=layers, **fields
-    )
 
 
 def _value_loss(comparison: Comparison, ours: Network, theirs: Network) -> Iterator[Outcome]:
@@ -71,14 +50,18 @@ def _value_loss(comparison: Comparison, ours: Network, theirs: Network) -> Itera
         pair for pair in comparison.uses if pair[1].within.role == "value" and pair[1].layer in theirs.heads
     ]
     same = [comparison.same_rows.get(other.within.update, np.ones(1, bool)) for _, other in pairs]
-    anywhere = _gradients(comparison, pairs)
+    same = [
+        rows if len(rows) == other.call.rows else rows.all(keepdims=True)
+        for rows, (_, other) in zip(same, pairs, strict=True)
+    ]
+    anywhere = comparison.seen_gradients(pairs)
     seen = [
         narrowed
         for pair, rows in zip(pairs, same, strict=True)
-        for found in _gradients(comparison, [pair])
-        for narrowed in found.within(rows[:, None])
+        for found in comparison.seen_gradients([pair])
+        for narrowed in found.within((rows & entropy.well_conditioned(comparison.a, pair[0].within))[:, None])
     ]
-    report = _report(
+    report = loss_report(
         comparison,
         [a.model.all_passes("value", ours)[0], b.model.all_passes("value", theirs)[0]],
         seen,
@@ -90,6 +73,8 @@ def _value_loss(comparison: Comparison, ours: Network, theirs: Network) -> Itera
     fits = formulas(found)
     if fits and (named := list(_loss_differences(*fits))):
         yield from (report(cause, explanation, side=side) for cause, explanation, side in named)
+    elif a.stochastic and (fits or not seen):
+        yield from entropy.settled_by_formula(comparison, ours.name, found, anywhere, same)
     elif seen and a.experience.has_goals and other_rewards(b):
         # Rewards are swapped at each step, but not where the script computes them for other goals.
         yield Gap(
@@ -209,6 +194,10 @@ def _loss_differences(a: Fit[ValueLoss], b: Fit[ValueLoss]) -> Iterator[tuple[st
         yield found("terminals-ignored", _describe_terminals, lambda loss: loss.bootstraps_terminated)
     if differ(a, b, "bootstraps_truncated"):
         yield found("timeout-as-terminal", _describe_time_limits, lambda loss: not loss.bootstraps_truncated)
+    if differ(a, b, "alpha", "entropy_weight"):
+        yield found("entropy-term", lambda loss: describe_entropy_weight(loss.alpha, loss.entropy_weight))
+    elif differ(a, b, "log_prob"):
+        yield (*entropy.log_prob_difference(ours.log_prob, theirs.log_prob), "both")
     if differ(a, b, "broadcast"):
         yield found("loss-broadcast", _describe_broadcast, lambda loss: loss.broadcast)
     if ours.silent_rows != theirs.silent_rows:
@@ -227,8 +216,8 @@ def _policy_loss(comparison: Comparison, ours: Network, theirs: Network) -> Iter
         if pair[1].within.role == "policy" and pair[1] in pair[1].within.heads
     ]
     at_critics = [pair for pair in policy if any(one.network is theirs for one in pair[1].within.fed_by)]
-    seen = _gradients(comparison, at_critics)
-    report = _report(comparison, passes, seen, at_critics)
+    seen = comparison.seen_gradients(at_critics)
+    report = loss_report(comparison, passes, seen, at_critics)
     fits = formulas([a.policy_losses[ours], b.policy_losses[theirs]])
     weights = [fit.formula.weight for fit in fits] if fits else [1, 1]
     reweighted, regrouped = (bool(fits and differ(*fits, name)) for name in ("weight", "aggregation"))
@@ -239,7 +228,17 @@ def _policy_loss(comparison: Comparison, ours: Network, theirs: Network) -> Iter
         )
     if fits and regrouped:
         yield report("target-aggregation", each(lambda fit: f"trains it on {fit.formula.aggregation}", *fits))
-    critics = [sum(one.differentiated for one in own.feeds) for own in passes]
+    critics = [
+        len(
+            {
+                critic.network
+                for one in side.model.all_passes("policy", network)
+                for critic in one.feeds
+                if critic.differentiated
+            }
+        )
+        for side, network in ((a, ours), (b, theirs))
+    ]
     if (seen or critics[0] != critics[1]) and not (reweighted or regrouped):
         yield report(
             None,
@@ -249,8 +248,11 @@ def _policy_loss(comparison: Comparison, ours: Network, theirs: Network) -> Iter
         )
 
     at_actor = [pair for pair in policy if pair[1].within.network is theirs]
-    seen = _gradients(comparison, at_actor)
-    report = _report(comparison, passes, seen, at_actor)
+    if a.stochastic and b.stochastic:
+        yield from entropy.compare_actors(comparison, passes, at_actor)
+        return
+    seen = comparison.seen_gradients(at_actor)
+    report = loss_report(comparison, passes, seen, at_actor)
     penalties = formulas([a.penalty(ours), b.penalty(theirs)])
     # The gradient comes back through the action's scale and clip, and through every critic that saw it.
     other_path = regrouped or comparison.has_found("output-activation", "action-scale", "action-clip")
@@ -301,7 +303,7 @@ def _between_layers(comparison: Comparison) -> Iterator[Outcome]:
             and theirs.layer not in other_activation
             and theirs.within.role in ("value", "policy")
         ):
-            for one in comparison.seen_at(ours, theirs, "gradient"):
+            for one in comparison.seen_gradients([(ours, theirs)]):
                 # At exactly zero, frameworks give relu different slopes.
                 found.setdefault(theirs.layer, []).extend(
                     (ours, theirs, narrowed) for narrowed in one.within(load(ours.call.output) != 0)

@@ -9,6 +9,7 @@ from rlparity.explain.initialiser import describe_initial, initialised_alike
 from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, between, listed
 from rlparity.scripts.layers import Layer, Network
 from rlparity.scripts.measured import Measured
+from rlparity.scripts.pairing import parameter_name
 from rlparity.scripts.passes import uses_of
 from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.probe.storage import Array
@@ -18,8 +19,9 @@ from rlparity.scripts.updates import Versions
 
 
 def compare(comparison: Comparison) -> Iterator[Outcome]:
-    yield from _architecture(comparison)
+    yield from architecture(comparison)
     yield from _initialisers(comparison)
+    yield from _initial_parameters(comparison)
     yield from _repeats(comparison)
     yield from _untrained(comparison)
 
@@ -29,17 +31,18 @@ def made_at(layer: Layer) -> Site:
     return between(call.made_at[-1:], call.site[-1:], call.made_at, call.site)
 
 
-def _architecture(comparison: Comparison) -> Iterator[Outcome]:
+def architecture(comparison: Comparison) -> Iterator[Outcome]:
     a, b = comparison.sides
     others = [sorted(int(np.prod(tensor.shape)) for tensor in side.model.untapped) for side in (a, b)]
-    # Where most weights are of a kind that no tap sees, the dense layers that are left say nothing.
+    # Where most weights are of a kind that no tap sees, the layers that are left say nothing.
     if any(
-        sum(sizes) > sum(np.prod(layer.shape) for layer in side.model.layers)
+        sum(sizes)
+        > sum(np.prod(shape) for layer in side.model.layers for shape in layer.design.trainable.values())
         for sizes, side in zip(others, (a, b), strict=True)
     ):
         return
     if (
-        comparison.pairing.same_networks and others[0] == others[1]
+        comparison.pairing.same_networks and comparison.pairing.same_parameters and others[0] == others[1]
     ) or a.experience.environment.sizes != b.experience.environment.sizes:
         return
     pairs = [
@@ -50,7 +53,7 @@ def _architecture(comparison: Comparison) -> Iterator[Outcome]:
             pair
             for ours, theirs in pairs
             for pair in zip(ours.layers, theirs.layers, strict=False)
-            if (pair[0].shape, pair[0].has_bias) != (pair[1].shape, pair[1].has_bias)
+            if pair[0].design.form != pair[1].design.form
         ),
         (a.model.layers[0], b.model.layers[0]),
     )
@@ -59,17 +62,41 @@ def _architecture(comparison: Comparison) -> Iterator[Outcome]:
     widths = [
         [[layer.shape[1] for layer in network.layers] for network in side.model.networks] for side in (a, b)
     ]
-    if None not in depths and depths[0] != depths[1] and widths[0] == widths[1] and others[0] == others[1]:
+    if (
+        not comparison.pairing.same_parameters
+        and comparison.pairing.same_networks
+        and _lone_sizes(a, b) == {(), (1,)}
+        and a.stochastic
+    ):
+        explanation = each(lambda side: "learns α" if side.model.parameters else "learns no α", a, b)
+        sites = [
+            between(
+                (),
+                side.trace.steps[0].site,
+                *(step.site for one in side.model.parameters for step in side.steps(one)[:1]),
+            )
+            for side in (a, b)
+        ]
+        yield Difference(
+            "networks", "the entropy's weight", "entropy-term", explanation, (sites[0], sites[1])
+        )
+    elif None not in depths and depths[0] != depths[1] and widths[0] == widths[1] and others[0] == others[1]:
         explanation = each(lambda depth: f"feeds the action into layer {depth} of the critic", *depths)
         yield Difference("networks", "the critic", "critic-action-layer", explanation, where, layers=names)
     else:
         yield Difference("networks", "the layers", "architecture", each(_describe, a, b), where, layers=names)
 
 
+def _lone_sizes(*sides: Measured) -> set[tuple[int, ...]]:
+    return {tuple(tensor.size for one in side.model.parameters for tensor in one.tensors) for side in sides}
+
+
 def _describe(side: Measured) -> str:
     others = sum(int(np.prod(tensor.shape)) for tensor in side.model.untapped)
-    networks = [f"{network.name} ({network.describe()})" for network in side.model.networks]
-    return f"has {listed([*networks, *[f'{others:,} weights outside dense layers'] * bool(others)])}"
+    networks = [
+        f"{network.name} ({network.describe()})" for network in (*side.model.networks, *side.model.parameters)
+    ]
+    return f"has {listed([*networks, *[f'{others:,} weights outside known layers'] * bool(others)])}"
 
 
 def _action_layer(side: Measured) -> int | None:
@@ -89,8 +116,8 @@ def _initialisers(comparison: Comparison) -> Iterator[Outcome]:
     tensors = [
         (name, ours, theirs, initial(ours.tensors[name]), initial(theirs.tensors[name]))
         for theirs, ours in comparison.pairing.twin.items()
-        for name in ("kernel", "bias")
-        if name in ours.tensors and name in theirs.tensors
+        for name in ours.tensors
+        if name in theirs.tensors
     ]
     unlike = [
         entry
@@ -99,13 +126,13 @@ def _initialisers(comparison: Comparison) -> Iterator[Outcome]:
     ]
     if unlike:
         # The largest kernel and the largest bias: the others nearly always follow suit.
-        shown = {entry[0]: entry for entry in sorted(unlike, key=lambda entry: entry[3].size)}
+        shown = {"bias" in entry[0]: entry for entry in sorted(unlike, key=lambda entry: entry[3].size)}
         texts = [
             f"the {name} of {ours.name} starts {describe_initial(one)} in a, "
             f"and {describe_initial(other)} in b"
-            for name, ours, _, one, other in (shown[name] for name in sorted(shown, reverse=True))
+            for name, ours, _, one, other in (shown[name] for name in sorted(shown))
         ]
-        _, ours, theirs, *_ = shown.get("kernel") or shown["bias"]
+        _, ours, theirs, *_ = shown[min(shown)]
         subject = f"the initial weights, in {len(unlike)} of {len(tensors)} tensors"
         yield Difference(
             "networks",
@@ -115,6 +142,21 @@ def _initialisers(comparison: Comparison) -> Iterator[Outcome]:
             (made_at(ours), made_at(theirs)),
             layers=(ours.name, theirs.name),
         )
+
+
+def _initial_parameters(comparison: Comparison) -> Iterator[Outcome]:
+    for network, ours, theirs in comparison.pairing.parameters:
+        one, other = (initial(tensor).ravel() for tensor in (ours, theirs))
+        if not (np.allclose(one, other) if one.size == 1 else initialised_alike(one, other, 1)):
+            sites = [between(step.made_at, step.site) for step in (ours.steps[0][0], theirs.steps[0][0])]
+            is_alpha = comparison.b.stochastic and theirs is comparison.b.stochastic.log_alpha
+            yield Difference(
+                "networks",
+                f"the initial value of {parameter_name(network)}",
+                "entropy-term" if is_alpha else "initialiser",
+                each(lambda tensor: f"starts it {describe_initial(tensor).replace('all', 'at')}", one, other),
+                (sites[0], sites[1]),
+            )
 
 
 def _repeated(side: Measured) -> tuple[Layer, Layer] | None:
@@ -159,7 +201,7 @@ def _untrained_tensors(network: Network) -> list[tuple[Layer, str]]:
     return [
         (layer, name)
         for layer in network.layers
-        for name in ("kernel", "bias")[: 1 + layer.has_bias]
+        for name in layer.design.trainable
         if name not in layer.tensors or not (layer.tensors[name].moved or at_rate_zero)
     ]
 
@@ -171,7 +213,7 @@ def _untrained(comparison: Comparison) -> Iterator[Outcome]:
         idle_b = {(twin[layer], name) for layer, name in _untrained_tensors(theirs)}
         if only := sorted(idle_a ^ idle_b, key=lambda entry: (ours.layers.index(entry[0]), entry[1])):
             side = wrong_side(bool(idle_a - idle_b), bool(idle_b - idle_a))
-            whole = len(only) == sum(1 + layer.has_bias for layer in ours.layers)
+            whole = len(only) == sum(len(layer.design.trainable) for layer in ours.layers)
             names = (
                 "any of its weights"
                 if whole

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from rlparity.explain.fits import Fit, changed, differ, number
-from rlparity.explain.gradients import Assembly
+from rlparity.explain.gradients import BY_GLOBAL_NORM, Assembly
 from rlparity.explain.optimiser import Optimiser
-from rlparity.scripts.findings import Difference, Gap, Outcome, Side, between
+from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, Side, between, listed
 from rlparity.scripts.layers import Network
 from rlparity.scripts.measured import Measured
 from rlparity.scripts.pairing import StepPair
@@ -16,11 +16,12 @@ from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.stages.comparison import Comparison, Seen, each, example, formulas, wrong_side
 from rlparity.scripts.trace import load
 
+SAME_RATE = 3e-4  # the share by which two measured rates may differ
 DECAY, CLIPPING = ("decay", "decays_biases"), ("clipping", "threshold")
 
 
 def compare(comparison: Comparison) -> Iterator[Outcome]:
-    for ours, theirs in comparison.pairing.comparable_networks:
+    for ours, theirs in (*comparison.pairing.comparable_networks, *comparison.pairing.lone_parameters):
         if comparison.a.steps(ours) and comparison.b.steps(theirs):
             yield from _network(comparison, ours, theirs)
 
@@ -39,7 +40,7 @@ def _sites(side: Measured, network: Network) -> Site:
 def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator[Outcome]:
     a, b = comparison.sides
     pairs = (
-        [pair for pair in comparison.pairing.steps if pair.layer.network is theirs]
+        [pair for pair in comparison.pairing.steps if pair.network is theirs]
         if comparison.in_lockstep
         else []
     )
@@ -47,7 +48,11 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
     later = [pair for pair in pairs if pair.update is not pairs[0].update]
     gradients, old, new = (
         [seen for pair in among for seen in comparison.seen(pair.place, field, pair.update)]
-        for field, among in (("gradient", later), ("old", later), ("new", pairs))
+        for field, among in (
+            ("gradient", [pair for pair in later if pair.layer]),
+            ("old", later),
+            ("new", pairs),
+        )
     )
 
     def report(seen: Sequence[Seen], subject: str) -> partial[Difference]:
@@ -66,6 +71,25 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
     )
     before = list(_assembly_differences(*assemblies)) if assemblies else []
     inside = list(_optimiser_differences(*optimisers)) if optimisers else []
+    if scheduled := _later_rates(comparison, ours, theirs):
+        inside = [
+            entry for entry in inside if scheduled[0] != "schedule-offset" or entry[0] != "learning-rate"
+        ]
+        inside += [(*scheduled, "both")] * all(cause != scheduled[0] for cause, *_ in inside)
+    # A norm that is clipped takes in the parameters' gradients, which lockstep cannot swap beforehand.
+    unlike = {
+        pair.update
+        for pair in comparison.pairing.steps
+        if not pair.layer and comparison.seen(pair.place, "gradient", pair.update)
+    }
+    gradients = [seen for seen in gradients if not (assemblies and seen.update in unlike)]
+    yield from _parameter_gradients(comparison, pairs, report)
+    if (
+        assemblies
+        and optimisers
+        and (scopes := _clipped_together(comparison, ours, theirs, assemblies, optimisers))
+    ):
+        yield report(gradients or new, "the gradient of")("gradient-clipping", scopes)
     for found, seen, subject in ((before, gradients, "the gradient of"), (inside, new, "the step of")):
         for cause, explanation, side in found:
             if assemblies and optimisers and cause in ("weight-decay", "gradient-clipping"):
@@ -98,7 +122,12 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
             "and could not be compared past the other gradient.",
         )
         return
-    if new and not inside and not unpaired:
+    if (
+        new
+        and not unpaired
+        and all(entry[:2] == scheduled for entry in inside)
+        and not (scheduled and scheduled[0] == "schedule-offset")
+    ):
         factor = _common_factor(new, pairs, comparison.alarm)
         explanation = f"b's steps are {number(factor)} times a's" if factor else _example(new, pairs)
         yield report(new, "the step of")("learning-rate" if factor else None, explanation)
@@ -106,6 +135,107 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
         yield report(old, "the weights of")(
             None, f"one script changes them between the optimiser's steps: {_example(old, pairs)}"
         )
+
+
+def _parameter_gradients(
+    comparison: Comparison,
+    pairs: Sequence[StepPair],
+    report: Callable[[Sequence[Seen], str], partial[Difference]],
+) -> Iterator[Outcome]:
+    """No tap stands between a loss and a parameter, so every difference in the loss shows here again."""
+    own = [pair for pair in pairs if pair.layer is None and not pair.update.provoked]
+    if not own or all(_has_a_formula(side, own[0].network) for side in comparison.sides):
+        return
+    seen = []
+    for pair in own:
+        # One side may have clipped by now, which scales all of a step's gradients alike.
+        beside = [
+            found
+            for other in pairs
+            if other.layer and other.update is pair.update
+            for found in comparison.seen(other.place, "gradient", other.update)
+        ]
+        factor = np.vdot(*beside[0].values()) / (np.vdot(*beside[0].values()[:1] * 2) or 1) if beside else 1
+        for found in comparison.seen(pair.place, "gradient", pair.update):
+            ours, theirs = (values.ravel() for values in found.values())
+            seen += [found] * (not beside or not np.allclose(factor * ours, theirs, 10 * comparison.alarm, 0))
+    resampled = not all(rows.all() for rows in comparison.same_rows.values())
+    if seen and (
+        resampled
+        or comparison.differs_in("acting", "batch", "forward", "loss")
+        or not comparison.pairing.parameters_start_alike
+    ):
+        yield Gap(
+            "loss",
+            f"The gradient of {own[0].title} fits no known formula, and could not be compared past what comes before it.",
+        )
+    elif seen:
+        yield report(seen, "the gradient of")(None, _example(seen, pairs))
+
+
+def _has_a_formula(side: Measured, network: Network) -> bool:
+    """For the gradient of a network's parameter."""
+    if not network.layers:
+        return side.temperature is not None
+    loss = side.on_policy
+    return bool(loss and loss.surrogate and len(network.parameters) == 1 and loss.policy_batches[0].parameter)
+
+
+def _clipped_together(
+    comparison: Comparison,
+    ours: Network,
+    theirs: Network,
+    assemblies: Sequence[Fit[Assembly]],
+    optimisers: Sequence[Fit[Optimiser]],
+) -> str | None:
+    """How the scripts differ in which networks share one global norm."""
+    kinds = {
+        joined(assembly.formula, optimiser.formula).clipping
+        for assembly, optimiser in zip(assemblies, optimisers, strict=True)
+    }
+    names = [
+        listed(other.name for other in side.model.networks if side.steps(network)[0] in side.steps(other))
+        for side, network in zip(comparison.sides, (ours, theirs), strict=True)
+    ]
+    if kinds != {BY_GLOBAL_NORM} or names[0] == names[1]:
+        return None
+    return each(
+        lambda name: f"clips by the norm of {name}{' together' if ' and ' in name else ' alone'}", *names
+    )
+
+
+def _later_rates(comparison: Comparison, ours: Network, theirs: Network) -> tuple[str, str] | None:
+    """An on-policy script changes its rate between rollouts, long after the updates that lockstep compares."""
+    if not all(side.on_policy for side in comparison.sides):
+        return None
+    levels = []
+    for side, network in zip(comparison.sides, (ours, theirs), strict=True):
+        by_rollout: dict[int, list[float]] = {}
+        for step, rate in side.rates(network).items():
+            by_rollout.setdefault(step.tick, []).append(rate)
+        # A rate that changes within a rollout may follow the data, which is each side's own by then.
+        if len(by_rollout) < 2 or not all(
+            np.ptp(rates) <= 10 * SAME_RATE * rates[0] for rates in by_rollout.values()
+        ):
+            comparison.outcomes.append(
+                NotExercised("The learning rates of later rollouts were not compared.")
+            )
+            return None
+        levels.append([float(np.median(rates)) for rates in by_rollout.values()])
+    own, other = np.array(list(zip(*levels, strict=False))).T
+    same = partial(np.allclose, rtol=SAME_RATE, atol=0)
+    explanation = each(
+        lambda rates: f"has rates of {', '.join(f'{rate:.4g}' for rate in rates[:3])} in its first rollouts",
+        own,
+        other,
+    )
+    if (
+        not same(own, other)
+        and not same(own, own[0])
+        and (same(own[1:], other[:-1]) or same(own[:-1], other[1:]))
+    ):
+        return "schedule-offset", explanation
+    return None if same(own / own[0], other / other[0]) else ("lr-schedule", explanation)
 
 
 def fit_optimisers(
@@ -120,13 +250,13 @@ def fit_optimisers(
 
 def _example(seen: Sequence[Seen], pairs: Sequence[StepPair]) -> str:
     pair = next(pair for pair in pairs if pair.place == seen[0].mismatch.place)
-    return f"in the {pair.name} of {pair.layer.name}, {example(seen)}"
+    return f"in {pair.title}, {example(seen)}"
 
 
 def _common_factor(seen: Sequence[Seen], pairs: Sequence[StepPair], alarm: float) -> float | None:
     """For an optimiser that has no fit: whether every step is the other side's, times one number."""
     starts = {pair.place: load(pair.entries[0].old) for pair in pairs}
-    moves = [[values - starts[one.mismatch.place] for values in one.values()] for one in seen]
+    moves = [[values.ravel() - starts[one.mismatch.place].ravel() for values in one.values()] for one in seen]
     ours, theirs = (np.concatenate([move[side].ravel() for move in moves]) for side in (0, 1))
     factor = float(ours @ theirs / (ours @ ours or 1))
     return (

@@ -20,7 +20,7 @@ from rlparity.scripts.updates import Update
 def batch_sites(side: Measured, one: Pass | None = None) -> Site:
     """From the sampling to the first network that the batch goes into."""
     one = one or next(iter(side.batches.anchors.values()))
-    draws = [draw.site for draw in one.update.draws if draw.kind != "normal"]
+    draws = [draw.site for draw in one.update.draws if draw.kind not in ("normal", "dropout")]
     stepped = side.trace.sites[side.experience.site[0]]
     return between(
         draws[0] if draws else stepped, one.uses[0].call.site, *(site[-1:] for site in draws), stepped[-1:]
@@ -82,6 +82,8 @@ class Rows:
 
     def _rows_of(self, theirs: Pass) -> Array:
         same, rows = self._comparison.same_rows.get(theirs.update), self._comparison.b.batches.rows_of(theirs)
+        if same is not None and rows is None and same.all():  # a part of a recurrent network
+            return np.ones(theirs.rows, bool)
         return np.zeros(theirs.rows, bool) if same is None or rows is None else same[rows]
 
     def _same_rows(self, ours: Pass, theirs: Pass, seen: Sequence[Seen]) -> Array:
@@ -107,7 +109,11 @@ class Rows:
         if self._other_actions and min(self._other_actions) < theirs.update.steps[0].tick:
             return same & (b.experience.environment.choices is None)
         draws = [
-            [(draw.kind, draw.size, draw.span) for draw in one.update.draws if draw.kind != "normal"]
+            [
+                (draw.kind, draw.size, draw.span)
+                for draw in one.update.draws
+                if draw.kind not in ("normal", "dropout")
+            ]
             for one in (ours, theirs)
         ]
         return same | (draws[0] == draws[1] and ours.update.clock == theirs.update.clock)
@@ -184,6 +190,8 @@ class Rows:
             same, values = self._rows_of(other), one.values()
             same = (same if same.any() else ~same) & np.isfinite(values[0]).all(axis=1)
             expected, given = (part[same][:, use.batch_columns] for part in values)
+            if len(use.call.design.input_shape) > 1:
+                expected, given = acting.pixel_pairs(expected, given)
             rescaled = rescaled and acting.is_rescaled(expected, given, comparison.alarm)
         cause = None if not rescaled else "action-scale" if is_action.any() else "normaliser"
         sound = [

@@ -55,8 +55,14 @@ def same_schedule(a: Measured, b: Measured) -> bool:
         update.clock for update in b.timeline.updates[:count]
     ]:
         return False
-    theirs = {network.name: network for network in b.model.networks if network.tensors}
-    pairs = [(ours, theirs[ours.name]) for ours in a.model.networks if ours.tensors and ours.name in theirs]
+    theirs = {
+        network.name: network for network in (*b.model.networks, *b.model.parameters) if network.tensors
+    }
+    pairs = [
+        (ours, theirs[ours.name])
+        for ours in (*a.model.networks, *a.model.parameters)
+        if ours.tensors and ours.name in theirs
+    ]
     return all(
         [n for n in _numbers(a, ours) if n < count] == [n for n in _numbers(b, other) if n < count]
         for ours, other in pairs
@@ -71,7 +77,7 @@ def describe_schedule(side: Measured) -> str:
         gaps = np.diff(clocks)
         every = "after each step" if set(gaps) == {1} else f"every {_span(gaps)} steps"
         text += f", {'once' if set(sizes) == {1} else f'{_span(sizes)} times'} {every}"
-    for network in side.model.networks:
+    for network in (*side.model.networks, *side.model.parameters):
         numbers = _numbers(side, network)
         if len(numbers) > 1 and (set(np.diff(numbers)) != {1} or numbers[0] != 1):
             text += f"; {network.name} every {_span(np.diff(numbers))} updates, from update {numbers[0]}"

@@ -12,6 +12,8 @@ from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.stages.comparison import Comparison, each, formulas, wrong_side
 from rlparity.scripts.stages.schedule import same_schedule
 
+FROZEN_PERIODS = 50  # of the other side's, for which a target must stand still
+
 
 def compare(comparison: Comparison) -> Iterator[Outcome]:
     a, b = comparison.sides
@@ -66,7 +68,11 @@ def _target(comparison: Comparison, ours: Target, theirs: Target) -> Iterator[Ou
                 ours,
                 theirs,
             )
-            yield report("target-frozen", explanation, side=wrong_side(not ours.moves, not theirs.moves))
+            # Some libraries do wait ten times as long as others.
+            if still.uses < FROZEN_PERIODS * moving.moves[0].number:
+                yield report("target-period", explanation)
+            else:
+                yield report("target-frozen", explanation, side=wrong_side(not ours.moves, not theirs.moves))
         return
     if set(ours.frozen) != set(theirs.frozen) and not comparison.has_found("untrained-parameter"):
         explanation = each(
@@ -75,6 +81,23 @@ def _target(comparison: Comparison, ours: Target, theirs: Target) -> Iterator[Ou
             theirs,
         )
         yield report("target-frozen", explanation, side=wrong_side(bool(ours.frozen), bool(theirs.frozen)))
+    if {ours.moves_statistics, theirs.moves_statistics} == {False, True}:
+        explanation = each(
+            lambda target: (
+                f"{'moves' if target.moves_statistics else 'never moves'} the statistics of its batch norms"
+            ),
+            ours,
+            theirs,
+        )
+        yield report(
+            "target-statistics",
+            explanation,
+            side=wrong_side(not ours.moves_statistics, not theirs.moves_statistics),
+        )
+    elif ours.moves_statistics:
+        yield NotExercised(
+            "The targets' batch-norm statistics move on both sides, but how far was not compared."
+        )
     fits = formulas([ours.averaging, theirs.averaging])
     if fits and differ(*fits, "tau"):
         yield report("tau", each(lambda fit: f"moves it with tau {number(fit.formula.tau)}", *fits))
