@@ -60,16 +60,16 @@ def test_scripts_that_never_ran_in_lockstep_are_not_equivalent(rlparity, tmp_pat
     assert "Only the two recipes were compared." in finished.out
 
 
-def test_a_weight_outside_the_layers_is_not_passed_over(tmp_path):
+def test_a_matrix_outside_the_layers_is_not_passed_over(tmp_path):
     script = edited(
         "dqn_torch",
         tmp_path,
-        ("        self.last =", "        self.gain = nn.Parameter(torch.ones(1))\n        self.last ="),
-        ("return self.last(hidden)", "return self.gain * self.last(hidden)"),
+        ("        self.last =", "        self.gain = nn.Parameter(torch.eye(2))\n        self.last ="),
+        ("return self.last(hidden)", "return self.last(hidden) @ self.gain"),
     )
     result = rlparity.diff(command(script), command(script), out=tmp_path)
     assert (result.verdict, result.findings) == ("inconclusive", ())
-    assert "weights that belong to no dense layer" in result.text
+    assert "does not understand, Network" in result.text
 
 
 @pytest.mark.nightly

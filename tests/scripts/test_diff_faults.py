@@ -63,3 +63,17 @@ def test_evaluation_in_an_environment_of_its_own_is_compared(runner, tmp_path, n
     result = runner.diff(evaluating(tmp_path / "a", ""), evaluating(tmp_path / "b", noise))
     assert ([found.cause for found in result.findings], result.gaps) == (causes, [])
     assert not any("Evaluation" in sentence for sentence in result.not_exercised)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["sac-log-std-floor", "sac-target-entropy", "sac-discount"],
+        ["ppo-lambda", "ppo-clip-range", "ppo-value-clipping", "ppo-constant-rate"],
+    ],
+    ids=["sac", "ppo"],
+)
+def test_faults_of_a_stochastic_policy_are_told_apart(runner, tmp_path, names):
+    result = runner.diff(command(FAULTS[names[0]]["script"]), command(planted(tmp_path, *names)))
+    assert {found.cause for found in result.findings} == {FAULTS[name]["cause"] for name in names}
+    assert (result.gaps, result.weights) == ([], 1)

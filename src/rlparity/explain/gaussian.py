@@ -106,7 +106,7 @@ def fit_gaussian(data: Samples, bounds: tuple[Array, Array], precision: float) -
             low, high = policy.log_std_bounds
             if (data.passing < low).any() or ((data.blocked > low) & (data.blocked < min(high, 0))).any():
                 return False
-        return bool(((np.abs(predicted - data.action) <= tolerance) | ~np.isfinite(sample)).all())
+        return bool(((np.abs(predicted - data.action) <= tolerance) | np.isinf(sample)).all())
 
     def candidates() -> Iterator[Gaussian]:
         ones, seen = np.ones(data.action.shape[1]), (data.action.min(axis=0), data.action.max(axis=0))
@@ -120,7 +120,12 @@ def fit_gaussian(data: Samples, bounds: tuple[Array, Array], precision: float) -
                 yield changed(policy, low=floats(bounds[0] * ones), high=floats(bounds[1] * ones))
                 yield changed(policy, low=floats(seen[0].min() * ones), high=floats(seen[1].max() * ones))
 
-    return exact(candidates(), holds)
+    # Over a narrow range any bound of σ can stand in for a scale, so the plainest comes first.
+    with np.errstate(all="ignore"):
+        plainest = sorted(
+            candidates(), key=lambda one: (one.bounding != "clip", np.ptp(one.log_std_bounds) < 1)
+        )
+    return exact(plainest, holds)
 
 
 def _with_std(start: Gaussian, data: Samples) -> Iterator[Gaussian]:

@@ -78,6 +78,13 @@ def initialised_alike(a: Array, b: Array, tensors: int) -> bool:
     return min(chance_alike(a, b), chance_alike(np.abs(a), np.abs(b))) >= FALSE_ALARM_RATE / (2 * tensors)
 
 
+def is_round(value: float) -> bool:
+    """As a number that someone chose is, or its logarithm."""
+    return any(
+        np.isclose(one, float(f"{one:.2g}"), rtol=1e-6, atol=0) for one in (value, np.exp(min(value, 50)))
+    )
+
+
 def is_orthogonal(kernel: Array) -> bool:
     kernel = kernel.reshape(-1, *kernel.shape[-1:])
     if kernel.ndim < 2 or min(kernel.shape) < 2 or not kernel.any() or not np.isfinite(kernel).all():

@@ -270,9 +270,13 @@ def fit_optimiser(steps: Steps, precision: float, hints: Sequence[Optimiser] = (
 
 
 def rates_of(steps: Steps, optimiser: Optimiser, precision: float) -> Array:
-    """The rate of each step, or NaN where the optimiser does not account for it."""
-    rates, errors = _Search(steps, precision).rates(optimiser)
-    return np.where(np.median(np.abs(errors).reshape(len(rates), -1), axis=1) < 1, rates, np.nan)
+    """The rate of each step, or NaN where it is lost in rounding or the optimiser does not account for it."""
+    search = _Search(steps, precision)
+    rates, errors = search.rates(optimiser)
+    is_measurable = np.linalg.norm(search.moved / search.tolerance, axis=1) > 1000
+    return np.where(
+        is_measurable & (np.median(np.abs(errors).reshape(len(rates), -1), axis=1) < 1), rates, np.nan
+    )
 
 
 def optimiser_candidates() -> Iterator[Candidate]:

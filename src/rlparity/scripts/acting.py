@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from scipy.special import softmax
@@ -17,6 +18,8 @@ from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.probe.storage import Array
 from rlparity.scripts.trace import Call, Draw, Environment, load
 from rlparity.scripts.updates import Line, Versions, lines_of
+
+Order = Literal["C", "F"]  # in which a draw fills the noise of several actions: by rows, or by columns
 
 MOST_FITTED = 600  # steps, from the start and from the end
 GREEDY, SOFTMAX = "the largest output", "a draw from the softmax of the outputs"
@@ -180,11 +183,11 @@ class Acting:
     def _sample(self) -> list[tuple[Choice, Array]]:
         return [(one, outputs) for one in _some(self.by_policy) if (outputs := self.outputs(one)) is not None]
 
-    def _noises(self, choices: Sequence[Choice]) -> dict[str, Array]:
+    def _noises(self, choices: Sequence[Choice], order: Order = "C") -> dict[str, Array]:
         shape = (len(choices), choices[0].action.size)
         noises: dict[str, Array] = defaultdict(lambda: np.zeros(shape))
         for position, choice in enumerate(choices):
-            for name, values in noise_candidates(choice.draws, (self._count, shape[1])).items():
+            for name, values in noise_candidates(choice.draws, (self._count, shape[1]), order).items():
                 noises[name][position] = values[choice.row]
         return dict(noises)
 
@@ -197,7 +200,7 @@ class Acting:
         action = np.array([choice.action for choice in choices])
         return Actions(np.array(outputs)[:, : action.shape[1]], action, self._noises(choices), follows)
 
-    def samples(self, choices: Sequence[Choice] | None = None) -> Samples | None:
+    def samples(self, order: Order, choices: Sequence[Choice] | None = None) -> Samples | None:
         """What a Gaussian policy made its actions of."""
         choices = [choice for choice, _ in self._sample] if choices is None else choices
         if not choices or self.head is None or self.environment.choices is not None:
@@ -208,7 +211,7 @@ class Acting:
             np.array([part[n][choice.row] for part, choice in zip(parts, choices, strict=True)])
             for n in (0, 1)
         )
-        noise = self._noises(choices).get("normal")
+        noise = self._noises(choices, order).get("normal")
         return None if noise is None else Samples(output, spread, noise, action)
 
     @cached_property
@@ -268,7 +271,7 @@ def mean_and_spread(head: Layer, calls: Mapping[Layer, Call], size: int) -> tupl
     return output, load(calls[other].output).astype(float) if other and other in calls else 0 * output
 
 
-def noise_candidates(draws: Sequence[Draw], shape: tuple[int, int]) -> dict[str, Array]:
+def noise_candidates(draws: Sequence[Draw], shape: tuple[int, int], order: Order = "C") -> dict[str, Array]:
     """The ways in which some draws could be spread over actions of `shape`."""
     found: dict[str, Array] = {}
     for kind in ("normal", "uniform"):
@@ -286,5 +289,5 @@ def noise_candidates(draws: Sequence[Draw], shape: tuple[int, int]) -> dict[str,
             )
             if text is not None:
                 centred = part if kind == "normal" else 2 * part - 1
-                found[kind + text] = np.broadcast_to(centred.reshape(spreads[text]), shape)
+                found[kind + text] = np.broadcast_to(centred.reshape(spreads[text], order=order), shape)
     return found

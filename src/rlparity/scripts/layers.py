@@ -158,7 +158,8 @@ class _Lines:
         for line, calls in sorted(self._calls.items(), key=lambda item: not item[1][0].gradients):
             first, *others = calls[0].design.trainable
             if kernels := _tensors_holding(self._timeline, calls, first):
-                kernel = min(kernels, key=lambda kernel: kernel in trained)  # twins may be equal
+                lines = Counter(layer.kernel for layer in self.layer_at.values())
+                kernel = min(kernels, key=lines.__getitem__)  # twins that are equal take turns
                 if kernel not in trained:
                     trained[kernel] = Layer(calls[0], {first: kernel})
                     for name in others:

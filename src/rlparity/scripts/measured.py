@@ -145,7 +145,7 @@ class Measured:
     def action_rule(self, acting: Acting | None) -> Rule | None:
         if acting is None or (actions := acting.actions()) is None:
             return None
-        return (self.stochastic and self.stochastic.fit(acting.samples())) or fit_actions(
+        return (self.stochastic and self.stochastic.while_acting(acting)) or fit_actions(
             actions, self.precision
         )
 

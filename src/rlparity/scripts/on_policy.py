@@ -207,7 +207,10 @@ class OnPolicy:
         passes = [one for one in self.passes(self.policy_heads) if one.update in self.clocks]
         if self._gaussian is None:
             return [self._categorical(one) for one in passes]
-        fit, old = self._gaussian.fit(self._acting.samples()), self._acting.samples(self._choices)
+        fit, old = (
+            self._gaussian.while_acting(self._acting),
+            self._acting.samples(self._gaussian.order, self._choices),
+        )
         if fit is None or old is None:
             return []
         action, log_std = (

@@ -388,8 +388,16 @@ class Pairing:
             ):
                 draws.append((choice.random_draw, other_choice.random_draw))
         for other_draw, draw in {other: own for own, other in draws}.items():
-            if draw.values is not None and not np.array_equal(draw.values, np.asarray(other_draw.values)):
-                expected[f"draw {other_draw.index}/values"] = arranged(draw.values)
+            values = draw.values
+            if (
+                values is not None
+                and draw.kind == "normal"
+                and draw.size % (size := self.a.experience.action.shape[1]) == 0
+            ):
+                own, other = (side.stochastic.order if side.stochastic else "C" for side in (self.a, self.b))
+                values = values.reshape((-1, size), order=own).ravel(other)
+            if values is not None and not np.array_equal(values, np.asarray(other_draw.values)):
+                expected[f"draw {other_draw.index}/values"] = arranged(values)
         writer.close()
         return expected, provoked
 
@@ -433,10 +441,9 @@ def _in_order(side: Measured, network: Network) -> list[Layer]:
 
 def _noises(ours: Sequence[Draw], theirs: Sequence[Draw]) -> Iterator[tuple[Draw, Draw]]:
     for size in {draw.size for draw in theirs if draw.kind == "normal"}:
-        yield from zip(
-            *(
-                [draw for draw in draws if draw.kind == "normal" and draw.size == size]
-                for draws in (ours, theirs)
-            ),
-            strict=False,
+        own, other = (
+            [draw for draw in draws if draw.kind == "normal" and draw.size == size]
+            for draws in (ours, theirs)
         )
+        # Draws of several values are all the same within a step.
+        yield from zip(itertools.cycle(own) if size > 1 else own, other, strict=False)

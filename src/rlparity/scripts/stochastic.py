@@ -16,7 +16,14 @@ from rlparity.explain.entropy import (
 )
 from rlparity.explain.fits import Fit
 from rlparity.explain.gaussian import Gaussian, Samples, fit_gaussian
-from rlparity.scripts.acting import Acting, mean_and_spread, noise_candidates, spread_head, spread_parameter
+from rlparity.scripts.acting import (
+    Acting,
+    Order,
+    mean_and_spread,
+    noise_candidates,
+    spread_head,
+    spread_parameter,
+)
 from rlparity.scripts.layers import Layer
 from rlparity.scripts.passes import Model, Pass, Role, gradient_at_action, linked, uses_of
 from rlparity.scripts.probe.storage import Array
@@ -33,7 +40,7 @@ SOURCES: dict[Role, str] = {
 class StochasticPolicy:
     def __init__(self, model: Model, acting: Acting, head: Layer, precision: float) -> None:
         self._model, self.head, self._precision = model, head, precision
-        env = acting.environment
+        self._acting, env = acting, acting.environment
         self._size, self._bounds = env.sizes[0], (np.array(env.low), np.array(env.high))
         self._fits: dict[Role, Fit[Gaussian] | None] = {}
 
@@ -50,7 +57,17 @@ class StochasticPolicy:
         ]
         return lone[0] if len(lone) == 1 else None
 
-    def fit(self, samples: Samples | None) -> Fit[Gaussian] | None:
+    @cached_property
+    def order(self) -> Order:
+        def fits(order: Order) -> bool:
+            return bool(self._fit(self._samples(self.passes("policy"), order) or self._acting.samples(order)))
+
+        return "F" if self._size > 1 and not fits("C") and fits("F") else "C"
+
+    def while_acting(self, acting: Acting) -> Fit[Gaussian] | None:
+        return self._fit(acting.samples(self.order))
+
+    def _fit(self, samples: Samples | None) -> Fit[Gaussian] | None:
         return fit_gaussian(samples, self._bounds, self._precision) if samples else None
 
     def passes(self, role: Role) -> list[Pass]:
@@ -61,12 +78,12 @@ class StochasticPolicy:
             if any(use.layer is self.head for use in one.uses) and (one.feeds or role == "other")
         ]
 
-    def _inputs(self, passes: Sequence[Pass]) -> Array | None:
+    def _inputs(self, passes: Sequence[Pass], order: Order) -> Array | None:
         """The outputs, spreads and noise of some passes: `(3, batches, rows, dimensions)`."""
         parts = []
         for one in passes:
             output, spread = mean_and_spread(self.head, {use.layer: use.call for use in one.uses}, self._size)
-            noise = noise_candidates(one.update.draws, output.shape).get("normal")
+            noise = noise_candidates(one.update.draws, output.shape, order).get("normal")
             if noise is None or one.rows != passes[0].rows:
                 return None
             parts.append((output, spread, noise))
@@ -83,20 +100,22 @@ class StochasticPolicy:
 
     def into_critics(self, role: Role) -> Fit[Gaussian] | None:
         if role not in self._fits:
-            self._fits[role] = self.fit(self._samples(self.passes(role)))
+            self._fits[role] = self._fit(self._samples(self.passes(role), self.order))
         return self._fits[role]
 
-    def _samples(self, passes: Sequence[Pass]) -> Samples | None:
+    def _samples(self, passes: Sequence[Pass], order: Order) -> Samples | None:
         fed = [
             [use for use in uses_of(one.feeds) if any(source.layer is self.head for source, _ in use.sources)]
             for one in passes
         ]
-        if (inputs := self._inputs(passes)) is None or not all(fed):
+        if (inputs := self._inputs(passes, order)) is None or not all(fed):
             return None
         output, spread, noise = inputs.reshape(3, -1, self._size)
         action = np.concatenate([linked(uses[0], self.head)[1] for uses in fed])
         trained = self.passes("policy")
-        if (seen := self._inputs(trained)) is not None and len(gradients := self._gradients(trained)) > 1:
+        if (seen := self._inputs(trained, order)) is not None and len(
+            gradients := self._gradients(trained)
+        ) > 1:
             passing = gradients[1] != 0
             # Without an entropy term, saturation stops the gradient too.
             if passing[np.abs(seen[1]) < 1].all():
@@ -104,7 +123,10 @@ class StochasticPolicy:
         return Samples(output, spread, noise, action)
 
     def draws(self, passes: Sequence[Pass]) -> Draws | None:
-        fit, inputs = self.into_critics("policy") or self.into_critics("target"), self._inputs(passes)
+        fit, inputs = (
+            self.into_critics("policy") or self.into_critics("target"),
+            self._inputs(passes, self.order),
+        )
         if fit is None or inputs is None:
             return None
         alphas = {}

@@ -1,6 +1,7 @@
 """Taps JAX, eager and under `jit`: optax's optimisers and the random numbers."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,6 +26,17 @@ WEIGHTS_SEEN: set[tuple[Any, ...]] = set()  # the name and shape of each that a 
 
 def _is_compiling() -> bool:
     return isinstance(jax.lax.neg(np.int32(0)), jax.core.Tracer)
+
+
+class _Callback(functools.partial):  # type: ignore[type-arg]
+    """One of the probe's."""
+
+
+def _call_back(original: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
+    """JAX would first wrap each array, which takes longer than all that the probe does with it."""
+    callback = options.get("callback")
+    is_ours = isinstance(getattr(callback, "callback_func", None), _Callback)
+    return callback(*arrays) if callback and is_ours else original(*arrays, **options)
 
 
 def on_host(
@@ -53,7 +65,7 @@ def on_host(
     @jax.custom_batching.custom_vmap
     def call(*values: Any) -> list[Any]:
         shapes = [jax.ShapeDtypeStruct(values[i].shape, values[i].dtype) for i in returned]
-        return list(io_callback(typed, shapes, *values, ordered=True))
+        return list(io_callback(_Callback(typed), shapes, *values, ordered=True))
 
     @call.def_vmap
     def call_once(rows: int, batched: Sequence[bool], *values: Any) -> tuple[list[Any], list[bool]]:
@@ -184,15 +196,22 @@ def tap_optax(recorder: Recorder, optax: Any) -> None:
 
 
 class _Jitted:
-    """Inside another `jit` the function is traced anew, so that each line that calls it is told apart."""
+    """Waits for its result, so that the script is still at the calling line when the taps fire.
 
-    def __init__(self, function: Callable[..., Any], compiled: Any) -> None:
+    Inside another `jit` a script's own function is traced anew, so that each line that calls it is told apart.
+    """
+
+    def __init__(self, function: Callable[..., Any], compiled: Any, is_own: bool) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._compiled = function, compiled
+        self._function, self._compiled, self._is_own = function, compiled, is_own
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves = jax.tree.leaves((args, kwargs))
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) and _is_compiling():
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            result = self._compiled(*args, **kwargs)
+            jax.effects_barrier()
+            return result
+        if self._is_own and _is_compiling():
             args, kwargs = jax.tree.map(
                 lambda leaf: jnp.asarray(leaf) if type(leaf) is np.ndarray else leaf, (args, kwargs)
             )
@@ -208,13 +227,16 @@ class _Jitted:
 
 def tap_jax(recorder: Recorder, _: Any) -> None:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax.config.update("jax_disable_most_optimizations", True)  # compiling would take longer than the run
     recorder.wait_for_callbacks = jax.effects_barrier
+    wrap(sys.modules.get("jax._src.callback"), "io_callback_impl", _call_back)
 
     def jit(original: Callable[..., Any], fun: Any = None, **options: Any) -> Any:
         if fun is None:
             return functools.partial(jax.jit, **options)
         compiled = original(fun, **options)
-        return _Jitted(fun, compiled) if owner(caller()) == "user" else compiled
+        library = owner(caller())
+        return _Jitted(fun, compiled, library == "user") if library in ("user", "flax") else compiled
 
     wrap(jax, "jit", jit)
     _serve_random_numbers(recorder)

@@ -148,6 +148,8 @@ def _action(
     action = "the target action" if ours.within.role == "target" else "the actor's action"
     if named := list(rule_differences(*found, action, "target-noise")):
         yield from (report(subject, cause, explanation) for cause, explanation in named)
+    elif all(fit and isinstance(fit.formula, Gaussian) for fit in found):
+        return  # log σ may be b's own, where lockstep has not yet had a step in which to swap it
     elif seen and not any(found) and not _same_noise(ours, theirs):
         yield Gap(
             "forward",

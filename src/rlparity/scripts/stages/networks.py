@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rlparity.explain.initialiser import describe_initial, initialised_alike
+from rlparity.explain.initialiser import describe_initial, initialised_alike, is_round
 from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, between, listed
 from rlparity.scripts.layers import Layer, Network
 from rlparity.scripts.measured import Measured
@@ -147,7 +147,11 @@ def _initialisers(comparison: Comparison) -> Iterator[Outcome]:
 def _initial_parameters(comparison: Comparison) -> Iterator[Outcome]:
     for network, ours, theirs in comparison.pairing.parameters:
         one, other = (initial(tensor).ravel() for tensor in (ours, theirs))
-        if not (np.allclose(one, other) if one.size == 1 else initialised_alike(one, other, 1)):
+        if one.size == 1 and not (np.allclose(one, other) or is_round(one.item()) or is_round(other.item())):
+            yield NotExercised(
+                f"Both scripts seem to draw {parameter_name(network)} at random, and one draw cannot be compared."
+            )
+        elif not (np.allclose(one, other) if one.size == 1 else initialised_alike(one, other, 1)):
             sites = [between(step.made_at, step.site) for step in (ours.steps[0][0], theirs.steps[0][0])]
             is_alpha = comparison.b.stochastic and theirs is comparison.b.stochastic.log_alpha
             yield Difference(

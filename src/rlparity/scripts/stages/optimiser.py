@@ -1,5 +1,6 @@
 """From the same gradients at the layers, do the weights take the same step?"""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -147,7 +148,7 @@ def _parameter_gradients(
     if not own or all(_has_a_formula(side, own[0].network) for side in comparison.sides):
         return
     seen = []
-    for pair in own:
+    for pair in own[not comparison.pairing.parameters_start_alike :]:
         # One side may have clipped by now, which scales all of a step's gradients alike.
         beside = [
             found
@@ -212,16 +213,19 @@ def _later_rates(comparison: Comparison, ours: Network, theirs: Network) -> tupl
     for side, network in zip(comparison.sides, (ours, theirs), strict=True):
         by_rollout: dict[int, list[float]] = {}
         for step, rate in side.rates(network).items():
-            by_rollout.setdefault(step.tick, []).append(rate)
+            by_rollout.setdefault(step.tick, []).extend([rate] * bool(np.isfinite(rate)))
+        steady = list(
+            itertools.takewhile(
+                lambda rates: rates and np.ptp(rates) <= 10 * SAME_RATE * rates[0], by_rollout.values()
+            )
+        )
         # A rate that changes within a rollout may follow the data, which is each side's own by then.
-        if len(by_rollout) < 2 or not all(
-            np.ptp(rates) <= 10 * SAME_RATE * rates[0] for rates in by_rollout.values()
-        ):
+        if len(steady) < 2:
             comparison.outcomes.append(
                 NotExercised("The learning rates of later rollouts were not compared.")
             )
             return None
-        levels.append([float(np.median(rates)) for rates in by_rollout.values()])
+        levels.append([float(np.median(rates)) for rates in steady])
     own, other = np.array(list(zip(*levels, strict=False))).T
     same = partial(np.allclose, rtol=SAME_RATE, atol=0)
     explanation = each(

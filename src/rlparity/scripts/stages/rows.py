@@ -36,6 +36,12 @@ class Rows:
             *acting.disagreements(comparison),
             *(entry[:2] for entry in acting.seen_actions(comparison)),
         ]
+        pairing = comparison.pairing
+        others += [
+            pair
+            for pair in pairing.choices
+            if pairing.both_by_policy(*pair) and not pairing.same_parameters_at(*pair)
+        ]
         paired = {theirs.tick for _, theirs in comparison.pairing.choices}
         self._other_actions = [theirs.tick for _, theirs in others] + [
             tick for tick in comparison.b.experience.tick.tolist() if tick not in paired
@@ -75,10 +81,12 @@ class Rows:
                 "The scripts sample their rows in different ways, "
                 "and the rows could not be traced to the environment's steps.",
             )
-        yield from self._normalisers(anchors)
+        yield from (rescaled := list(self._normalisers(anchors)))
         # What is wrong with the batch is wrong with its next observations too.
         if first := unexplained[False] or unexplained[True]:
-            yield self._explain(first, [one.update for one, _ in anchors])
+            found = self._explain(first, [one.update for one, _ in anchors])
+            # A few rows that happen to be the same on both sides show the other scale again.
+            yield from [found] * bool(found.cause or not rescaled)
 
     def _rows_of(self, theirs: Pass) -> Array:
         same, rows = self._comparison.same_rows.get(theirs.update), self._comparison.b.batches.rows_of(theirs)
