@@ -57,7 +57,8 @@ KERAS_GRU = (
     LAKE,
     (
         'keras.layers.Dense(args.width, activation="relu")(hidden)\n    hidden',
-        "keras.layers.GRU(args.width, return_sequences=True)(keras.layers.Embedding(16, 8)(hidden))[:, -1]\n    hidden",
+        "keras.layers.Embedding(16, 8)(hidden)\n"
+        "    hidden = keras.layers.GRU(args.width, return_sequences=True)(hidden)[:, -1]\n    hidden",
     ),
 )
 
@@ -91,7 +92,8 @@ STACKED = (
     "td3_torch",
     (
         "nn.ModuleList(Network(state_size + action_size, 1) for _ in range(2))",
-        """nn.ParameterList(torch.func.stack_module_state([Network(state_size + action_size, 1) for _ in range(2)])[0].values())
+        """[Network(state_size + action_size, 1) for _ in range(2)]
+critics = nn.ParameterList(torch.func.stack_module_state(critics)[0].values())
 template = Network(state_size + action_size, 1)
 
 

@@ -99,7 +99,7 @@ def variants(start: Gae) -> Iterator[Gae]:
 
 
 def search(data: Rollouts, errors: Callable[[Array], Array]) -> Iterator[Gae]:
-    """Candidates, from the likeliest on. `errors` takes the advantages and must be zero for the right ones."""
+    """Candidates, from the likeliest on. `errors` must be zero for the right advantages."""
 
     def residuals(gae: Gae) -> Array:
         return np.asarray(np.nan_to_num(errors(gae.advantages(data)), nan=1e3))
@@ -111,10 +111,11 @@ def search(data: Rollouts, errors: Callable[[Array], Array]) -> Iterator[Gae]:
         def at(point: Array) -> Gae:
             return changed(start, **dict(zip(names, map(float, point), strict=True)))
 
+        def errors_at(point: Array) -> Array:
+            return residuals(at(point))
+
         point, bounds = [getattr(start, name) for name in names], (0, [1.01, 1.01, np.inf][: len(names)])
-        return at(
-            scipy.optimize.least_squares(lambda x: residuals(at(x)), point, bounds=bounds, max_nfev=30).x
-        )
+        return at(scipy.optimize.least_squares(errors_at, point, bounds=bounds, max_nfev=30).x)
 
     def close_to(best: Gae) -> Iterator[Gae]:
         """The numbers are rounded together, since their errors offset each other."""

@@ -1,4 +1,4 @@
-"""SAC's entropy terms: the log-probability of an action, its place in the actor's loss, and how α is learnt."""
+"""SAC's entropy terms: an action's log-probability, its place in the actor's loss, and the loss of α."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,6 +33,9 @@ class LogProb:
             " + a small number" if self.epsilon is None else f" + {number(self.epsilon)}" * bool(self.epsilon)
         )
         return f"corrects log π by log({inner})"
+
+
+PLAIN_LOG_PROB = LogProb()
 
 
 def log_prob_forms(policy: Gaussian) -> list[LogProb]:
@@ -85,7 +88,7 @@ class Entropy:
 
     alpha: str = FIXED
     weight: float = 0.0
-    log_prob: LogProb = LogProb()
+    log_prob: LogProb = PLAIN_LOG_PROB
 
     def term(self, draws: Draws) -> tuple[Array, Array]:
         values, slack = draws.log_prob(self.log_prob)

@@ -21,7 +21,7 @@ class Samples:
     spread: Array  # that the deviation is made of
     noise: Array
     action: Array
-    # Entries of `spread` that a loss did and did not send a gradient to, which shows a bound that is too low to see.
+    # Spreads that did and did not get a gradient. They show a bound that is too low to see in an action.
     passing: Array | None = None
     blocked: Array | None = None
 
@@ -51,11 +51,9 @@ class Gaussian:
         low, high = self.log_std_bounds
         if self.bounding == "softplus":
             return np.asarray(np.log(np.logaddexp(0, spread) + self.std_floor))
-        return (
-            spread.clip(low, high)
-            if self.bounding == "clip"
-            else low + (high - low) * (np.tanh(spread) + 1) / 2
-        )
+        if self.bounding == "tanh":
+            return np.asarray(low + (high - low) * (np.tanh(spread) + 1) / 2)
+        return spread.clip(low, high)
 
     def log_std_gradient(self, spread: Array) -> Array:
         return (self.log_std(spread + 1e-7) - self.log_std(spread - 1e-7)) / 2e-7
@@ -101,7 +99,7 @@ def fit_gaussian(data: Samples, bounds: tuple[Array, Array], precision: float) -
         squashed = ACTIVATIONS[policy.squash](sample)
         gradient = 1 - squashed**2 if policy.squash == "tanh" else 1
         tolerance = precision * np.abs(policy.scale) * (1 + gradient * (np.abs(mean) + np.abs(sample - mean)))
-        predicted = (policy.scale * squashed + policy.shift).clip(policy.low, policy.high)
+        predicted = np.clip(np.multiply(policy.scale, squashed) + policy.shift, policy.low, policy.high)
         if policy.bounding == "clip" and data.passing is not None and data.blocked is not None:
             low, high = policy.log_std_bounds
             if (data.passing < low).any() or ((data.blocked > low) & (data.blocked < min(high, 0))).any():
@@ -114,7 +112,15 @@ def fit_gaussian(data: Samples, bounds: tuple[Array, Array], precision: float) -
         scalings = dict.fromkeys((floats((high - low) / 2), floats((high + low) / 2)) for low, high in ranges)
         means = [("none", floats(ones)), *(("tanh", scale) for scale, _ in scalings)]
         for squash, mean, scaling in itertools.product(("tanh", "none"), means, scalings):
-            start = Gaussian(*mean, squash, *scaling, floats(-np.inf * ones), floats(np.inf * ones))
+            start = Gaussian(
+                mean[0],
+                mean[1],
+                squash,
+                scaling[0],
+                scaling[1],
+                floats(-np.inf * ones),
+                floats(np.inf * ones),
+            )
             for policy in _with_std(start, data):
                 yield policy
                 yield changed(policy, low=floats(bounds[0] * ones), high=floats(bounds[1] * ones))

@@ -97,5 +97,6 @@ def describe_initial(tensor: Array, digits: int = 3) -> str:
     if np.ptp(tensor) == 0:
         return f"all {number(round(float(tensor.flat[0]), 6))}"
     if is_orthogonal(tensor):
-        return f"orthogonal with gain {np.linalg.norm(tensor) / np.sqrt(min(tensor.shape[-1], tensor.size / tensor.shape[-1])):.3g}"
+        rank = min(tensor.shape[-1], tensor.size / tensor.shape[-1])
+        return f"orthogonal with gain {np.linalg.norm(tensor) / np.sqrt(rank):.3g}"
     return f"within ±{np.abs(tensor).max():.{digits}g} with standard deviation {tensor.std():.{digits}g}"

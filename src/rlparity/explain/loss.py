@@ -7,7 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlparity.core.records import Array
-from rlparity.explain.entropy import FIXED, Draws, Entropy, LogProb, log_prob_forms, with_epsilons
+from rlparity.explain.entropy import (
+    FIXED,
+    PLAIN_LOG_PROB,
+    Draws,
+    Entropy,
+    LogProb,
+    log_prob_forms,
+    with_epsilons,
+)
 from rlparity.explain.fits import UNBOUNDED, Fit, changed, exact, least_squares
 
 FEWEST_ROWS = 16
@@ -62,7 +70,7 @@ class ValueLoss:
     # The next value is lowered by `entropy_weight` × `alpha` × log π.
     alpha: str = FIXED
     entropy_weight: float = 0.0
-    log_prob: LogProb = LogProb()
+    log_prob: LogProb = PLAIN_LOG_PROB
 
     def slope(self, rows: int) -> float:
         """Of the gradient against the error."""

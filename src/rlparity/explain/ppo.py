@@ -105,7 +105,7 @@ class _Objective:
         return np.asarray((columns @ least_squares(columns.T, gradient) - gradient) / np.abs(gradient).mean())
 
     def _weights(self, loss: Surrogate, batch: PolicyBatch) -> tuple[Array, Array, Array]:
-        """For each row: the factor of its score, the size that sets its rounding, and its reach into the clip."""
+        """Each row's factor of its score, the size that sets its rounding, and its reach into the clip."""
         every, kind = self._advantages(loss.gae), loss.normalisation
         among = (
             every[self._rollout == self._rollout[batch.clocks[0]]]
@@ -172,7 +172,7 @@ class _Objective:
             )
             telling = (np.abs(weights[:, None] * batch.outputs.score) > 10 * tolerance).any(axis=1)
             reaches.append(reach[telling])
-            silent.append((np.abs(rest) > tolerance).any(axis=1)[telling])
+            silent.append((np.abs(rest) > tolerance)[telling].any(axis=1))
         for clip in _thresholds(np.concatenate(reaches), np.concatenate(silent)):
             yield changed(loss, clip_range=clip)
 

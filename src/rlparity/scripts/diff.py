@@ -146,7 +146,10 @@ def _unknown_layer(side: Measured) -> str | None:
         is_trained = any(tensor.shape in layer.shapes for tensor in untapped)
         if is_trained or (side.timeline.only_acts and (layer.built_in or any(map(is_matrix, layer.shapes)))):
             file, line = (layer.site or (("?", 0),))[-1]
-            return f"{side.side} has a layer that rlparity does not understand, {layer.name}, called at {file}:{line}"
+            return (
+                f"{side.side} calls a layer that rlparity does not understand, {layer.name}, "
+                + f"at {file}:{line}"
+            )
     if not untapped:
         return None
     shapes = listed(" × ".join(map(str, tensor.shape)) or "1" for tensor in untapped[:6])

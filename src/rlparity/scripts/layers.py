@@ -45,8 +45,8 @@ class Layer:
     def describe(self) -> str:
         design = self.design
         if design.kind == "convolution":
-            *size, _, channels = design.weights["kernel"]
-            return f"{channels} convolutions of {' × '.join(map(str, size))}"
+            *window, _, channels = design.weights["kernel"]
+            return f"{channels} convolutions of {' × '.join(map(str, window))}"
         biases = sum("bias" in name for name in design.trainable)
         if design.kind in RECURRENT:
             return f"{design.kind} of {self.shape[1]} with {biases} biases"

@@ -250,9 +250,7 @@ class Measured:
             one for one in self.model.all_passes("policy", network) if one.feeds and len(one.heads) == 1
         ]
         fed = [use.layer for one in passes[:1] for use in uses_of(one.feeds)]
-        rule = next(
-            (self.action_links[key] for layer in fed if (key := ("policy", layer)) in self.action_links), None
-        )
+        rule = next(filter(None, (self.action_links.get(("policy", layer)) for layer in fed)), None)
         if rule is None or not isinstance(rule.formula, ActionRule) or rule.formula.draws:
             return None
         parts = []

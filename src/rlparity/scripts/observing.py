@@ -73,7 +73,8 @@ def _require_training(run: Run) -> None:
             )
         raise run.failure(
             f"never trained: it ended after {steps:,} steps without an update",
-            f"Give it arguments with which it runs past its warm-up, or --keep-weights if it only acts. {KNOWN}",
+            "Give it arguments with which it runs past its warm-up. "
+            f"If it only acts, add --keep-weights. {KNOWN}",
         )
 
 

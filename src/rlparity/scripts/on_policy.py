@@ -142,15 +142,12 @@ class OnPolicy:
         if np.isnan(value).any():
             return None
         shape = (length, self._copies)
-        data = Rollouts(
-            *(
-                part[steps].reshape(shape)
-                for part in (experience.reward, experience.terminated, experience.truncated)
-            ),
-            value.reshape(shape),
-            next_value.reshape(shape),
-            rollout[:: self._copies],
+        reward, terminated, truncated = (
+            part[steps].reshape(shape)
+            for part in (experience.reward, experience.terminated, experience.truncated)
         )
+        values = value.reshape(shape), next_value.reshape(shape)
+        data = Rollouts(reward, terminated, truncated, *values, rollout[:: self._copies])
         moved = (experience.observation != experience.next_observation).any(axis=1)[steps].reshape(shape)
         self._fill_in_next_values(data, moved)
         return data

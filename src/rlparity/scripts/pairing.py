@@ -13,7 +13,7 @@ from rlparity.scripts.acting import Choice
 from rlparity.scripts.batches import CONSTANT, UNKNOWN
 from rlparity.scripts.drawn_rows import clocks_of
 from rlparity.scripts.flow import Link
-from rlparity.scripts.layers import Layer, Network
+from rlparity.scripts.layers import RECURRENT, Layer, Network
 from rlparity.scripts.measured import Measured
 from rlparity.scripts.passes import Pass, Use, same_rows
 from rlparity.scripts.probe.storage import Array, Stored, Writer
@@ -69,10 +69,10 @@ class Pairing:
     def parameters(self) -> list[tuple[Network, Versions, Versions]]:
         """With b's network."""
         return [
-            (theirs, *pair)
+            (theirs, own, other)
             for ours, theirs in (*self.networks, *self.lone_parameters)
             if _sizes(ours) == _sizes(theirs)
-            for pair in zip(
+            for own, other in zip(
                 *(sorted(one.parameters, key=lambda t: t.size) for one in (ours, theirs)), strict=True
             )
         ]
@@ -239,7 +239,7 @@ class Pairing:
 
     @cached_property
     def aside_calls(self) -> list[tuple[Layer, Call, Call]]:
-        """Between two actions. The last of them stand for each other, as a rollout's last value comes last."""
+        """Between two actions. They are paired from the end, as a rollout's last value comes last."""
         last = self.b.model.window[-1].clock
         return [
             (layer, call, other)
@@ -261,6 +261,14 @@ class Pairing:
             if self.twin.get(layer) in ours.calls and ours.calls[self.twin[layer]].rows == call.rows
         }
         return list(pairs.values())
+
+    @cached_property
+    def acts_on_sequences(self) -> bool:
+        """Then the calls of a recurrent layer while acting look like those on a batch, and are not paired."""
+        recurrent = {layer for layer in self.twin if layer.design.kind in RECURRENT}
+        return bool(recurrent and self.acting_calls) and recurrent.isdisjoint(
+            layer for layer, *_ in self.acting_calls
+        )
 
     @cached_property
     def orders(self) -> dict[Layer, Array]:
@@ -371,6 +379,8 @@ class Pairing:
             }
         for layer, call, other in (*self.acting_calls, *self.aside_calls):
             expect(layer, call, other)
+            if self.acts_on_sequences and not layer.parents:
+                del expected[f"call {other.index}/input"]
         expected |= {f"draw {index}/values": arranged(values) for index, values in self._reordered_draws()}
         # Where the actor is trained at other updates, the later pairs, which are the critics', must hold.
         draws = [
@@ -394,15 +404,15 @@ class Pairing:
                 and draw.kind == "normal"
                 and draw.size % (size := self.a.experience.action.shape[1]) == 0
             ):
-                own, other = (side.stochastic.order if side.stochastic else "C" for side in (self.a, self.b))
-                values = values.reshape((-1, size), order=own).ravel(other)
+                layouts = [side.stochastic.order if side.stochastic else "C" for side in (self.a, self.b)]
+                values = values.reshape((-1, size), order=layouts[0]).ravel(layouts[1])
             if values is not None and not np.array_equal(values, np.asarray(other_draw.values)):
                 expected[f"draw {other_draw.index}/values"] = arranged(values)
         writer.close()
         return expected, provoked
 
     def _reordered_draws(self) -> Iterator[tuple[int, Array]]:
-        """Permutations that give b the minibatches of a, though it lays its environments' steps out otherwise."""
+        """Permutations that give b a's minibatches, however each lays out its environments' steps."""
         own, other = (side.on_policy and side.on_policy.flattening for side in (self.a, self.b))
         copies = len(self.a.timeline.training)
         for ours, theirs in (

@@ -128,7 +128,7 @@ class Model:
 
     @cached_property
     def untapped(self) -> list[Versions]:
-        """Those that are no plain parameter: a matrix, a part of an unknown layer, or one that starts late."""
+        """Those that are no plain parameter: a matrix, a part of a layer, or one that starts late."""
         unknown = [
             shape for layer in self.timeline.trace.other_layers if layer.built_in for shape in layer.shapes
         ]
@@ -310,10 +310,12 @@ def _assign_roles(passes: Sequence[Pass]) -> None:
             role = "other" if is_aside or anchor is None else "target"
         for one in chain:
             one.role = role
-    # A recurrent network falls into parts, which take other rows than the batch's.
+    # A recurrent network falls into parts on other rows than the batch's, and a clip may silence every row.
     trained = {one.network for one in passes if one.role in ("value", "policy")}
-    for one in alone:
-        one.role = one.role if one.network in trained else "value"
+    for one in passes:
+        is_in_a_loss = any(use.call.gradients for use in one.uses) and not (one.fed_by or one.feeds)
+        if is_in_a_loss and one.weights != "target" and one.network not in trained:
+            one.role = "value"
 
 
 def uses_of(passes: Iterable[Pass]) -> Iterator[Use]:

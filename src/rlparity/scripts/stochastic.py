@@ -140,7 +140,9 @@ class StochasticPolicy:
             }
         low, high = self._bounds
         scale = (high - low) / 2 if np.isfinite(self._bounds).all() else np.ones(1)
-        return Draws(fit.formula, *inputs, scale, alphas | {FIXED: np.ones((len(passes), 1))})
+        return Draws(
+            fit.formula, inputs[0], inputs[1], inputs[2], scale, alphas | {FIXED: np.ones((len(passes), 1))}
+        )
 
     def actor_entropy(self, loss_weight: float) -> Fit[Entropy] | None:
         passes = [one for one in self.passes("policy") if not one.update.provoked]

@@ -280,16 +280,12 @@ def _design(event: dict[str, Any]) -> Design:
 
 
 def _call(event: dict[str, Any], sites: list[Site], designs: list[Design]) -> Call:
-    return Call(
-        *_common(event, sites),
-        made_at=sites[event["made_at"]],
-        design=designs[event["design"]],
-        stored_sketch=_stored(event["sketch"]),
-        weights={name: _stored(tensor) for name, tensor in event.get("weights", {}).items()},
-        **{name: event[name] for name in ("rows", "identity", "provoked")},
-        **{name: _stored(event.get(name)) for name in ("input", "output")},
-        **{name: [*map(_stored, event.get(name, ()))] for name in ("state", "next_state")},
-    )
+    facts = (event[name] for name in ("rows", "identity", "provoked"))
+    arrays = (_stored(event.get(name)) for name in ("sketch", "input", "output"))
+    states: list[Any] = [[*map(_stored, event.get(name, ()))] for name in ("state", "next_state")]
+    weights = {name: _stored(tensor) for name, tensor in event.get("weights", {}).items()}
+    fields = (sites[event["made_at"]], designs[event["design"]], *facts, *arrays, *states, weights)
+    return Call(*_common(event, sites), *fields)
 
 
 def _step(event: dict[str, Any], sites: list[Site]) -> Step:

@@ -198,7 +198,7 @@ def tap_optax(recorder: Recorder, optax: Any) -> None:
 class _Jitted:
     """Waits for its result, so that the script is still at the calling line when the taps fire.
 
-    Inside another `jit` a script's own function is traced anew, so that each line that calls it is told apart.
+    Inside another `jit` a script's own function is traced anew, so that each calling line is told apart.
     """
 
     def __init__(self, function: Callable[..., Any], compiled: Any, is_own: bool) -> None:

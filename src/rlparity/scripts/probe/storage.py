@@ -1,6 +1,7 @@
 """The files that the probe and rlparity exchange: JSON for events, and raw bytes for arrays. No pickle."""
 
 import functools
+import io
 import json
 import math
 from pathlib import Path
@@ -24,7 +25,7 @@ class Stored(NamedTuple):
     shape: tuple[int, ...]
 
     def load(self) -> Array:
-        with open(self.file, "rb", buffering=0) as source:
+        with io.FileIO(self.file) as source:  # not `open`, which the sandbox slows down
             source.seek(self.offset)
             array = np.empty(self.shape, self.dtype)
             source.readinto(array.reshape(-1).view(np.uint8).data)

@@ -173,7 +173,8 @@ class Layers:
         recorder, first = self.recorder, weights[0][0]
         if recorder.paused or first is None or not inputs[0].numel() or _transformed():
             return compute(*inputs)
-        swap, layer = _Swap.apply, self.located(layer, first)
+        swap: Callable[..., Tensor] = _Swap.apply
+        layer = self.located(layer, first)
         index, swapped = recorder.begin_call(layer, [*map(as_array, inputs)])
         if recorder.swaps:
             inputs = [swap(*pair, None) for pair in zip(inputs, swapped, strict=True)]
@@ -270,7 +271,7 @@ class Layers:
     ) -> Any:
         if not isinstance(input, Tensor) or getattr(module, "proj_size", 0):  # packed, or projected
             return original(module, input, hx)
-        if getattr(module, "dropout", 0) and module.training and not self.recorder.paused:
+        if module.training and getattr(module, "dropout", False) and not self.recorder.paused:
             self.recorder.unserved(f"the dropout inside a {kind}")
         structure = []
 

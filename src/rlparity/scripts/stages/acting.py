@@ -11,7 +11,6 @@ from rlparity.explain.links import ActionRule
 from rlparity.explain.samples import shares_differ
 from rlparity.scripts.acting import Acting, Choice
 from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, between
-from rlparity.scripts.layers import RECURRENT
 from rlparity.scripts.measured import Measured
 from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.stages.comparison import Comparison, Seen, each, example, formulas
@@ -190,16 +189,10 @@ def _draws(choice: Choice) -> Sequence[object]:
 
 def compare_inputs(comparison: Comparison) -> Iterator[Outcome]:
     """Called once the batches have been compared, as one normaliser usually serves both."""
-    recurrent = {layer for layer in comparison.pairing.twin if layer.design.kind in RECURRENT}
-    if (
-        recurrent
-        and comparison.pairing.acting_calls
-        and not any(layer in recurrent for layer, *_ in comparison.pairing.acting_calls)
-    ):
+    if comparison.pairing.acts_on_sequences:
         yield NotExercised(
             "The scripts act on whole sequences, so the networks' inputs while acting were not compared."
         )
-        return
     for theirs, ours in comparison.pairing.twin.items():
         columns = np.ones(theirs.shape[0], bool)
         for _, link in theirs.parents:

@@ -80,5 +80,5 @@ def _explain(
         return "stored-weights", "holds a's numbers in another order"
     return (
         "stored-weights",
-        f"differs from a's by up to {np.abs(own - tensor).max():.3g}, beside a largest of {np.abs(own).max():.3g}",
+        f"differs from a's by up to {np.abs(own - tensor).max():.3g}",
     )

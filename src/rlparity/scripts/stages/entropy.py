@@ -1,4 +1,7 @@
-"""SAC's entropy terms. Where tanh saturates or σ is tiny, float32 rounds them beyond comparing, so formulas decide."""
+"""SAC's entropy terms.
+
+Where tanh saturates or σ is tiny, float32 rounds them too much for lockstep. So the formulas decide.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial

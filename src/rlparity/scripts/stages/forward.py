@@ -146,7 +146,7 @@ def _action(
     span = f"column {first}" if first == last else f"columns {first} to {last}"
     subject = f"the input of the {'target ' * (ours.within.role == 'target')}critic, {span} (the action)"
     action = "the target action" if ours.within.role == "target" else "the actor's action"
-    if named := list(rule_differences(*found, action, "target-noise")):
+    if named := list(rule_differences(found[0], found[1], action, "target-noise")):
         yield from (report(subject, cause, explanation) for cause, explanation in named)
     elif all(fit and isinstance(fit.formula, Gaussian) for fit in found):
         return  # log σ may be b's own, where lockstep has not yet had a step in which to swap it

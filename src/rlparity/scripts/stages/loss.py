@@ -51,7 +51,7 @@ def _value_loss(comparison: Comparison, ours: Network, theirs: Network) -> Itera
     ]
     same = [comparison.same_rows.get(other.within.update, np.ones(1, bool)) for _, other in pairs]
     same = [
-        rows if len(rows) == other.call.rows else rows.all(keepdims=True)
+        rows if len(rows) == other.call.rows else np.array([rows.all()])
         for rows, (_, other) in zip(same, pairs, strict=True)
     ]
     anywhere = comparison.seen_gradients(pairs)

@@ -149,7 +149,8 @@ def _initial_parameters(comparison: Comparison) -> Iterator[Outcome]:
         one, other = (initial(tensor).ravel() for tensor in (ours, theirs))
         if one.size == 1 and not (np.allclose(one, other) or is_round(one.item()) or is_round(other.item())):
             yield NotExercised(
-                f"Both scripts seem to draw {parameter_name(network)} at random, and one draw cannot be compared."
+                f"Both scripts seem to start {parameter_name(network)} at random, "
+                "and one draw cannot be compared."
             )
         elif not (np.allclose(one, other) if one.size == 1 else initialised_alike(one, other, 1)):
             sites = [between(step.made_at, step.site) for step in (ours.steps[0][0], theirs.steps[0][0])]

@@ -57,7 +57,8 @@ def _term(
         name = passes[0].network.name
         yield Gap(
             "loss",
-            f"The loss of {name} fits no known formula, and lockstep could not give both sides the same rollout.",
+            f"The loss of {name} fits no known formula, "
+            "and lockstep could not give both sides the same rollout.",
         )
 
 
@@ -89,10 +90,12 @@ def describe_rewards(gae: Gae) -> str:
     return scaled + ", divided by the running deviation of the return" * gae.normalises_rewards
 
 
+def _gae_of(fit: Fit[Any]) -> Fit[Gae]:
+    return Fit(fit.formula.gae, lambda gae: fit.holds(changed(fit.formula, gae=gae)))
+
+
 def _gae_differences(a: Fit[Any], b: Fit[Any]) -> Named:
-    fits = [
-        Fit(fit.formula.gae, lambda gae, fit=fit: fit.holds(changed(fit.formula, gae=gae))) for fit in (a, b)
-    ]  # type: ignore[misc]
+    fits = _gae_of(a), _gae_of(b)
     ours, theirs = (fit.formula for fit in fits)
     limit = "timeout-as-terminal" if TERMINAL in (ours.time_limit, theirs.time_limit) else "reset-observation"
     # The cause, its fields, what a side does, and whether that is wrong in any case.

@@ -168,7 +168,8 @@ def _parameter_gradients(
     ):
         yield Gap(
             "loss",
-            f"The gradient of {own[0].title} fits no known formula, and could not be compared past what comes before it.",
+            f"The gradient of {own[0].title} fits no known formula, "
+            "and could not be compared past what comes before it.",
         )
     elif seen:
         yield report(seen, "the gradient of")(None, _example(seen, pairs))
@@ -206,7 +207,7 @@ def _clipped_together(
 
 
 def _later_rates(comparison: Comparison, ours: Network, theirs: Network) -> tuple[str, str] | None:
-    """An on-policy script changes its rate between rollouts, long after the updates that lockstep compares."""
+    """An on-policy script changes its rate between rollouts, after the updates in lockstep."""
     if not all(side.on_policy for side in comparison.sides):
         return None
     levels = []
