@@ -1,4 +1,7 @@
-"""Time and memory of `rlparity diff`, against running both scripts plainly to the same update."""
+"""Time and memory of `rlparity diff`, against running both scripts plainly to the same update.
+
+python benchmarks/diff_speed.py [her] [atari]
+"""
 
 import contextlib
 import json
@@ -18,7 +21,12 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "fixtures"))
 
 from script_faults import command
 
-SCRIPTS, WIDTH, UPDATES_PER_CYCLE = ("her_torch", "her_jax"), 256, 40
+UPDATES_PER_CYCLE = 40
+# The scripts, their arguments, and the numbers of updates to compare.
+CASES = {
+    "her": ("her", ["--width", "256"], [20, 200]),
+    "atari": ("pixels", ["--size", "84", "--width", "512"], [20]),
+}
 
 
 def measure(words: list[str]) -> tuple[float, float]:
@@ -35,19 +43,26 @@ def measure(words: list[str]) -> tuple[float, float]:
     return time.perf_counter() - start, peak / 2**20
 
 
-def compare(updates: int) -> tuple[float, float, float, float]:
-    commands = [command(script, "--width", WIDTH) for script in SCRIPTS]
+def compare(algorithm: str, arguments: list[str], updates: int) -> tuple[float, float, float, float]:
+    commands = [command(f"{algorithm}_{framework}", *arguments) for framework in ("torch", "jax")]
     with tempfile.TemporaryDirectory() as out:
         options = ["--updates", str(updates), "--out", out]
         seconds, memory = measure([sys.executable, "-m", "rlparity", "diff", *commands, *options])
         limits = json.loads(Path(out, "result.json").read_text())["compared"]["not_exercised"]
-    watched = int(re.findall(r"update ([\d,]+)", limits[0])[0].replace(",", ""))
-    cycles = str(math.ceil(watched / UPDATES_PER_CYCLE))
-    plain = [measure([*shlex.split(text), "--cycles", cycles]) for text in commands]
+    steps, watched = (int(count.replace(",", "")) for count in re.findall(r"\d[\d,]*", limits[0]))
+    length = (
+        ["--cycles", math.ceil(watched / UPDATES_PER_CYCLE)] if algorithm == "her" else ["--steps", steps]
+    )
+    plain = [measure([*shlex.split(text), *map(str, length)]) for text in commands]
     plain_seconds, plain_memory = map(sum, zip(*plain, strict=True))
     return seconds, seconds / plain_seconds, memory, memory - plain_memory
 
 
-rows = [(updates, *compare(updates)) for updates in (20, 200)]
-print(tabulate(rows, ["updates", "seconds", "times the plain runs", "MB", "MB above them"], floatfmt=".1f"))
-print(f"10 times the updates take {rows[1][1] / rows[0][1]:.1f} times the time")
+rows = [
+    (name, updates, *compare(*CASES[name][:2], updates))
+    for name in sys.argv[1:] or CASES
+    for updates in CASES[name][2]
+]
+print(
+    tabulate(rows, ["", "updates", "seconds", "times the plain runs", "MB", "MB above them"], floatfmt=".1f")
+)

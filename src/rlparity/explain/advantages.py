@@ -20,6 +20,11 @@ NEXT_VALUE, OWN_VALUE, ZERO = (
     "the value of the last step's own observation",
     "zero",
 )
+STOPS, CROSSES, STOPS_EARLY = (
+    "stops the sum of errors at an episode's end",
+    "carries the sum of errors across an episode's end",
+    "stops the sum of errors a step early",
+)
 REFINED = 4  # variants, in each round of the search
 REWARD_BOUND = 10  # at which the usual reward normalisers clip
 
@@ -45,6 +50,7 @@ class Gae:
     bootstraps_terminated: bool = False
     time_limit: str = BOOTSTRAPS
     mask_shift: int = 0  # 1 masks a step with the flags of the one before it
+    carry: str = STOPS
     last_value: str = NEXT_VALUE
 
     def advantages(self, data: Rollouts) -> Array:
@@ -62,8 +68,11 @@ class Gae:
             limited & (self.time_limit != RUNS_ON)
         )
         ended = np.pad(ended, ((1, 1), (0, 0)))[1 - self.mask_shift :][: len(ended)]
+        cut = {STOPS: ended, CROSSES: ended & False, STOPS_EARLY: ended | np.roll(ended, -1, axis=0)}[
+            self.carry
+        ]
         errors = reward + self.discount * np.where(ended, 0, following) - data.value
-        return _accumulated(errors[::-1], (self.discount * self.gae_lambda * ~(ended | last))[::-1])[
+        return _accumulated(errors[::-1], (self.discount * self.gae_lambda * ~(cut | last))[::-1])[
             ::-1
         ].ravel()
 
@@ -90,11 +99,17 @@ def _normalised(data: Rollouts, discount: float) -> Array:
 
 def variants(start: Gae) -> Iterator[Gae]:
     """From the usual one on, so that it is preferred where the data cannot tell."""
-    for shift, last, terminated, limit in itertools.product(
-        (0, 1, -1), (NEXT_VALUE, OWN_VALUE, ZERO), (False, True), (BOOTSTRAPS, TERMINAL, RUNS_ON, FROM_RESET)
+    masks = [(0, STOPS), (1, STOPS), (-1, STOPS), (0, CROSSES), (0, STOPS_EARLY)]
+    for (shift, carry), last, terminated, limit in itertools.product(
+        masks, (NEXT_VALUE, OWN_VALUE, ZERO), (False, True), (BOOTSTRAPS, TERMINAL, RUNS_ON, FROM_RESET)
     ):
         yield changed(
-            start, mask_shift=shift, last_value=last, bootstraps_terminated=terminated, time_limit=limit
+            start,
+            mask_shift=shift,
+            carry=carry,
+            last_value=last,
+            bootstraps_terminated=terminated,
+            time_limit=limit,
         )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rlparity.core.records import Array
-from rlparity.explain.fits import Fit, exact, least_squares, number
+from rlparity.explain.fits import Fit, changed, exact, least_squares, number
 from rlparity.explain.gaussian import Gaussian
 
 FIXED = "a fixed weight"
@@ -18,34 +18,36 @@ FEWEST_STEPS = 4
 
 @dataclass(frozen=True)
 class LogProb:
-    """The Gaussian's, less `log(scale * (1 - tanh²) + epsilon)` if it is `corrected` for the squashing."""
+    """The Gaussian's, less `sign * log(scale * (1 - tanh²) + epsilon)`, which corrects for the squashing."""
 
-    corrected: bool = True
+    sign: int = 1
+    squashes_again: bool = False  # takes that tanh of the action, which has been through one already
     scaled: bool = False
     averaged: bool = False  # over the action's dimensions, where it should be summed
     epsilon: float | None = 0.0  # None stands for any small one
 
     def __str__(self) -> str:
-        if not self.corrected:
+        if not self.sign:
             return "does not correct log π for a tanh"
-        inner = "scale × (1 - tanh²)" if self.scaled else "1 - tanh²"
+        inner = "1 - tanh² of the squashed action" if self.squashes_again else "1 - tanh²"
+        inner = f"scale × ({inner})" if self.scaled else inner
         inner += (
             " + a small number" if self.epsilon is None else f" + {number(self.epsilon)}" * bool(self.epsilon)
         )
-        return f"corrects log π by log({inner})"
+        return f"corrects log π by log({inner})" + ", with the wrong sign" * (self.sign < 0)
 
 
 PLAIN_LOG_PROB = LogProb()
 
 
 def log_prob_forms(policy: Gaussian) -> list[LogProb]:
-    corrections = [(True, False), (True, True)] * (policy.squash == "tanh") + [(False, False)]
-    return [LogProb(*correction, averaged) for averaged in (False, True) for correction in corrections]
+    corrected = [LogProb(), LogProb(scaled=True), LogProb(-1), LogProb(squashes_again=True)]
+    forms = [*corrected * (policy.squash == "tanh"), LogProb(0)]
+    return [changed(form, averaged=averaged) for averaged in (False, True) for form in forms]
 
 
 def with_epsilons(form: LogProb) -> list[LogProb]:
-    epsilons = (0.0, USUAL_EPSILON, None) if form.corrected else (0.0,)
-    return [LogProb(form.corrected, form.scaled, form.averaged, epsilon) for epsilon in epsilons]
+    return [changed(form, epsilon=epsilon) for epsilon in (0.0, USUAL_EPSILON, None)[: 3 if form.sign else 1]]
 
 
 @dataclass(frozen=True)
@@ -69,13 +71,14 @@ class Draws:
             )
             values = -(self.noise**2) / 2 - log_std - np.log(2 * np.pi) / 2
             slack = ROUNDING * (np.abs(sample * self.noise) * np.exp(-log_std) + np.abs(log_std))
-            if form.corrected:
+            if form.sign:
+                sample = np.tanh(sample) if form.squashes_again else sample
                 scale = self.action_scale if form.scaled else 1
                 correction = np.log(4 * scale) - 2 * np.logaddexp(sample, -sample)
                 if form.epsilon:
                     correction = np.logaddexp(correction, np.log(form.epsilon))
                 rounding = LARGEST_EPSILON if form.epsilon is None else ROUNDING * scale * bool(form.epsilon)
-                values = values - correction
+                values = values - form.sign * correction
                 slack = slack + rounding * np.exp(-correction.clip(-50)) + 2 * ROUNDING * np.abs(sample)
             reduce = np.mean if form.averaged else np.sum
             self._log_probs[form] = reduce(values, axis=-1), reduce(slack, axis=-1)
@@ -132,7 +135,9 @@ def fit_actor_entropy(
             / rows
             / size**form.averaged
         )
-        by_sample = 2 * squashed * form.corrected
+        by_sample = (
+            2 * form.sign * (np.tanh(squashed) * (1 - squashed**2) if form.squashes_again else squashed)
+        )
         parts = [by_sample * chains[0], by_sample * chains[1] - policy.log_std_gradient(draws.spread)]
         return weight * np.array(parts[: len(rest)]), np.abs(weight)
 

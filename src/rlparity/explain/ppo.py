@@ -1,9 +1,9 @@
 """The losses of PPO and A2C, from their gradients at the policy's and the value's outputs."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import scipy
@@ -17,6 +17,15 @@ NEAR_ONE = 0.04  # a log-ratio that no clip range reaches
 USUAL_CLIP = 0.2
 ROLLOUT, MINIBATCH = "rollout", "minibatch"
 LARGER_LOSS, CLIPPED_LOSS = "the larger of that loss and the plain one", "only that loss"
+PESSIMISTIC = "only where that makes the objective smaller"
+# How far a row reaches into the clip, from the sign of its advantage and its ratio less one.
+REACHES: dict[str, Callable[[Array, Array], Array]] = {
+    PESSIMISTIC: lambda sign, change: sign * change,
+    "only where that makes the objective larger": lambda sign, change: -sign * change,
+    "on both sides, whatever the advantage": lambda sign, change: np.abs(change),
+    "only from above, whatever the advantage": lambda sign, change: change,
+}
+SAMPLED = "the action as it was drawn"
 UNKNOWN_CLIP = "clips values in a way that could not be measured"
 
 
@@ -75,6 +84,9 @@ class Surrogate:
     clip_range: float = np.inf
     entropy_weight: float = 0.0
     averages_log_prob: bool = False
+    clipped_rows: str = PESSIMISTIC
+    estimates_entropy: bool = False  # as the mean of -log π over the stored actions
+    stored_action: str = SAMPLED
 
 
 class _Objective:
@@ -98,7 +110,9 @@ class _Objective:
             blocks.append(
                 np.column_stack([(advantages[batch.clocks][rows, None] * score).ravel(), score.ravel()])
             )
-            entropies.append(term.entropy[rows].ravel() / len(rows))
+            entropies.append(
+                np.column_stack([term.entropy[rows].ravel(), term.score[rows].ravel()]) / len(rows)
+            )
             gradients.append(term.gradient[rows].ravel())
         columns = np.column_stack([scipy.linalg.block_diag(*blocks), np.concatenate(entropies)])
         gradient = np.concatenate(gradients)
@@ -120,15 +134,15 @@ class _Objective:
         ratio = _ratio(batch, loss.averages_log_prob)
         factor = -loss.weight * ratio / len(ratio) / batch.dimensions**loss.averages_log_prob
         size = np.abs(factor) * (np.abs(advantage) * (2 + batch.log_ratio_size / 10) + magnitude / 2)
-        return factor * advantage, size, np.sign(advantage) * (ratio - 1)
+        return factor * advantage, size, REACHES[loss.clipped_rows](np.sign(advantage), ratio - 1)
 
     def _rest(self, loss: Surrogate, batch: PolicyBatch, term: Term) -> tuple[Array, Array]:
         """The gradient that the loss does not account for, and its tolerance."""
         weights, size, reach = self._weights(loss, batch)
-        entropy = loss.entropy_weight * term.entropy / len(weights)
+        entropy = loss.entropy_weight * _entropy(loss, term) / len(weights)
         predicted = (weights * (reach <= loss.clip_range))[:, None] * term.score - entropy
         tolerance = self._precision * (
-            size[:, None] * term.score_size + abs(loss.entropy_weight) / len(weights)
+            size[:, None] * term.score_size + (np.abs(entropy) + abs(loss.entropy_weight) / len(weights))
         )
         tolerance[np.abs(reach - loss.clip_range) < 1e-4] = np.inf
         if term is batch.parameter:
@@ -149,7 +163,9 @@ class _Objective:
         columns, gradients = [], []
         for batch, rows in self._near:
             term, weights = batch.outputs, self._weights(start, batch)[0][:, None]
-            columns.append([(weights * term.score)[rows].ravel(), -term.entropy[rows].ravel() / len(rows)])
+            columns.append(
+                [(weights * term.score)[rows].ravel(), -_entropy(start, term)[rows].ravel() / len(rows)]
+            )
             gradients.append(term.gradient[rows].ravel())
         plain, gradient = np.hstack(columns), np.concatenate(gradients)
         weight, entropy = map(float, least_squares(plain, gradient))
@@ -159,17 +175,19 @@ class _Objective:
             changed(start, weight=weight if fits_weight else 1.0, entropy_weight=entropy),
             self._near[0][0],
         )
-        if batch.parameter and batch.parameter.entropy.any():
+        if batch.parameter and batch.parameter.entropy.any() and not loss.estimates_entropy:
             rest = self._rest(changed(loss, entropy_weight=0.0), batch, batch.parameter)[0]
             loss = changed(
                 loss, entropy_weight=float(-rest.sum() / batch.parameter.entropy.mean(axis=0).sum())
             )
+        for clipped_rows in REACHES:
+            yield from self._with_clip(changed(loss, clipped_rows=clipped_rows))
+
+    def _with_clip(self, loss: Surrogate) -> Iterator[Surrogate]:
         reaches, silent = [], []
         for batch in self._batches:
-            (weights, _, reach), (rest, tolerance) = (
-                self._weights(loss, batch),
-                self._rest(loss, batch, batch.outputs),
-            )
+            weights, _, reach = self._weights(loss, batch)
+            rest, tolerance = self._rest(loss, batch, batch.outputs)
             telling = (np.abs(weights[:, None] * batch.outputs.score) > 10 * tolerance).any(axis=1)
             reaches.append(reach[telling])
             silent.append((np.abs(rest) > tolerance)[telling].any(axis=1))
@@ -181,6 +199,10 @@ def _ratio(batch: PolicyBatch, averaged: bool) -> Array:
     return np.asarray(np.exp(batch.log_ratio / batch.dimensions**averaged))
 
 
+def _entropy(loss: Surrogate, term: Term) -> Array:
+    return -term.score if loss.estimates_entropy else term.entropy
+
+
 def _thresholds(reach: Array, silent: Array) -> list[float]:
     """Candidates for the reach beyond which rows give no gradient."""
     if not silent.any():
@@ -188,20 +210,35 @@ def _thresholds(reach: Array, silent: Array) -> list[float]:
     return [USUAL_CLIP, float(reach[silent].min() + reach[~silent].max(initial=0)) / 2]
 
 
-def fit_surrogate(data: Rollouts, batches: Sequence[PolicyBatch], precision: float) -> Fit[Surrogate] | None:
-    objective = _Objective(data, batches, precision)
+def fit_surrogate(
+    data: Rollouts, batches: Mapping[str, Sequence[PolicyBatch]], precision: float, hint: Gae | None = None
+) -> Fit[Surrogate] | None:
+    """`batches` has those for each action that the script may have stored."""
+    objectives = {action: _Objective(data, own, precision) for action, own in batches.items()}
+    reductions = (False, True)[: 1 + (batches[SAMPLED][0].dimensions > 1)]
+
+    def holds(loss: Surrogate) -> bool:
+        return loss.stored_action in objectives and objectives[loss.stored_action].holds(loss)
+
+    def starts(gae: Gae, action: str) -> Iterator[Surrogate]:
+        # A deviation over n - 1 is one over n with another weight, so a weight of one goes first.
+        for fits_weight, estimates, averages, kind in itertools.product(
+            (False, True), (False, True), reductions, NORMALISATIONS
+        ):
+            start = Surrogate(
+                gae, kind, averages_log_prob=averages, estimates_entropy=estimates, stored_action=action
+            )
+            yield from objectives[action].completed(start, fits_weight)
 
     def candidates() -> Iterator[Surrogate]:
-        for averaged in (False, True)[: 1 + (batches[0].dimensions > 1)]:
-            for gae in search(data, lambda advantages: objective.errors(advantages, averaged)):  # noqa: B023
-                # A deviation over n - 1 is one over n with another weight, so a weight of one goes first.
-                for fits_weight, kind in itertools.product((False, True), NORMALISATIONS):
-                    for averages in (False, True)[averaged : 1 + (batches[0].dimensions > 1)]:
-                        yield from objective.completed(
-                            Surrogate(gae, kind, averages_log_prob=averages), fits_weight
-                        )
+        measurable = [action for action, objective in objectives.items() if objective.is_measurable]
+        if hint:
+            yield from (loss for action in measurable for loss in starts(hint, action))
+        for averaged, action in itertools.product(reductions, measurable):
+            for gae in search(data, partial(objectives[action].errors, averaged=averaged)):
+                yield from starts(gae, action)
 
-    return exact(candidates(), objective.holds) if objective.is_measurable else None
+    return exact(candidates(), holds)
 
 
 @dataclass(frozen=True)
@@ -226,9 +263,7 @@ class ReturnLoss:
     shift: float = 0.0
 
 
-def fit_return_loss(
-    data: Rollouts, batches: ValueBatches, precision: float, hint: Gae | None
-) -> Fit[ReturnLoss] | None:
+def fit_return_loss(data: Rollouts, batches: ValueBatches, precision: float) -> Fit[ReturnLoss] | None:
     old, value, rows = data.value.ravel()[batches.clocks], batches.value, batches.value.shape[1]
     gradient, active = batches.gradient * rows / 2, batches.gradient != 0
 
@@ -259,15 +294,13 @@ def fit_return_loss(
         errors = (np.column_stack(columns) @ solution - gradient[active]) * weights
         return solution, errors / np.abs(gradient[active] * weights).mean()
 
+    def errors(broadcast: bool, rescaled: bool, advantages: Array) -> Array:
+        return solve(advantages, broadcast, rescaled)[1]
+
     def candidates() -> Iterator[ReturnLoss]:
         kinds = ((False, False), (True, False), (False, True))
-        hinted = [(kind, hint) for kind in kinds if hint]
-        searched = (
-            (kind, gae)
-            for kind in kinds
-            for gae in search(data, lambda advantages: solve(advantages, *kind)[1])  # noqa: B023
-        )
-        for (broadcast, rescaled), gae in itertools.chain(hinted, searched):
+        searched = ((kind, gae) for kind in kinds for gae in search(data, partial(errors, *kind)))
+        for (broadcast, rescaled), gae in searched:
             weight, *more = map(float, solve(gae.advantages(data), broadcast, rescaled)[0])
             loss = ReturnLoss(gae, weight, broadcast=broadcast)
             yield (

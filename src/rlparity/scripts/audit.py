@@ -110,12 +110,18 @@ def _holds_one_observation_an_episode(side: Measured, target: Pass) -> bool:
     known = steps >= 0
     episodes = side.experience.episode[steps[known]]
 
-    def changes_only_between_episodes(rows: Array) -> bool:
+    def share_by_episode(rows: Array) -> float:
+        """Of the columns, those that change only between episodes."""
         spreads = [np.ptp(rows[episodes == episode], axis=0) for episode in np.unique(episodes)]
-        return bool((~np.any(spreads, axis=0) & (np.ptp(rows, axis=0) > 0)).mean() > 0.5)
+        return float((~np.any(spreads, axis=0) & (np.ptp(rows, axis=0) > 0)).mean())
 
+    # If only the next observations are alike, the buffer may as well have picked the wrong ones.
+    observations = side.batches.anchors[target.update].batch[known]
     real = side.experience.next_observation[steps[known]]
-    return changes_only_between_episodes(target.batch[known]) and not changes_only_between_episodes(real)
+    return (
+        share_by_episode(target.batch[known]) > 0.5 >= share_by_episode(real)
+        and share_by_episode(observations) > 0.25
+    )
 
 
 def repeated_randomness(side: Measured) -> tuple[str, Site] | None:

@@ -94,8 +94,11 @@ def diff_scripts(runner: Runner, commands: Sequence[Command], job: Job, allow: S
 def _observe_both(runner: Runner, commands: Sequence[Command], job: Job) -> tuple[Measured, Measured]:
     suffix = " with early endings" * job.endings
     a = measure(observe(runner, commands[0], job, f"recording a{suffix}"))
-    fed = dataclasses.replace(job, feeds=feeds_of(a.timeline.training))
-    return a, measure(observe(runner, commands[1], fed, f"observing b{suffix}"))
+    fed = dataclasses.replace(job, feeds=feeds_of(a.timeline.training), gentle=a.run.job.gentle)
+    b = observe(runner, commands[1], fed, f"observing b{suffix}")
+    if b.job.provoke and b.job.gentle and not fed.gentle:  # in lockstep it would get a's large values
+        return _observe_both(runner, commands, dataclasses.replace(job, gentle=True))
+    return a, measure(b)
 
 
 def _compare(
@@ -229,10 +232,13 @@ def _only_provoked(plain: Sequence[Outcome], early: Sequence[Outcome] | None) ->
         for one in early
         if isinstance(one, Gap) and one.stage not in known and "forward" not in known
     ]
+    differing = {one.stage for one in plain if isinstance(one, Difference)}
     return [
         *gaps[:1],
         *(
-            dataclasses.replace(one, provoked=True, extent="")
+            Gap(one.stage, f"Early endings could not be compared past the difference in {one.subject}.")
+            if one.cause is None and one.stage in differing
+            else dataclasses.replace(one, provoked=True, extent="")
             for one in new
             if one.cause in (*ENDING_CAUSES, None)
         ),
@@ -324,6 +330,8 @@ def _not_exercised(comparison: Comparison, updates: int | None) -> list[str]:
         sentences.append(
             f"Both scripts made only {updates} of the {comparison.a.run.job.updates} updates to compare."
         )
+    if any(side.run.job.gentle and side.run.job.provoke for side in comparison.sides):
+        sentences.append("Only moderately large values were tried, as a script crashes on larger ones.")
     for side in comparison.sides:
         if not any(update.provoked for update in side.model.window):
             why = "ended before it" if side.run.job.provoke else "crashes when it"

@@ -68,14 +68,24 @@ def find_edges(updates: Sequence[Sequence[Call]]) -> list[list[Edge]]:
         ]
         # Hidden units also follow the action that they were computed from, so the widest source counts first.
         best = max((score for *_, score in found), default=0)
-        found.sort(key=lambda match: (-match[1].width, match[2] < 0.8 * best, -match[0], -match[2]))
+        # Stacked networks that are equal have equal marks, and take one each.
+        used = {edge.source for incoming in edges for edge in incoming}
+        taken = {source for source in used if widths[source] >= WIDE}
+        found.sort(
+            key=lambda match: (
+                -match[1].width,
+                match[2] < 0.8 * best,
+                match[0] in taken,
+                -match[0],
+                -match[2],
+            )
+        )
         filled, chosen = np.zeros(input.shape[1], bool), []
         for source, link, _ in found:
             if not filled[link.columns].any():
                 filled[link.columns] = True
                 chosen.append(Edge(source, link))
         # Pooling mixes the columns, and heavy dropout hides them. But a row's size still follows its mark's.
-        used = {edge.source for incoming in edges for edge in incoming}
         for source in () if chosen else reversed(sources):
             pooled = widths[source] != input.shape[1]
             can_be = updates[0][source].design.gives_images if pooled else widths[source] >= WIDE

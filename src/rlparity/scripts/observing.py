@@ -24,9 +24,11 @@ def observe(runner: Runner, command: Command, job: Job, label: str) -> Run:
             run = runner.run(command, job, label)
         except ScriptFailed as failure:
             trace = failure.trace
-            if job.endings or trace is None:
+            if trace and job.provoke and trace.past_plain_updates and not job.gentle:
+                job = dataclasses.replace(job, gentle=True)
+            elif job.endings or trace is None:
                 raise
-            if job.on_the_cpu and not trace.steps and re.search(r"(?i)cuda|\bgpu", trace.ending.message):
+            elif job.on_the_cpu and not trace.steps and re.search(r"(?i)cuda|\bgpu", trace.ending.message):
                 job = dataclasses.replace(job, on_the_cpu=False)
             elif job.provoke and trace.past_plain_updates:
                 job = dataclasses.replace(job, provoke=False)

@@ -10,6 +10,7 @@ from rlparity.explain.advantages import Rollouts
 from rlparity.explain.fits import Fit
 from rlparity.explain.gaussian import Gaussian
 from rlparity.explain.ppo import (
+    SAMPLED,
     PolicyBatch,
     ReturnLoss,
     Surrogate,
@@ -178,11 +179,10 @@ class OnPolicy:
 
     @cached_property
     def surrogate(self) -> Fit[Surrogate] | None:
-        return (
-            fit_surrogate(self.rollouts, self.policy_batches, self._precision)
-            if self.rollouts and self.policy_batches
-            else None
-        )
+        if not (self.rollouts and self.policy_batches.get(SAMPLED)):
+            return None
+        hint = self.return_loss.formula.gae if self.return_loss else None
+        return fit_surrogate(self.rollouts, self.policy_batches, self._precision, hint)
 
     @cached_property
     def return_loss(self) -> Fit[ReturnLoss] | None:
@@ -196,25 +196,33 @@ class OnPolicy:
             np.array([load(call.output)[:, 0] for call in calls], float),
             np.array([call.gradient()[:, 0] for call in calls]),
         )
-        hint = self.surrogate.formula.gae if self.surrogate else None
-        return fit_return_loss(self.rollouts, batches, self._precision, hint)
+        return fit_return_loss(self.rollouts, batches, self._precision)
 
     @cached_property
-    def policy_batches(self) -> list[PolicyBatch]:
+    def policy_batches(self) -> dict[str, list[PolicyBatch]]:
+        """For each action that the script may have stored."""
         passes = [one for one in self.passes(self.policy_heads) if one.update in self.clocks]
         if self._gaussian is None:
-            return [self._categorical(one) for one in passes]
+            return {SAMPLED: [self._categorical(one) for one in passes]}
         fit, old = (
             self._gaussian.while_acting(self._acting),
             self._acting.samples(self._gaussian.order, self._choices),
         )
         if fit is None or old is None:
-            return []
-        action, log_std = (
-            fit.formula.sample(old.output, old.spread, old.noise),
-            fit.formula.log_std(old.spread),
-        )
-        return [self._normal(one, fit.formula, action, -(old.noise**2) / 2 - log_std) for one in passes]
+            return {}
+        policy, log_std = fit.formula, fit.formula.log_std(old.spread)
+        drawn = policy.sample(old.output, old.spread, old.noise)
+        stored = {SAMPLED: (drawn, old.noise)}
+        if policy.squash == "none" and not np.allclose(drawn, old.action, atol=1e-4):
+            stored["the clipped action"] = (
+                old.action,
+                (old.action - policy.mean(old.output)) / np.exp(log_std),
+            )
+            stored["the clipped action, with the log-probability of the drawn one"] = old.action, old.noise
+        return {
+            name: [self._normal(one, policy, action, -(noise**2) / 2 - log_std) for one in passes]
+            for name, (action, noise) in stored.items()
+        }
 
     def _categorical(self, one: Pass) -> PolicyBatch:
         clocks, head = self.clocks[one.update], self.policy_heads[0]

@@ -61,6 +61,7 @@ class Job:
     updates: int
     steps: int
     provoke: bool = True
+    gentle: bool = False  # with values that no exponential overflows on
     endings: bool = False  # end every episode early
     watch: bool = True  # go on until the schedules have shown
     feeds: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)

@@ -140,7 +140,8 @@ def _dropout(recorder: Recorder, module: Any, input: Any, output: Any) -> Any:
     def draw(like: Array) -> list[Array]:
         return [Stream(recorder, "", site()).kept(rate, like.shape)]
 
-    return input * on_host(draw, [jnp.zeros(input.shape, input.dtype)], [0])[0]
+    # Under `vmap`, rows get a mask each, and stacked networks share one as separate networks would.
+    return input * on_host(draw, [input], [0], [0] * (input.ndim == 1))[0]
 
 
 def _replaced(own: Any, new: Any) -> Any:

@@ -15,7 +15,7 @@ from .storage import Array, Stored, sketch, weights_sketch
 PROVOKED_UPDATES, MOST_PROVOKED_UPDATES = 5, 20
 PROVOKED_ACTIONS = 32
 # Noise in place of every layer's output takes some rows, but not all, into each clip and saturation.
-SMALLEST_NOISE, LARGEST_NOISE, LARGEST_ACTING_NOISE = 0.3, 300.0, 5.0
+SMALLEST_NOISE, LARGEST_NOISE, GENTLE_NOISE = 0.3, 300.0, 5.0
 MOST_UPDATES = 2000
 BURSTS = 3  # groups of updates with steps between them: two whole ones show a schedule
 RECENT_UPDATES = 10
@@ -223,9 +223,11 @@ class Observer(Recorder):
             return None
         if acting and (self.tick in self._provoked_actions or len(self._provoked_actions) < PROVOKED_ACTIONS):
             self._provoked_actions.add(self.tick)
-            sizes = np.geomspace(SMALLEST_NOISE, LARGEST_ACTING_NOISE, 8)[[len(self._provoked_actions) % 8]]
+            sizes = np.geomspace(SMALLEST_NOISE, GENTLE_NOISE, 8)[[len(self._provoked_actions) % 8]]
         elif not acting and self._phase == "provoked":
-            sizes = np.geomspace(SMALLEST_NOISE, LARGEST_NOISE, len(output))
+            sizes = np.geomspace(
+                SMALLEST_NOISE, GENTLE_NOISE if self.job.get("gentle") else LARGEST_NOISE, len(output)
+            )
         else:
             return None
         # A layer must still give one output for one input: a script may count on that.

@@ -177,14 +177,13 @@ def rule_differences(
         yield from _plain_differences(cast(Fit[ActionRule], a), cast(Fit[ActionRule], b), action, noise_cause)
     elif kinds == {Gaussian}:
         yield from _gaussian_differences(cast(Fit[Gaussian], a), cast(Fit[Gaussian], b), action)
-    else:
+    # A fixed deviation beside a learnt one is a difference between the networks.
+    elif not any(isinstance(fit.formula, ActionRule) and fit.formula.draws for fit in (a, b)):
         yield (
             noise_cause,
             each(
                 lambda rule: (
-                    f"draws {action} from its policy"
-                    if isinstance(rule, Gaussian)
-                    else f"adds {rule.describe_noise()} to the mean"
+                    f"draws {action} from its policy" if isinstance(rule, Gaussian) else "takes the mean"
                 ),
                 a.formula,
                 b.formula,

@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from rlparity.explain.initialiser import describe_initial, initialised_alike, is_round
+from rlparity.scripts.acting import spread_parameter
 from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, between, listed
 from rlparity.scripts.layers import Layer, Network
 from rlparity.scripts.measured import Measured
@@ -62,24 +64,8 @@ def architecture(comparison: Comparison) -> Iterator[Outcome]:
     widths = [
         [[layer.shape[1] for layer in network.layers] for network in side.model.networks] for side in (a, b)
     ]
-    if (
-        not comparison.pairing.same_parameters
-        and comparison.pairing.same_networks
-        and _lone_sizes(a, b) == {(), (1,)}
-        and a.stochastic
-    ):
-        explanation = each(lambda side: "learns α" if side.model.parameters else "learns no α", a, b)
-        sites = [
-            between(
-                (),
-                side.trace.steps[0].site,
-                *(step.site for one in side.model.parameters for step in side.steps(one)[:1]),
-            )
-            for side in (a, b)
-        ]
-        yield Difference(
-            "networks", "the entropy's weight", "entropy-term", explanation, (sites[0], sites[1])
-        )
+    if comparison.pairing.same_networks and others[0] == others[1] and (found := _learnt_by_one_side(a, b)):
+        yield found
     elif None not in depths and depths[0] != depths[1] and widths[0] == widths[1] and others[0] == others[1]:
         explanation = each(lambda depth: f"feeds the action into layer {depth} of the critic", *depths)
         yield Difference("networks", "the critic", "critic-action-layer", explanation, where, layers=names)
@@ -87,8 +73,33 @@ def architecture(comparison: Comparison) -> Iterator[Outcome]:
         yield Difference("networks", "the layers", "architecture", each(_describe, a, b), where, layers=names)
 
 
-def _lone_sizes(*sides: Measured) -> set[tuple[int, ...]]:
-    return {tuple(tensor.size for one in side.model.parameters for tensor in one.tensors) for side in sides}
+def _learnt_by_one_side(a: Measured, b: Measured) -> Difference | None:
+    """An α or a log σ, where the other side has a fixed one."""
+    learnt = [
+        [
+            (network, tensor)
+            for network in (*side.model.networks, *side.model.parameters)
+            for tensor in network.parameters
+        ]
+        for side in (a, b)
+    ]
+    side, extra = max(zip((a, b), learnt, strict=True), key=lambda pair: len(pair[1]))
+    fewer = [network.name for network, _ in min(learnt, key=len)]
+    extra = [pair for pair in extra if pair[0].name not in fewer]
+    if len(extra) != 1 or side.stochastic is None:
+        return None
+    tensor = extra[0][1]
+    step = tensor.steps[0][0]
+    sites = [
+        between(one.made_at, one.site)
+        for one in (step if own is side else own.trace.steps[0] for own in (a, b))
+    ]
+    report = partial(Difference, "networks", where=(sites[0], sites[1]))
+    if tensor is side.stochastic.log_alpha:
+        return report("the entropy's weight", "entropy-term", f"only {side.side} learns α")
+    if tensor is spread_parameter(side.stochastic.head):
+        return report("the policy's deviation", "untrained-parameter", f"only {side.side} trains log σ")
+    return None
 
 
 def _describe(side: Measured) -> str:

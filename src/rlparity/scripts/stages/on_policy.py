@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rlparity.explain.advantages import BOOTSTRAPS, NEXT_VALUE, TERMINAL, Gae
+from rlparity.explain.advantages import BOOTSTRAPS, NEXT_VALUE, STOPS, TERMINAL, Gae
 from rlparity.explain.fits import Fit, changed, differ, number
-from rlparity.explain.ppo import UNKNOWN_CLIP, ReturnLoss, Surrogate
+from rlparity.explain.ppo import PESSIMISTIC, UNKNOWN_CLIP, ReturnLoss, Surrogate
 from rlparity.scripts.findings import Gap, Outcome, Side
 from rlparity.scripts.layers import Layer
 from rlparity.scripts.on_policy import OnPolicy
@@ -124,9 +124,9 @@ def _gae_differences(a: Fit[Any], b: Fit[Any]) -> Named:
         (limit, ("time_limit",), lambda gae: gae.time_limit, lambda gae: gae.time_limit != BOOTSTRAPS),
         (
             "gae-done-shift",
-            ("mask_shift",),
-            lambda gae: f"masks a step with {SHIFTS[gae.mask_shift]} flags",
-            lambda gae: gae.mask_shift,
+            ("mask_shift", "carry"),
+            _describe_masks,
+            lambda gae: gae.mask_shift or gae.carry != STOPS,
         ),
         (
             "gae-bootstrap",
@@ -147,16 +147,27 @@ def _gae_differences(a: Fit[Any], b: Fit[Any]) -> Named:
 def describe_ratio_clip(loss: Surrogate) -> str:
     return (
         f"clips the ratio at about {number(loss.clip_range)}"
+        + f", {loss.clipped_rows}" * (loss.clipped_rows != PESSIMISTIC)
         if np.isfinite(loss.clip_range)
         else "does not clip the ratio"
     )
+
+
+def _describe_entropy(loss: Surrogate) -> str:
+    entropy = "the mean of -log π" if loss.estimates_entropy else "the entropy"
+    return f"weights {entropy} by {number(loss.entropy_weight)}"
+
+
+def _describe_masks(gae: Gae) -> str:
+    masks = f"masks a step with {SHIFTS[gae.mask_shift]} flags"
+    return masks + f", and {gae.carry}" * (gae.carry != STOPS)
 
 
 def _surrogate_differences(a: Fit[Surrogate], b: Fit[Surrogate]) -> Named:
     ours, theirs = a.formula, b.formula
     if differ(a, b, "normalisation"):
         yield "advantage-normalisation", each(str, ours.normalisation, theirs.normalisation), "both"
-    if differ(a, b, "clip_range"):
+    if differ(a, b, "clip_range", "clipped_rows"):
         yield "clip-range", each(describe_ratio_clip, ours, theirs), "both"
     if differ(a, b, "weight"):
         yield (
@@ -170,10 +181,12 @@ def _surrogate_differences(a: Fit[Surrogate], b: Fit[Surrogate]) -> Named:
             each(describe_reduction, ours.averages_log_prob, theirs.averages_log_prob),
             "both",
         )
-    if differ(a, b, "entropy_weight"):
+    if differ(a, b, "stored_action"):
+        yield "action-clip", each(lambda loss: f"trains on {loss.stored_action}", ours, theirs), "both"
+    if differ(a, b, "entropy_weight", "estimates_entropy"):
         yield (
             "entropy-term",
-            each(lambda loss: f"weights the entropy by {number(loss.entropy_weight)}", ours, theirs),
+            each(_describe_entropy, ours, theirs),
             "both",
         )
 

@@ -9,6 +9,7 @@ import numpy as np
 from rlparity.explain.fits import Fit, changed, differ, number
 from rlparity.explain.gradients import BY_GLOBAL_NORM, Assembly
 from rlparity.explain.optimiser import Optimiser
+from rlparity.explain.ppo import SAMPLED
 from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, Side, between, listed
 from rlparity.scripts.layers import Network
 from rlparity.scripts.measured import Measured
@@ -180,7 +181,9 @@ def _has_a_formula(side: Measured, network: Network) -> bool:
     if not network.layers:
         return side.temperature is not None
     loss = side.on_policy
-    return bool(loss and loss.surrogate and len(network.parameters) == 1 and loss.policy_batches[0].parameter)
+    return bool(
+        loss and loss.surrogate and len(network.parameters) == 1 and loss.policy_batches[SAMPLED][0].parameter
+    )
 
 
 def _clipped_together(

@@ -6,6 +6,7 @@ import numpy as np
 
 from rlparity.core.records import Array
 from rlparity.explain.fits import number
+from rlparity.explain.links import FEWEST_ROWS
 from rlparity.scripts import audit
 from rlparity.scripts.batches import OWN_GOAL, Batch
 from rlparity.scripts.findings import Difference, Gap, Outcome, between
@@ -193,7 +194,9 @@ class Rows:
         seen = [entry[3] for entry in own]
         columns = np.flatnonzero(np.any([one.wrong.any(axis=0) for one in seen], axis=0))
         is_action = np.isin(columns, _action_columns(comparison.b, use))
-        rescaled = is_action.all() == is_action.any()
+        # Any two numbers are one scale and one shift apart.
+        confirming = max(int(self._rows_of(other).sum()) or other.rows for _, other, _, _ in own)
+        rescaled = is_action.all() == is_action.any() and confirming >= FEWEST_ROWS
         for _, other, _, one in own:
             same, values = self._rows_of(other), one.values()
             same = (same if same.any() else ~same) & np.isfinite(values[0]).all(axis=1)
