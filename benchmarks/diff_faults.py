@@ -1,6 +1,6 @@
-"""What `diff` makes of each fault of script-faults.toml, against a clean script in another framework.
+"""What `diff` makes of each planted fault, against a clean script in another framework.
 
-python benchmarks/diff_faults.py [FAULT]...
+python benchmarks/diff_faults.py [--public-bugs | FAULT...]
 """
 
 import sys
@@ -10,11 +10,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "fixtures"))
 
-from script_faults import FAULTS, ReusingRunner, clean_twin, command, judge, planted
+from script_faults import PLANTED, PUBLIC_BUGS, ReusingRunner, clean_twin, command, judge, planted
 
 tally: Counter[str] = Counter()
 with ReusingRunner() as runner, tempfile.TemporaryDirectory() as folder:
-    for name in sys.argv[1:] or FAULTS:
+    for name in PUBLIC_BUGS if sys.argv[1:] == ["--public-bugs"] else sys.argv[1:] or PLANTED:
         result = runner.diff(command(clean_twin(name)), command(planted(folder, name)))
         tally[outcome := judge(name, result)] += 1
         print(f"{name}: {outcome}")

@@ -1,7 +1,17 @@
 """Each fault of script-faults.toml is found once, at its line, under its own name or none."""
 
 import pytest
-from script_faults import FAULTS, ReusingRunner, clean_twin, command, edited, planted
+from script_faults import (
+    FAULTS,
+    PLANTED,
+    PUBLIC_BUGS,
+    ReusingRunner,
+    clean_twin,
+    command,
+    edited,
+    judge,
+    planted,
+)
 from support import sampled
 
 pytestmark = pytest.mark.xdist_group("diff-faults")  # one runner, so that a clean script is recorded once
@@ -13,7 +23,7 @@ def runner():
         yield shared
 
 
-@pytest.mark.parametrize(("name", "fault"), sampled(FAULTS.items(), quick=()))
+@pytest.mark.parametrize(("name", "fault"), sampled(PLANTED.items(), quick=()))
 def test_a_fault_is_found_and_nothing_else(runner, tmp_path, name, fault):
     script = planted(tmp_path, name)
     result = runner.diff(command(clean_twin(name)), command(script))
@@ -23,6 +33,12 @@ def test_a_fault_is_found_and_nothing_else(runner, tmp_path, name, fault):
     assert finding.side == ("b" if fault.get("wrong") else "both")
     assert fault.get("says", "") in finding.message
     assert str(script) in {file for file, _ in finding.where[1]}
+
+
+@pytest.mark.parametrize(("name", "bug"), sampled(PUBLIC_BUGS.items(), quick=()))
+def test_a_public_bug_is_caught_and_not_misnamed(runner, tmp_path, name, bug):
+    result = runner.diff(command(clean_twin(name)), command(planted(tmp_path, name)))
+    assert judge(name, result) == ("named" if "cause" in bug else "located")
 
 
 def test_one_run_finds_every_fault_and_an_allowance_excuses_only_its_own(runner, tmp_path):

@@ -226,7 +226,7 @@ class Observer(Recorder):
             sizes = np.geomspace(SMALLEST_NOISE, GENTLE_NOISE, 8)[[len(self._provoked_actions) % 8]]
         elif not acting and self._phase == "provoked":
             sizes = np.geomspace(
-                SMALLEST_NOISE, GENTLE_NOISE if self.job.get("gentle") else LARGEST_NOISE, len(output)
+                SMALLEST_NOISE, GENTLE_NOISE if self.job["gentle"] else LARGEST_NOISE, len(output)
             )
         else:
             return None

@@ -13,7 +13,7 @@ from rlparity.explain.fits import Fit, number
 from rlparity.scripts.findings import Difference, Outcome, Side, Stage
 from rlparity.scripts.layers import RECURRENT, Layer
 from rlparity.scripts.measured import ALARMS, Measured
-from rlparity.scripts.pairing import Pairing
+from rlparity.scripts.pairing import Pairing, StepPair
 from rlparity.scripts.passes import Use, uses_of
 from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.probe.storage import Stored
@@ -71,6 +71,11 @@ def example(seen: Sequence[Seen]) -> str:
     place = f"row {at[0]}, column {at[1]}" if len(at) == 2 else f"entry {at[0] if at else 0}"
     when = f" of update {first.update.number}" if first.update else ""
     return f"at {place}{when}, a has {number(ours[at])} and b has {number(theirs[at])}"
+
+
+def step_example(seen: Sequence[Seen], pairs: Sequence[StepPair]) -> str:
+    pair = next(pair for pair in pairs if pair.place == seen[0].mismatch.place)
+    return f"in {pair.title}, {example(seen)}"
 
 
 def each(describe: Callable[[Item], str], ours: Item, theirs: Item) -> str:

@@ -1,6 +1,5 @@
 """From the same gradients at the layers, do the weights take the same step?"""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -9,16 +8,16 @@ import numpy as np
 from rlparity.explain.fits import Fit, changed, differ, number
 from rlparity.explain.gradients import BY_GLOBAL_NORM, Assembly
 from rlparity.explain.optimiser import Optimiser
-from rlparity.explain.ppo import SAMPLED
 from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, Side, between, listed
 from rlparity.scripts.layers import Network
 from rlparity.scripts.measured import Measured
 from rlparity.scripts.pairing import StepPair
 from rlparity.scripts.probe.sites import Site
-from rlparity.scripts.stages.comparison import Comparison, Seen, each, example, formulas, wrong_side
+from rlparity.scripts.stages.comparison import Comparison, Seen, each, formulas, step_example, wrong_side
+from rlparity.scripts.stages.parameters import compare_gradients
+from rlparity.scripts.stages.rates import rates_by_rollout, schedule_difference
 from rlparity.scripts.trace import load
 
-SAME_RATE = 3e-4  # the share by which two measured rates may differ
 DECAY, CLIPPING = ("decay", "decays_biases"), ("clipping", "threshold")
 
 
@@ -73,7 +72,17 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
     )
     before = list(_assembly_differences(*assemblies)) if assemblies else []
     inside = list(_optimiser_differences(*optimisers)) if optimisers else []
-    if scheduled := _later_rates(comparison, ours, theirs):
+    # A rate may follow the data, as one that adapts to the KL does. Then only lockstep can compare it.
+    if pairs and not new and optimisers and all(fit.formula.schedule for fit in optimisers):
+        inside = [entry for entry in inside if entry[0] not in ("lr-schedule", "learning-rate")]
+    scheduled = None
+    if a.on_policy and b.on_policy:
+        levels = rates_by_rollout(a, ours), rates_by_rollout(b, theirs)
+        if min(map(len, levels)) > 1:
+            scheduled = schedule_difference(*levels)
+        else:
+            yield NotExercised("The learning rates of later rollouts were not compared.")
+    if scheduled:
         inside = [
             entry for entry in inside if scheduled[0] != "schedule-offset" or entry[0] != "learning-rate"
         ]
@@ -85,7 +94,7 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
         if not pair.layer and comparison.seen(pair.place, "gradient", pair.update)
     }
     gradients = [seen for seen in gradients if not (assemblies and seen.update in unlike)]
-    yield from _parameter_gradients(comparison, pairs, report)
+    yield from compare_gradients(comparison, pairs, report)
     if (
         assemblies
         and optimisers
@@ -110,7 +119,7 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
     if gradients and not before and not (unpaired and assemblies):
         yield report(gradients, "the gradient of")(
             None,
-            f"it is not what the layers' gradients add up to on both sides: {_example(gradients, pairs)}",
+            f"it is not what the layers' gradients add up to on both sides: {step_example(gradients, pairs)}",
         )
     elif (
         before
@@ -131,59 +140,12 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
         and not (scheduled and scheduled[0] == "schedule-offset")
     ):
         factor = _common_factor(new, pairs, comparison.alarm)
-        explanation = f"b's steps are {number(factor)} times a's" if factor else _example(new, pairs)
+        explanation = f"b's steps are {number(factor)} times a's" if factor else step_example(new, pairs)
         yield report(new, "the step of")("learning-rate" if factor else None, explanation)
     if old:
         yield report(old, "the weights of")(
-            None, f"one script changes them between the optimiser's steps: {_example(old, pairs)}"
+            None, f"one script changes them between the optimiser's steps: {step_example(old, pairs)}"
         )
-
-
-def _parameter_gradients(
-    comparison: Comparison,
-    pairs: Sequence[StepPair],
-    report: Callable[[Sequence[Seen], str], partial[Difference]],
-) -> Iterator[Outcome]:
-    """No tap stands between a loss and a parameter, so every difference in the loss shows here again."""
-    own = [pair for pair in pairs if pair.layer is None and not pair.update.provoked]
-    if not own or all(_has_a_formula(side, own[0].network) for side in comparison.sides):
-        return
-    seen = []
-    for pair in own[not comparison.pairing.parameters_start_alike :]:
-        # One side may have clipped by now, which scales all of a step's gradients alike.
-        beside = [
-            found
-            for other in pairs
-            if other.layer and other.update is pair.update
-            for found in comparison.seen(other.place, "gradient", other.update)
-        ]
-        factor = np.vdot(*beside[0].values()) / (np.vdot(*beside[0].values()[:1] * 2) or 1) if beside else 1
-        for found in comparison.seen(pair.place, "gradient", pair.update):
-            ours, theirs = (values.ravel() for values in found.values())
-            seen += [found] * (not beside or not np.allclose(factor * ours, theirs, 10 * comparison.alarm, 0))
-    resampled = not all(rows.all() for rows in comparison.same_rows.values())
-    if seen and (
-        resampled
-        or comparison.differs_in("acting", "batch", "forward", "loss")
-        or not comparison.pairing.parameters_start_alike
-    ):
-        yield Gap(
-            "loss",
-            f"The gradient of {own[0].title} fits no known formula, "
-            "and could not be compared past what comes before it.",
-        )
-    elif seen:
-        yield report(seen, "the gradient of")(None, _example(seen, pairs))
-
-
-def _has_a_formula(side: Measured, network: Network) -> bool:
-    """For the gradient of a network's parameter."""
-    if not network.layers:
-        return side.temperature is not None
-    loss = side.on_policy
-    return bool(
-        loss and loss.surrogate and len(network.parameters) == 1 and loss.policy_batches[SAMPLED][0].parameter
-    )
 
 
 def _clipped_together(
@@ -209,43 +171,6 @@ def _clipped_together(
     )
 
 
-def _later_rates(comparison: Comparison, ours: Network, theirs: Network) -> tuple[str, str] | None:
-    """An on-policy script changes its rate between rollouts, after the updates in lockstep."""
-    if not all(side.on_policy for side in comparison.sides):
-        return None
-    levels = []
-    for side, network in zip(comparison.sides, (ours, theirs), strict=True):
-        by_rollout: dict[int, list[float]] = {}
-        for step, rate in side.rates(network).items():
-            by_rollout.setdefault(step.tick, []).extend([rate] * bool(np.isfinite(rate)))
-        steady = list(
-            itertools.takewhile(
-                lambda rates: rates and np.ptp(rates) <= 10 * SAME_RATE * rates[0], by_rollout.values()
-            )
-        )
-        # A rate that changes within a rollout may follow the data, which is each side's own by then.
-        if len(steady) < 2:
-            comparison.outcomes.append(
-                NotExercised("The learning rates of later rollouts were not compared.")
-            )
-            return None
-        levels.append([float(np.median(rates)) for rates in steady])
-    own, other = np.array(list(zip(*levels, strict=False))).T
-    same = partial(np.allclose, rtol=SAME_RATE, atol=0)
-    explanation = each(
-        lambda rates: f"has rates of {', '.join(f'{rate:.4g}' for rate in rates[:3])} in its first rollouts",
-        own,
-        other,
-    )
-    if (
-        not same(own, other)
-        and not same(own, own[0])
-        and (same(own[1:], other[:-1]) or same(own[:-1], other[1:]))
-    ):
-        return "schedule-offset", explanation
-    return None if same(own / own[0], other / other[0]) else ("lr-schedule", explanation)
-
-
 def fit_optimisers(
     a: Measured, ours: Network, b: Measured, theirs: Network
 ) -> tuple[Fit[Optimiser], Fit[Optimiser]] | None:
@@ -254,11 +179,6 @@ def fit_optimisers(
     if second and (not first or (first.formula.clipping and first.formula.epsilon != second.formula.epsilon)):
         first = a.optimiser(ours, [second.formula])
     return formulas([first, second])
-
-
-def _example(seen: Sequence[Seen], pairs: Sequence[StepPair]) -> str:
-    pair = next(pair for pair in pairs if pair.place == seen[0].mismatch.place)
-    return f"in {pair.title}, {example(seen)}"
 
 
 def _common_factor(seen: Sequence[Seen], pairs: Sequence[StepPair], alarm: float) -> float | None:
