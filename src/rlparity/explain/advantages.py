@@ -25,6 +25,7 @@ STOPS, CROSSES, STOPS_EARLY = (
     "carries the sum of errors across an episode's end",
     "stops the sum of errors a step early",
 )
+STARTS = list(itertools.product((0.99, 0.97, 0.9, 0.7), (0.95, 1.0, 0.8, 0.3)))  # discounts and lambdas
 REFINED = 4  # variants, in each round of the search
 REWARD_BOUND = 10  # at which the usual reward normalisers clip
 
@@ -145,12 +146,17 @@ def search(data: Rollouts, errors: Callable[[Array], Array]) -> Iterator[Gae]:
                 yield from (one for one in variants(rounded) if cost(one) <= 2 * least + 1e-6)
 
     rates = ("discount", "gae_lambda")
+    tried: set[bytes] = set()
     for start, names in (
         (Gae(), rates),
         (Gae(normalises_rewards=True), rates),
         (Gae(), (*rates, "reward_scale")),
     ):
-        best = start
+        best = min((changed(start, discount=one, gae_lambda=other) for one, other in STARTS), key=cost)
         for count in (1, REFINED, REFINED):
             best = min((refined(one, names) for one in sorted(variants(best), key=cost)[:count]), key=cost)
-            yield from close_to(best)
+            for gae in close_to(best):
+                # Variants that these steps cannot tell apart are tried once.
+                if (key := gae.advantages(data).astype(np.float32).tobytes()) not in tried:
+                    tried.add(key)
+                    yield gae

@@ -15,6 +15,7 @@ from rlparity.explain.fits import Fit, changed, exact, least_squares
 FEWEST_ROWS, SEARCHED_BATCHES = 16, 8
 NEAR_ONE = 0.04  # a log-ratio that no clip range reaches
 USUAL_CLIP = 0.2
+SMALLEST_ENTROPY_WEIGHT = 1e-5
 ROLLOUT, MINIBATCH = "rollout", "minibatch"
 LARGER_LOSS, CLIPPED_LOSS = "the larger of that loss and the plain one", "only that loss"
 PESSIMISTIC = "only where that makes the objective smaller"
@@ -94,17 +95,22 @@ class _Objective:
         self._data, self._batches, self._precision = data, batches, precision
         self._advantages = cache(lambda gae: gae.advantages(data))
         self._rollout = np.repeat(data.rollout, data.value.shape[1])
-        self._near = [(batch, np.abs(batch.log_ratio) < NEAR_ONE) for batch in batches if not batch.provoked]
-        self._near = [pair for pair in self._near if pair[1].sum() > 2][:SEARCHED_BATCHES]
+        self._unclipped = _first([(batch, np.abs(batch.log_ratio) < NEAR_ONE) for batch in batches])
+        if (
+            sum(rows.sum() for _, rows in self._unclipped) < 2 * FEWEST_ROWS
+            and not batches[0].outputs.entropy.any()
+        ):
+            # A normaliser that has moved on since the rollout leaves few ratios near one.
+            self._unclipped = _first([(batch, batch.outputs.gradient.any(axis=1)) for batch in batches])
 
     @property
     def is_measurable(self) -> bool:
-        return bool(sum(rows.sum() for _, rows in self._near) >= FEWEST_ROWS)
+        return bool(sum(rows.sum() for _, rows in self._unclipped) >= FEWEST_ROWS)
 
     def errors(self, advantages: Array, averaged: bool) -> Array:
         """What is left if each batch may scale and shift its advantages, beside one entropy term."""
         blocks, entropies, gradients = [], [], []
-        for batch, rows in self._near:
+        for batch, rows in self._unclipped:
             term = batch.outputs
             score = (_ratio(batch, averaged)[:, None] * term.score)[rows]
             blocks.append(
@@ -161,7 +167,7 @@ class _Objective:
     def completed(self, start: Surrogate, fits_weight: bool) -> Iterator[Surrogate]:
         """With the entropy's weight, and then the clip range, from the rows that show them."""
         columns, gradients = [], []
-        for batch, rows in self._near:
+        for batch, rows in self._unclipped:
             term, weights = batch.outputs, self._weights(start, batch)[0][:, None]
             columns.append(
                 [(weights * term.score)[rows].ravel(), -_entropy(start, term)[rows].ravel() / len(rows)]
@@ -173,13 +179,16 @@ class _Objective:
             return
         loss, batch = (
             changed(start, weight=weight if fits_weight else 1.0, entropy_weight=entropy),
-            self._near[0][0],
+            self._unclipped[0][0],
         )
         if batch.parameter and batch.parameter.entropy.any() and not loss.estimates_entropy:
             rest = self._rest(changed(loss, entropy_weight=0.0), batch, batch.parameter)[0]
             loss = changed(
                 loss, entropy_weight=float(-rest.sum() / batch.parameter.entropy.mean(axis=0).sum())
             )
+        # What is measured of a weight of zero is rounding, which other batches may not bear.
+        if abs(loss.entropy_weight) < SMALLEST_ENTROPY_WEIGHT:
+            loss = changed(loss, entropy_weight=0.0)
         for clipped_rows in REACHES:
             yield from self._with_clip(changed(loss, clipped_rows=clipped_rows))
 
@@ -193,6 +202,10 @@ class _Objective:
             silent.append((np.abs(rest) > tolerance)[telling].any(axis=1))
         for clip in _thresholds(np.concatenate(reaches), np.concatenate(silent)):
             yield changed(loss, clip_range=clip)
+
+
+def _first(rows: Sequence[tuple[PolicyBatch, Array]]) -> list[tuple[PolicyBatch, Array]]:
+    return [pair for pair in rows if not pair[0].provoked and pair[1].sum() > 2][:SEARCHED_BATCHES]
 
 
 def _ratio(batch: PolicyBatch, averaged: bool) -> Array:
@@ -261,6 +274,10 @@ class ReturnLoss:
     broadcast: bool = False
     scale: float = 1.0
     shift: float = 0.0
+
+    @property
+    def is_rescaled(self) -> bool:
+        return (self.scale, self.shift) != (1, 0)
 
 
 def fit_return_loss(data: Rollouts, batches: ValueBatches, precision: float) -> Fit[ReturnLoss] | None:

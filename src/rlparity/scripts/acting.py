@@ -52,7 +52,8 @@ class Acting:
             if draw.kind != "dropout" and draw.order > ends.get(draw.tick, -1):
                 draws[draw.tick].append(draw)
         self._layer_at: dict[Line, Layer | None] = {}
-        groups = {tick: self._layers(own) for tick, own in calls.items()}
+        # From the end, by when networks that started equal can be told apart.
+        groups = {tick: self._layers(own) for tick, own in reversed(calls.items())}
         self.choices: list[Choice] = []
         for slot, env in enumerate(environments):
             steps = env.steps[: env.steps["by_script"].sum()]

@@ -127,8 +127,11 @@ def _holds_one_observation_an_episode(side: Measured, target: Pass) -> bool:
 def repeated_randomness(side: Measured) -> tuple[str, Site] | None:
     """Two generators may well have one seed. But no key, and no state at one line, should come twice."""
     seen: dict[object, Site] = {}
+    # An on-policy update may sample actions on its way to their log-probabilities, and not use them.
+    updates = side.timeline.updates if side.model.on_policy else ()
+    unused = {draw for update in updates for draw in update.draws if draw.kind in ("normal", "uniform")}
     for draw in side.trace.draws:
-        if draw.state and draw.tick:
+        if draw.state and draw.tick and draw not in unused:
             state = draw.state if draw.state.startswith("key") else (draw.state, draw.site)
             if state in seen:
                 return "draws twice from one key or seed, and so gets the same numbers", between(

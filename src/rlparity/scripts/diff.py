@@ -204,7 +204,8 @@ def _with_early_endings(runner: Runner, commands: Sequence[Command], job: Job) -
 def _is_fully_explained(side: Measured) -> bool:
     """Then the formulas say all that lockstep could."""
     if side.on_policy:
-        return bool(side.on_policy.surrogate and side.on_policy.return_loss)
+        values = side.on_policy.return_loss
+        return bool(side.on_policy.surrogate and values and not values.formula.is_rescaled)
     trained = {one.network for one in side.model.all_passes("value")}
     follows = [audit.follows_the_batch(side, one) for one in side.model.all_passes("target")]
     return all(side.value_loss(network) for network in trained) and all(

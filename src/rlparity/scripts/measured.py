@@ -382,12 +382,11 @@ class Measured:
             for name, tensor in use.layer.tensors.items():
                 if tensor.moved:
                     target = np.array([call.sketches[name] for call in own])
-                    columns.append(
-                        (
-                            target,
-                            *(np.array([tensor.at(call.order, back) for call in own]) for back in (0, 1)),
-                        )
-                    )
+                    online = np.array([tensor.at(call.order) for call in own])
+                    # A delayed network has not always made a step since its target was last used.
+                    stepped = np.diff([tensor.count(call.order) for call in own], prepend=-1) > 0
+                    earlier = np.array([tensor.at(call.order, 1) for call in own])
+                    columns.append((target, online, np.where(stepped[:, None], earlier, online)))
                     names += [
                         f"the {name} of layer {first.network.layers.index(use.layer) + 1}"
                     ] * target.shape[1]

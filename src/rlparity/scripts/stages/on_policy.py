@@ -16,6 +16,10 @@ from rlparity.scripts.stages.entropy import describe_reduction
 from rlparity.scripts.stages.loss_report import loss_report
 
 Named = Iterator[tuple[str | None, str, Side]]
+OTHER_ADVANTAGES = (
+    *("discount", "gae-lambda", "gae-done-shift", "gae-bootstrap"),
+    *("reward-scale", "terminals-ignored", "timeout-as-terminal", "reset-observation"),
+)
 SHIFTS = {0: "its own", 1: "the previous step's", -1: "the next step's"}
 
 
@@ -42,7 +46,9 @@ def _term(
     yield from (report(cause, explanation, side=side) for cause, explanation, side in named)
     if named:
         return
-    is_exact = fits and all(getattr(fit.formula, "clipping", None) != UNKNOWN_CLIP for fit in fits)
+    is_exact = fits and not any(
+        isinstance(fit.formula, ReturnLoss) and fit.formula.is_rescaled for fit in fits
+    )
     other_inputs = [
         mismatch
         for layer, call, other in comparison.pairing.aside_calls
@@ -81,7 +87,8 @@ def _is_comparable(comparison: Comparison) -> bool:
         and batched[0] == batched[1]
         and comparison.pairing.parameters_start_alike
         and a.timeline.updates[0].clock == b.timeline.updates[0].clock
-        and not comparison.differs_in("acting", "loss")
+        and not comparison.differs_in("acting")
+        and not comparison.has_found(*OTHER_ADVANTAGES)
     )
 
 
@@ -207,7 +214,8 @@ def _value_differences(a: Fit[ReturnLoss], b: Fit[ReturnLoss]) -> Named:
         )
     if differ(a, b, "clipping", "clip_range"):
         yield "value-clipping", each(describe_value_clip, ours, theirs), "both"
-    if differ(a, b, "scale", "shift"):
+    # Statistics of the returns are each side's own, so only lockstep can compare two normalisers.
+    if ours.is_rescaled != theirs.is_rescaled:
         yield (
             "normaliser",
             each(
