@@ -88,6 +88,7 @@ COMPILED = (
     ("optimiser = ", "online.compile()\noptimiser = "),
     ("def update", "@torch.compile\ndef update"),
 )
+BUILT_BY_A_CALL = ("dqn_torch", ("optimiser = ", "online(torch.zeros(1, state_size))\noptimiser = "))
 STACKED = (
     "td3_torch",
     (
@@ -137,6 +138,7 @@ def compare(tmp_path):
         pytest.param(("ppo_jax",), ("ppo_torch",), id="nnx"),
         pytest.param(("td3_torch",), STACKED, id="stacked-by-torch"),
         pytest.param(("dqn_torch",), COMPILED, id="compiled"),
+        pytest.param(("dqn_torch",), BUILT_BY_A_CALL, id="built-by-a-call"),
         pytest.param(TORCH_DROPOUT, KERAS_DROPOUT, id="dropout-in-keras"),
         pytest.param(TORCH_DROPOUT, JAX_DROPOUT, id="dropout-in-flax"),
         pytest.param(with_batch_norm(), with_batch_norm(("default=0", "default=1")), id="batch-norm"),

@@ -53,7 +53,7 @@ class Gaussian:
             return np.asarray(np.log(np.logaddexp(0, spread) + self.std_floor))
         if self.bounding == "tanh":
             return np.asarray(low + (high - low) * (np.tanh(spread) + 1) / 2)
-        return spread.clip(low, high)
+        return np.asarray(spread.clip(low, high))
 
     def log_std_gradient(self, spread: Array) -> Array:
         return (self.log_std(spread + 1e-7) - self.log_std(spread - 1e-7)) / 2e-7

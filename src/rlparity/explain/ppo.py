@@ -101,7 +101,9 @@ class _Objective:
             and not batches[0].outputs.entropy.any()
         ):
             # A normaliser that has moved on since the rollout leaves few ratios near one.
-            self._unclipped = _first([(batch, batch.outputs.gradient.any(axis=1)) for batch in batches])
+            self._unclipped = _first(
+                [(batch, np.abs(batch.outputs.gradient).sum(axis=1) > 0) for batch in batches]
+            )
 
     @property
     def is_measurable(self) -> bool:

@@ -45,8 +45,11 @@ class Acting:
         self._model, self.environment, self._count = model, environments[0], len(environments)
         trace = model.timeline.trace
         calls, draws = defaultdict(list), defaultdict(list)
+        # Before the first reset, a script calls its networks only to build them.
+        started = min(env.resets[0]["order"] for env in environments)
         for call in model.timeline.acting_calls:
-            calls[call.tick].append(call)
+            if call.order > started:
+                calls[call.tick].append(call)
         ends = {step.tick: step.order for step in trace.steps}
         for draw in trace.draws:
             if draw.kind != "dropout" and draw.order > ends.get(draw.tick, -1):

@@ -284,7 +284,14 @@ def _call(event: dict[str, Any], sites: list[Site], designs: list[Design]) -> Ca
     arrays = (_stored(event.get(name)) for name in ("sketch", "input", "output"))
     states: list[Any] = [[*map(_stored, event.get(name, ()))] for name in ("state", "next_state")]
     weights = {name: _stored(tensor) for name, tensor in event.get("weights", {}).items()}
-    fields = (sites[event["made_at"]], designs[event["design"]], *facts, *arrays, *states, weights)
+    fields: tuple[Any, ...] = (
+        sites[event["made_at"]],
+        designs[event["design"]],
+        *facts,
+        *arrays,
+        *states,
+        weights,
+    )
     return Call(*_common(event, sites), *fields)
 
 

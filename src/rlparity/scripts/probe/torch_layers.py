@@ -191,12 +191,12 @@ class Layers:
         if self.recorder.paused or weight.ndim != 2 or not input.numel():
             return self.linear(input, weight, bias)
         if not _transformed():
-            return _Dense.apply(self, input, weight, bias)
+            return _Dense.apply(self, input, weight, bias)  # type: ignore[no-untyped-call]
         functorch: Any = torch._C._functorch
         if functorch.peek_interpreter_stack().key().name == "Vmap" and any(
             map(functorch.is_batchedtensor, (input, weight))
         ):
-            return _Stacked.apply(self, input, weight, bias)
+            return _Stacked.apply(self, input, weight, bias)  # type: ignore[no-untyped-call]
         return self.linear(input, weight, bias)
 
     def _convolution(
@@ -269,7 +269,7 @@ class Layers:
     def _recurrent(
         self, kind: str, gates: str, original: Callable[..., Any], module: Any, input: Any, hx: Any = None
     ) -> Any:
-        if not isinstance(input, Tensor) or getattr(module, "proj_size", 0):  # packed, or projected
+        if not isinstance(input, Tensor) or getattr(module, "proj_size", False):  # packed, or projected
             return original(module, input, hx)
         if module.training and getattr(module, "dropout", False) and not self.recorder.paused:
             self.recorder.unserved(f"the dropout inside a {kind}")
