@@ -68,18 +68,11 @@ def find_edges(updates: Sequence[Sequence[Call]]) -> list[list[Edge]]:
         ]
         # Hidden units also follow the action that they were computed from, so the widest source counts first.
         best = max((score for *_, score in found), default=0)
-        # Stacked networks that are equal have equal marks, and take one each.
         used = {edge.source for incoming in edges for edge in incoming}
-        taken = {source for source in used if widths[source] >= WIDE}
-        found.sort(
-            key=lambda match: (
-                -match[1].width,
-                match[2] < 0.8 * best,
-                match[0] in taken,
-                -match[0],
-                -match[2],
-            )
-        )
+        found.sort(key=lambda match: (-match[1].width, match[2] < 0.8 * best, -match[0], -match[2]))
+        # Stacked networks that are equal have equal marks, and take them in turn.
+        unused = [match for match in found if match[1:] == found[0][1:] and match[0] not in used]
+        found[:0] = [min(unused, key=lambda match: match[0])] if unused and unused[0][1].width >= WIDE else []
         filled, chosen = np.zeros(input.shape[1], bool), []
         for source, link, _ in found:
             if not filled[link.columns].any():

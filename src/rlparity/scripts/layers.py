@@ -161,13 +161,12 @@ class _Lines:
                 lines = Counter(layer.kernel for layer in self.layer_at.values())
                 kernel = min(kernels, key=lines.__getitem__)  # twins that are equal take turns
                 if kernel not in trained:
-                    trained[kernel] = Layer(calls[0], {first: kernel})
+                    taken = [tensor for layer in trained.values() for tensor in layer.tensors.values()]
+                    trained[kernel] = layer = Layer(calls[0], {first: kernel})
                     for name in others:
-                        taken = [tensor for layer in trained.values() for tensor in layer.tensors.values()]
-                        free = [
-                            one for one in _tensors_holding(self._timeline, calls, name) if one not in taken
-                        ]
-                        trained[kernel].tensors |= {name: _nearest(free, kernel)} if free else {}
+                        holding = _tensors_holding(self._timeline, calls, name)
+                        if free := [one for one in holding if one not in (*taken, *layer.tensors.values())]:
+                            layer.tensors[name] = free[0] if len(kernels) > 1 else _nearest(free, kernel)
                 self.layer_at[line] = trained[kernel]
 
     def assign_the_rest(self) -> None:
