@@ -12,6 +12,7 @@ from rlparity.scripts.measured import Measured
 from rlparity.scripts.pairing import Pairing
 from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.process import Job, Run, Runner, ScriptFailed
+from rlparity.scripts.record import make_record
 from rlparity.scripts.trace import Environment, load
 
 KNOWN = "rlparity follows layers and optimisers in torch, in Keras 3 on TensorFlow, and in Flax with optax."
@@ -94,7 +95,7 @@ def feeds_of(environments: Sequence[Environment], by_index: bool = False) -> dic
 def run_in_lockstep(runner: Runner, pairing: Pairing, alarm: float, label: str) -> Run:
     """b replays the episodes of its observed run, and so makes the same calls in the same order."""
     observed = pairing.b.run
-    expected, provoked = pairing.record(runner.new_folder())
+    expected, provoked = make_record(pairing, runner.new_folder())
     ticks = [theirs.tick for _, theirs in pairing.compared_choices] + [
         theirs.update.steps[-1].tick for _, theirs in pairing.passes
     ]
