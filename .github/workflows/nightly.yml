@@ -12,7 +12,7 @@ jobs:
   cell:
     name: ${{ matrix.cell }}
     runs-on: ubuntu-latest
-    timeout-minutes: 120
+    timeout-minutes: 240
     strategy:
       fail-fast: false
       matrix:

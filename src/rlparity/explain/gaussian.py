@@ -56,7 +56,7 @@ class Gaussian:
         return np.asarray(spread.clip(low, high))
 
     def log_std_gradient(self, spread: Array) -> Array:
-        return (self.log_std(spread + 1e-7) - self.log_std(spread - 1e-7)) / 2e-7
+        return np.asarray((self.log_std(spread + 1e-7) - self.log_std(spread - 1e-7)) / 2e-7)
 
     def sample(self, output: Array, spread: Array, noise: Array) -> Array:
         return np.asarray(self.mean(output) + np.exp(self.log_std(spread)) * noise)
