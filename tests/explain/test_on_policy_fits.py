@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rlparity.explain.advantages import Gae, Rollouts
 from rlparity.explain.gaussian import Samples, fit_gaussian
-from rlparity.explain.ppo import ValueBatches, fit_return_loss
+from rlparity.explain.on_policy import ValueBatches, fit_return_loss
 
 PRECISION = 1e-5
 BOUNDS = np.full(2, -2.0), np.full(2, 2.0)

@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 from rlparity.explain.advantages import Rollouts
 from rlparity.explain.fits import Fit
 from rlparity.explain.gaussian import Gaussian
-from rlparity.explain.ppo import (
+from rlparity.explain.on_policy import (
     SAMPLED,
     PolicyBatch,
     ReturnLoss,

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlparity.explain.advantages import BOOTSTRAPS, NEXT_VALUE, STOPS, TERMINAL, Gae
 from rlparity.explain.fits import Fit, changed, differ, number
-from rlparity.explain.ppo import PESSIMISTIC, UNKNOWN_CLIP, ReturnLoss, Surrogate
+from rlparity.explain.on_policy import PESSIMISTIC, UNKNOWN_CLIP, ReturnLoss, Surrogate
 from rlparity.scripts.findings import Gap, Outcome, Side
 from rlparity.scripts.layers import Layer
 from rlparity.scripts.on_policy import OnPolicy

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from rlparity.explain.ppo import SAMPLED
+from rlparity.explain.on_policy import SAMPLED
 from rlparity.scripts.findings import Difference, Gap, Outcome
 from rlparity.scripts.layers import Network
 from rlparity.scripts.measured import Measured

@@ -1,4 +1,4 @@
-"""The losses of PPO and A2C, from their gradients at the policy's and the value's outputs."""
+"""On-policy losses, from their gradients at the policy's and the value's outputs."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
