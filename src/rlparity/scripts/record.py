@@ -108,13 +108,13 @@ def make_record(pairing: Pairing, folder: Path) -> tuple[dict[str, Stored], list
 def _reordered_draws(pairing: Pairing) -> Iterator[tuple[int, Array]]:
     """Permutations that give b a's minibatches, however each lays out its environments' steps."""
     own, other = (side.on_policy and side.on_policy.flattening for side in (pairing.a, pairing.b))
+    if not (own and other):
+        return
     copies = len(pairing.a.timeline.training)
-    for ours, theirs in (
-        zip(pairing.a.model.window, pairing.b.model.window, strict=False) if own and other else ()
-    ):
+    for ours, theirs in zip(pairing.a.model.window, pairing.b.model.window, strict=False):
         orders = [[draw for draw in update.draws if draw.kind == "order"] for update in (ours, theirs)]
         for draw, other_draw in zip(*orders, strict=False):
-            if own and other and draw.values is not None and draw.size == other_draw.size:
+            if draw.values is not None and draw.size == other_draw.size:
                 by_clock = draw.values[np.argsort(clocks_of(own, draw.size, copies))]
                 yield other_draw.index, by_clock[clocks_of(other, draw.size, copies)]
 

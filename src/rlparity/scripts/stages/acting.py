@@ -145,13 +145,9 @@ def _policy_actions(comparison: Comparison) -> Iterator[Outcome]:
             sum(draw.span for draw in choice.draws if draw.kind == "normal") / choice.action.size
             for choice in (ours, theirs)
         ]
+        fits = a.exploration, b.exploration
+        plain = formulas([fit if fit and isinstance(fit.formula, ActionRule) else None for fit in fits])
         for cause, explanation in named:
-            plain = formulas(
-                [
-                    fit if fit and isinstance(fit.formula, ActionRule) else None
-                    for fit in (a.exploration, b.exploration)
-                ]
-            )
             if cause == "action-scale" and means[0] != means[1] and plain and not differ(*plain, "scale"):
                 yield report(
                     "exploration-noise",
