@@ -85,7 +85,7 @@ def test_a_worker_runs_no_source_that_the_cache_key_leaves_out():
     ("statement", "unwanted"),
     [
         ("import rlparity.cli.commands, rlparity.plugin.suites", {"torch", "tensorflow", "keras", "mujoco"}),
-        ("import rlparity.cli.diff", {"torch", "tensorflow", "keras", "jax", "mujoco", "matplotlib"}),
+        ("import rlparity.cli.scripts", {"torch", "tensorflow", "keras", "jax", "mujoco", "matplotlib"}),
         ("import rlparity.cli.logs", {"torch", "tensorflow", "keras", "mujoco"}),
         ("import rlparity.cli, rlparity.plugin", {"numpy", "pydantic"}),
     ],

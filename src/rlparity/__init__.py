@@ -19,6 +19,7 @@ __all__ = [
     "__version__",
     "check",
     "diff",
+    "inspect",
     "load_named_weights",
     "named_weights",
 ]
@@ -29,7 +30,7 @@ old_paths.install()
 
 if TYPE_CHECKING:
     from rlparity.api.check import Finding, Result, check
-    from rlparity.api.diff import ScriptFinding, ScriptResult, diff
+    from rlparity.api.scripts import ScriptFinding, ScriptResult, diff, inspect
     from rlparity.backends.weights import load_named_weights, named_weights
 else:
 
@@ -38,7 +39,7 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'rlparity' has no attribute {name!r}")
         modules = {
-            **dict.fromkeys(["ScriptFinding", "ScriptResult", "diff"], "api.diff"),
+            **dict.fromkeys(["ScriptFinding", "ScriptResult", "diff", "inspect"], "api.scripts"),
             **dict.fromkeys(["load_named_weights", "named_weights"], "backends.weights"),
         }
         return getattr(importlib.import_module(f"rlparity.{modules.get(name, 'api.check')}"), name)

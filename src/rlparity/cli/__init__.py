@@ -28,8 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # After parsing, so that --help is instant.
         if arguments.command in ("read", "curves"):
             from rlparity.cli.logs import COMMANDS
-        elif arguments.command == "diff":
-            from rlparity.cli.diff import COMMANDS
+        elif arguments.command in ("diff", "inspect"):
+            from rlparity.cli.scripts import COMMANDS
         else:
             from rlparity.cli.commands import COMMANDS
 

@@ -29,7 +29,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"rlparity {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    _add_diff_command(commands.add_parser)
+    _add_script_commands(commands.add_parser)
     check = commands.add_parser("check", help="compare two backends")
     check.add_argument("a", metavar="A", help=BACKENDS)
     check.add_argument("b", metavar="B", help="the same choices")
@@ -130,35 +130,37 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_diff_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+def _add_script_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     diff = add_parser("diff", help="compare two training scripts, unedited")
     diff.add_argument("a", metavar="A", help='a command in quotes, such as "python train.py --seed 1"')
     diff.add_argument("b", metavar="B", help="another, whose Python need not have rlparity")
     diff.add_argument(
         "--keep-weights", action="store_true", help="compare the weights that the scripts load and act with"
     )
-    diff.add_argument("--updates", type=int, metavar="N", help="the updates to compare (default: 20)")
-    diff.add_argument(
-        "--steps",
-        type=int,
-        metavar="N",
-        help="the most steps to wait for (default: 100000), or with --keep-weights to compare (200)",
-    )
-    diff.add_argument(
-        "--allow", type=names, action="extend", default=[], metavar="CAUSE", help="an intended difference"
-    )
-    diff.add_argument(
-        "--timeout",
-        type=positive,
-        metavar="SECONDS",
-        help="how long a script may go without a step or an update (default: 600)",
-    )
     for side in "ab":
         diff.add_argument(f"--cwd-{side}", type=Path, metavar="DIR", help=f"where {side.upper()} runs")
-    diff.add_argument(
-        "--out", type=Path, metavar="DIR", help="the output folder (default: under rlparity-out/)"
-    )
-    _add_json_flag(diff)
+    inspect = add_parser("inspect", help="measure what one training script does, and look for faults in it")
+    inspect.add_argument("a", metavar="COMMAND", help='in quotes, such as "python train.py --seed 1"')
+    inspect.add_argument("--cwd", type=Path, metavar="DIR", help="where it runs")
+    for command in (diff, inspect):
+        acting = ", or with --keep-weights to compare (200)" * (command is diff)
+        command.add_argument("--updates", type=int, metavar="N", help="the updates to follow (default: 20)")
+        command.add_argument(
+            "--steps", type=int, metavar="N", help=f"the most steps to wait for (default: 100000){acting}"
+        )
+        command.add_argument(
+            "--allow", type=names, action="extend", default=[], metavar="CAUSE", help="an intended finding"
+        )
+        command.add_argument(
+            "--timeout",
+            type=positive,
+            metavar="SECONDS",
+            help="how long a script may go without a step or an update (default: 600)",
+        )
+        command.add_argument(
+            "--out", type=Path, metavar="DIR", help="the output folder (default: under rlparity-out/)"
+        )
+        _add_json_flag(command)
 
 
 def _add_log_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:

@@ -28,6 +28,11 @@ JobKind = Literal[
     "train",
     "doctor",
     "trial",
+    # The properties.
+    "weights",
+    "actions",
+    "steps",
+    "relabelling",
 ]
 LoopName = Literal["shared", "own"]
 
@@ -57,7 +62,7 @@ class Interval:
     median: float
     min: float
     max: float
-    relabelled_share: float
+    relabelled_share: float | None  # None where only the rewards were seen
     negative_share: float | None  # rewards below that of a reached goal; None without goals
     q_mean: float | None  # None where the reference cannot evaluate the learner's critic
     q_min: float | None
@@ -114,7 +119,7 @@ class Stream:
 class Stop:
     """Why a job ended early with something to judge, as opposed to crashing."""
 
-    reason: Literal["non-finite", "dtype-not-offered"]
+    reason: Literal["non-finite", "dtype-not-offered", "does-not-apply", "raised"]
     message: str
 
 

@@ -54,6 +54,10 @@ class Gae:
     carry: str = STOPS
     last_value: str = NEXT_VALUE
 
+    def describe_masks(self) -> str:
+        whose = {0: "its own", 1: "the previous step's", -1: "the next step's"}[self.mask_shift]
+        return f"masks a step with {whose} flags" + f", and {self.carry}" * (self.carry != STOPS)
+
     def advantages(self, data: Rollouts) -> Array:
         """In the order in which the steps were made."""
         limited, last = data.truncated & ~data.terminated, np.diff(data.rollout, append=-1)[:, None] != 0

@@ -23,11 +23,13 @@ class Fit(Generic[Formula]):
 def differ(a: Fit[Formula], b: Fit[Formula], *fields: str) -> bool:
     """Each side's data must rule out the other's values: a clip that was never reached may be there too."""
     values = [{name: getattr(fit.formula, name) for name in fields} for fit in (a, b)]
-    return (
-        values[0] != values[1]
-        and not a.holds(changed(a.formula, **values[1]))
-        and not b.holds(changed(b.formula, **values[0]))
-    )
+    return rules_out(a, **values[1]) and rules_out(b, **values[0])
+
+
+def rules_out(fit: Fit[Formula], **values: Any) -> bool:
+    """Whether the data that a formula fits cannot have come from one with these values."""
+    other = changed(fit.formula, **values)
+    return other != fit.formula and not fit.holds(other)
 
 
 def bounds_differ(a: Fit[Formula], b: Fit[Formula], *fields: str) -> bool:

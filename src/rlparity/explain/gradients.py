@@ -37,6 +37,13 @@ class Assembly:
     clipping: str | None = None
     threshold: float = np.inf
 
+    def describe_start(self) -> str:
+        if self.keeps_previous:
+            return "adds each gradient to the last one"
+        if self.keeps_other:
+            return "keeps the gradient that another network's loss left"
+        return "starts each gradient from zero"
+
 
 def _summed(assembly: Assembly, tensor: TensorGradient) -> Array:
     summed = tensor.own + assembly.decay * (assembly.decays_biases or tensor.own.ndim > 1) * tensor.weights

@@ -31,7 +31,7 @@ BROADCASTS = (
     ("reward", "next value"),
     ("masked next value",),
 )
-OWN_REWARD = "its own reward"
+OWN_REWARD, STALE_REWARD = "its own reward", "the reward of the goal before relabelling"
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,11 @@ class ValueLoss:
         """Of the gradient against the error."""
         usual = 2 if self.kind == "squared" else 1 / self.delta if self.divided_by_delta else 1
         return self.weight * usual / rows
+
+    def describe_broadcast(self) -> str:
+        if not self.broadcast:
+            return "keeps the rows apart"
+        return f"broadcasts to n × n, so that each row meets every row's {' and '.join(self.broadcast)}"
 
 
 def _entropy(loss: ValueLoss, data: Transitions) -> tuple[Array, Array]:
@@ -153,7 +158,12 @@ def fit_value_loss(
             )
         usable = active & ~(saturated & is_robust)
         variants = [(OWN_REWARD, broadcast) for broadcast in BROADCASTS]
-        variants[1:1] = [(reward, ()) for reward in data.rewards if reward != OWN_REWARD]
+        # One that is only unknown where the right one fails, as under a penalty for ending, explains nothing.
+        variants[1:1] = [
+            (name, ())
+            for name, reward in data.rewards.items()
+            if (np.abs(reward - data.rewards[OWN_REWARD]) > 0)[active].any()
+        ]
         rescaled = []
         for (reward, broadcast), next_value in itertools.product(variants, data.next_values):
             start = ValueLoss(next_value, 1.0, reward=reward, broadcast=broadcast, silent_rows=silent)

@@ -1,4 +1,4 @@
-"""What the fixtures `rlparity_check` and `rlparity_diff` hand to a user's test."""
+"""What the fixtures `rlparity_check`, `rlparity_diff` and `rlparity_inspect` hand to a user's test."""
 
 import argparse
 import dataclasses
@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import pytest
 
-from rlparity.api import diff
+from rlparity.api import scripts
 from rlparity.api.check import Result, as_result, carry_out, check, make_request
-from rlparity.api.diff import ScriptResult
+from rlparity.api.scripts import ScriptResult
 from rlparity.core.errors import RlparityError
 from rlparity.core.files import DEFAULT_FOLDER, slug
 from rlparity.core.flags import optional_count
@@ -59,16 +59,33 @@ class _Fixture:
         return Path(self.options.rlparity_out or DEFAULT_FOLDER, slug(self.test)[-LONGEST_FOLDER_NAME:])
 
 
-class UsersDiff(_Fixture):
-    def __call__(self, a: str, b: str, **arguments: Any) -> ScriptResult:
+class _ScriptsFixture(_Fixture):
+    def _assert_passes(
+        self, commands: list[str], folders: list[Any], arguments: dict[str, Any]
+    ) -> ScriptResult:
         __tracebackhide__ = True
-        return _assert_equivalent(lambda: self._diff(a, b, arguments))
 
-    def _diff(self, a: str, b: str, arguments: dict[str, Any]) -> ScriptResult:
-        timeout = optional_count(self.options.rlparity_timeout, "--rlparity-timeout")
-        arguments = {"out": self.folder, "timeout": timeout} | arguments
-        request = diff.make_request(a, b, **arguments)
-        return diff.carry_out(request, progress=self.options.capture == "no")[0]
+        def run() -> ScriptResult:
+            timeout = optional_count(self.options.rlparity_timeout, "--rlparity-timeout")
+            defaults: dict[str, Any] = {"out": self.folder, "timeout": timeout}
+            request = scripts.make_request(commands, folders, **defaults | arguments)
+            return scripts.carry_out(request, progress=self.options.capture == "no")[0]
+
+        return _assert_equivalent(run)
+
+
+class UsersDiff(_ScriptsFixture):
+    def __call__(
+        self, a: str, b: str, cwd_a: Any = None, cwd_b: Any = None, **arguments: Any
+    ) -> ScriptResult:
+        __tracebackhide__ = True
+        return self._assert_passes([a, b], [cwd_a, cwd_b], arguments)
+
+
+class UsersInspect(_ScriptsFixture):
+    def __call__(self, command: str, cwd: Any = None, **arguments: Any) -> ScriptResult:
+        __tracebackhide__ = True
+        return self._assert_passes([command], [cwd], arguments)
 
 
 class UsersCheck(_Fixture):

@@ -218,7 +218,7 @@ def _batches_row(pooled: Pooled, edges: np.ndarray) -> list[str]:
         " ".join(f"{100 * share:3.0f}" for share in pooled.shares(edges)),
         *(f"{reward:.2f}" for reward in rewards),
         _shown(pooled.mean("negative_share"), ".0%"),
-        f"{pooled.mean('relabelled_share'):.0%}",
+        _shown(pooled.mean("relabelled_share"), ".0%"),
         *(_shown(value, ".2f") for value in q_values),
         _shown(pooled.mean("action_saturation"), ".0%"),
     ]

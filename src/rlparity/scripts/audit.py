@@ -1,16 +1,48 @@
-"""Faults of a replay buffer that show in one script's batches alone, and what its batches are made of."""
+"""What one script's batches are made of: which steps and goals, and which of their rows are sound."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
+from rlparity.explain.loss import OWN_REWARD
 from rlparity.scripts.batches import CLIPPED_GOAL, NO_GOAL, OTHER_EPISODE, UNKNOWN, Batch
-from rlparity.scripts.findings import between
 from rlparity.scripts.measured import Measured
-from rlparity.scripts.passes import Pass, same_rows
-from rlparity.scripts.probe.sites import Site
+from rlparity.scripts.passes import Pass
 from rlparity.scripts.probe.storage import Array
+from rlparity.scripts.transitions import candidate_rewards
+from rlparity.scripts.updates import Update
+
+
+def steps_of(side: Measured, update: Update) -> Array | None:
+    """The step that each row of an update's batch holds, or -1."""
+    if side.on_policy and update in side.on_policy.clocks:
+        return np.asarray(side.experience.by_clock[side.on_policy.clocks[update]])
+    batch = side.batches.batches.get(update)
+    return np.where(batch.traced, batch.steps, -1) if batch else None
+
+
+def traced_share(side: Measured) -> float:
+    """Of the rows of the batches that were recorded in full."""
+    steps = [steps_of(side, update) for update in side.batches.anchors]
+    return float(np.mean([0 if own is None else (own >= 0).mean() for own in steps] or [0]))
+
+
+def batch_rewards(side: Measured) -> dict[Update, Array]:
+    """The reward for each row's step and goal, or a wrong one that the loss shows. NaN if unknown."""
+    fit = next(filter(None, map(side.value_loss, side.transitions)), None)
+    found = {}
+    for update in side.batches.anchors:
+        if not side.on_policy and (batch := side.batches.batches.get(update)):
+            rewards = candidate_rewards(batch, side.experience)[fit.formula.reward if fit else OWN_REWARD]
+            found[update] = np.where(batch.traced, rewards, np.nan)
+        elif (steps := steps_of(side, update)) is not None:
+            found[update] = np.where(steps >= 0, side.experience.reward[steps], np.nan)
+    return found
+
+
+def rows_with_gradient(one: Pass) -> Array:
+    heads = [use.call.gradient().any(axis=1) for use in one.heads or one.uses[-1:]]
+    return np.asarray(np.any(heads, axis=0))
 
 
 def valid_rows(side: Measured, batch: Batch | None, rows: int) -> Array:
@@ -42,103 +74,6 @@ def follows_the_batch(side: Measured, one: Pass) -> Array | None:
     batch, rows = side.batches.batches[one.update], side.batches.rows_of(one)
     follows: Array = right | (unused_next_observations(side, batch) | ~batch.traced)[rows]
     return follows
-
-
-def unwritten_slots(side: Measured) -> str | None:
-    rows = np.concatenate([one.batch for one in side.batches.anchors.values()] or [np.ones((1, 1))])
-    empty = ~rows.any(axis=1) & side.experience.observation.any(axis=1).all()
-    # Behind a normaliser an empty slot still shows by its action.
-    if (
-        side.batches.batches
-        and side.experience.environment.choices is None
-        and side.experience.action.any(axis=1).all()
-    ):
-        is_action = side.batches.labels >= side.experience.observation.shape[1]
-        traced = np.concatenate([batch.traced for batch in side.batches.batches.values()])
-        empty |= is_action.any() & ~traced & ~rows[:, is_action].any(axis=1)
-    return (
-        f"samples rows of zeros that no step wrote: {empty.mean():.1%} of all rows" if empty.any() else None
-    )
-
-
-def reset_observations(side: Measured) -> str | None:
-    wrong = right = 0
-    for one in side.model.all_passes("target"):
-        if (follows := follows_the_batch(side, one)) is not None and not follows.all():
-            with np.errstate(invalid="ignore"):
-                reset = side.batches.rows_holding(one, np.nan_to_num(side.experience.after_reset))
-            assert reset is not None
-            wrong, right = wrong + (reset & ~follows).sum(), right + (~reset & ~follows).sum()
-    return (
-        "takes the first observation of the next episode as the next observation of a last step"
-        if wrong > right
-        else None
-    )
-
-
-def aliased_observations(side: Measured) -> str | None:
-    targets = [
-        one
-        for one in side.model.all_passes("target")
-        if one.update in side.batches.anchors and one.batch.size
-    ]
-    if not targets:
-        return None
-    if side.batches.holds_next_observation and all(
-        same_rows(one, side.batches.anchors[one.update]) for one in targets
-    ):
-        return "holds the next observation in place of the observation, as if a later step had overwritten it"
-    one = next((one for one in targets if not one.fed_by), targets[0])
-    if _holds_one_observation_an_episode(side, one):
-        return "holds one observation for all steps of an episode, as if each step overwrote the last"
-    # Rows from many steps that all hold one state, which is a real one.
-    (state, count), *_ = Counter(row.tobytes() for row in one.batch.astype(np.float32)).most_common(1)
-    real = state in {row.tobytes() for row in side.experience.states.astype(np.float32)}
-    varied = len(np.unique(side.experience.states, axis=0)) > len(side.experience.states) / 2
-    return (
-        "holds one and the same observation in most rows, as if each step overwrote the last"
-        if real and varied and count > max(one.rows / 2, 4) and len(side.experience) > 20
-        else None
-    )
-
-
-def _holds_one_observation_an_episode(side: Measured, target: Pass) -> bool:
-    """This shows behind a normaliser too. Rounding leaves no such pattern, nor does a stale `state`."""
-    steps = side.batches.guessed_steps.get(target.update)
-    if steps is None or len(steps) != target.rows or len(np.unique(steps)) < 20:
-        return False
-    known = steps >= 0
-    episodes = side.experience.episode[steps[known]]
-
-    def share_by_episode(rows: Array) -> float:
-        """Of the columns, those that change only between episodes."""
-        spreads = [np.ptp(rows[episodes == episode], axis=0) for episode in np.unique(episodes)]
-        return float((~np.any(spreads, axis=0) & (np.ptp(rows, axis=0) > 0)).mean())
-
-    # If only the next observations are alike, the buffer may as well have picked the wrong ones.
-    observations = side.batches.anchors[target.update].batch[known]
-    real = side.experience.next_observation[steps[known]]
-    return (
-        share_by_episode(target.batch[known]) > 0.5 >= share_by_episode(real)
-        and share_by_episode(observations) > 0.25
-    )
-
-
-def repeated_randomness(side: Measured) -> tuple[str, Site] | None:
-    """Two generators may well have one seed. But no key, and no state at one line, should come twice."""
-    seen: dict[object, Site] = {}
-    # An on-policy update may sample actions on its way to their log-probabilities, and not use them.
-    updates = side.timeline.updates if side.model.on_policy else ()
-    unused = {draw for update in updates for draw in update.draws if draw.kind in ("normal", "uniform")}
-    for draw in side.trace.draws:
-        if draw.state and draw.tick and draw not in unused:
-            state = draw.state if draw.state.startswith("key") else (draw.state, draw.site)
-            if state in seen:
-                return "draws twice from one key or seed, and so gets the same numbers", between(
-                    seen[state], draw.site, draw.site
-                )
-            seen[state] = draw.site
-    return None
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,11 @@ class Batch:
     goal_time: Array
     goal_is_unique: Array  # the episode achieved it only once
 
+    @property
+    def known(self) -> Array:
+        """Rows whose step and goal were both found."""
+        return np.asarray(self.traced & (self.goal_time >= OWN_GOAL))
+
 
 class Batches:
     def __init__(self, model: Model, experience: Experience, precision: float) -> None:

@@ -4,12 +4,11 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlparity.core.causes import DIFF_CAUSES
-from rlparity.core.errors import RlparityError, unknown_name
+from rlparity.core.errors import RlparityError
 
 FORM = 'give it as "python script.py ARGS" or "python -m module ARGS"'
 OPTIONS_WITH_A_VALUE = ("-X", "-W", "--check-hash-based-pycs")
@@ -33,20 +32,20 @@ class Command:
         return self.arguments[1] if self.arguments[0] == "-m" else Path(self.arguments[0]).stem
 
 
-def parse_command(side: str, text: str, folder: Path | None = None) -> Command:
+def parse_command(side: str, text: str, folder: Path | None = None, option: str = "--cwd") -> Command:
     def refuse(problem: str) -> RlparityError:
         return RlparityError(f"{side} ({text}): {problem}")
 
     folder = (folder or Path.cwd()).absolute()
     if not folder.is_dir():
-        raise refuse(f"there is no folder {folder}; correct --cwd-{side}")
+        raise refuse(f"there is no folder {folder}; correct {option}")
     try:
         words = shlex.split(text.replace("{seed}", "0"))
     except ValueError as error:
         raise refuse(f"cannot split it into words: {str(error).lower()}; check its quotes") from error
     if operators := [word for word in words if word in SHELL_OPERATORS]:
         raise refuse(
-            f"no shell runs it, so {operators[0]} has no meaning; {FORM}, and a folder with --cwd-{side}"
+            f"no shell runs it, so {operators[0]} has no meaning; {FORM}, and a folder with {option}"
         )
     variables = {}
     while words and (assignment := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", words[0], re.DOTALL)):
@@ -71,7 +70,7 @@ def parse_command(side: str, text: str, folder: Path | None = None) -> Command:
     if words[0] != "-m":
         words[0] = os.path.expanduser(words[0])  # noqa: PTH111
         if not (folder / words[0]).exists():
-            hint = f"correct the path, or give its folder with --cwd-{side}"
+            hint = f"correct the path, or give its folder with {option}"
             is_python = re.match(r"python|pypy", Path(python[0]).name)
             raise refuse(f"there is no script {words[0]} in {folder}; {hint if is_python else FORM}")
     return Command(side, text, folder, variables, tuple(map(str, python)), tuple(words))
@@ -83,33 +82,3 @@ def _find_python(word: str, folder: Path, variables: Mapping[str, str]) -> str |
     if "/" in word:
         return shutil.which(folder / word) or shutil.which(Path(word).absolute())
     return shutil.which(word, path=variables.get("PATH"))
-
-
-@dataclass(frozen=True)
-class DiffRequest:
-    a: str
-    b: str
-    updates: int | None = None
-    steps: int | None = None
-    allow: Sequence[str] = ()
-    timeout: float | None = None
-    cwd_a: Path | None = None
-    cwd_b: Path | None = None
-    out: Path | None = None
-    keep_weights: bool = False
-
-    def commands(self) -> tuple[Command, Command]:
-        for name, whole in (("updates", True), ("steps", True), ("timeout", False)):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, int if whole else (int, float)) and value > 0):
-                raise RlparityError(f"{name} must be a {'whole ' * whole}number above zero, not {value!r}")
-        if self.keep_weights and self.updates is not None:
-            raise RlparityError("--keep-weights compares no update; give --steps in place of --updates")
-        for cause in self.allow:
-            if cause == "non-finite":
-                raise RlparityError("non-finite cannot be allowed: nothing can be compared past a NaN")
-            if cause not in DIFF_CAUSES:
-                raise unknown_name(
-                    "cause", cause, DIFF_CAUSES, hint="give the cause that a finding of diff names"
-                )
-        return parse_command("a", self.a, self.cwd_a), parse_command("b", self.b, self.cwd_b)

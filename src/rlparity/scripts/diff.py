@@ -4,69 +4,41 @@ import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from rlparity.scripts import audit, stages
 from rlparity.scripts.command import Command
+from rlparity.scripts.faults import ENDING_CAUSES, non_finite
 from rlparity.scripts.findings import (
     Difference,
     Gap,
     NotExercised,
     Outcome,
-    Stage,
-    listed,
     merge,
     with_own_lines,
 )
-from rlparity.scripts.layers import Layer
 from rlparity.scripts.measured import ALARMS, Measured
-from rlparity.scripts.observing import control, feeds_of, first_non_finite, measure, observe, run_in_lockstep
+from rlparity.scripts.observing import (
+    ENDING_UPDATES,
+    control,
+    feeds_of,
+    measure,
+    observe,
+    run_in_lockstep,
+    unknown_layer,
+)
 from rlparity.scripts.pairing import Pairing
-from rlparity.scripts.passes import is_matrix
 from rlparity.scripts.process import Job, Run, Runner, ScriptFailed
-from rlparity.scripts.recipe import Recipe, recipe
+from rlparity.scripts.result import Conclusion, described, unneeded
 from rlparity.scripts.stages.comparison import Comparison, alarm_for, wrong_side
-from rlparity.scripts.stages.environment import episode_habit
-
-ENDING_UPDATES = 4
-ENDING_CAUSES = ("terminals-ignored", "timeout-as-terminal", "reset-observation", "gae-done-shift")
+from rlparity.scripts.stages.environment import RESETS, episode_habit
 
 
 @dataclass(frozen=True)
-class DrawnLayer:
-    name: str
-    label: str
-    activation: str  # that leads into it
-
-
-@dataclass(frozen=True)
-class Script:
-    command: Command
-    versions: dict[str, str]
-    recipe: Recipe
-    networks: dict[str, list[DrawnLayer]]
-
-
-@dataclass(frozen=True)
-class DiffResult:
-    scripts: tuple[Script, Script]
-    findings: list[Difference]
-    allowed: list[Difference]
-    gaps: list[str]
-    not_exercised: list[str]
-    notes: list[str]
-    updates: int  # compared in lockstep
+class DiffResult(Conclusion):
     provoked_updates: int
-    weights: float  # the share of trained scalars that were
     acted: int | None = None  # with --keep-weights: the steps that were compared
-
-    @property
-    def verdict(self) -> Literal["equivalent", "diverged", "inconclusive"]:
-        return (
-            "diverged" if self.findings else "inconclusive" if self.gaps or self.weights < 1 else "equivalent"
-        )
 
 
 def diff_scripts(runner: Runner, commands: Sequence[Command], job: Job, allow: Sequence[str]) -> DiffResult:
@@ -105,9 +77,9 @@ def _compare(
     runner: Runner, a: Measured, b: Measured, by_formula: bool = False
 ) -> tuple[Comparison, list[Outcome]]:
     pairing, endings = Pairing(a, b), a.run.job.endings
-    if any(broken := [first_non_finite(side) for side in (a, b)]):
+    if any(broken := [next(non_finite.values(side), None) for side in (a, b)]):
         return Comparison(pairing, None), [
-            _non_finite(a, b, broken),
+            _non_finite((a, b), broken),
             Gap("forward", "Nothing is compared once a script has a NaN or an infinity."),
         ]
     lockstep: Run | None = None
@@ -134,8 +106,9 @@ def _compare(
 
 def _obstacle(pairing: Pairing) -> str | None:
     a, b = pairing.a, pairing.b
-    if unknown := next(filter(None, map(_unknown_layer, (a, b))), None):
-        return unknown
+    for side in (a, b):
+        if unknown := unknown_layer(side):
+            return f"{side.side} {unknown}"
     if not (pairing.same_networks and pairing.same_parameters):
         return "their layers cannot be paired"
     if a.batch_size != b.batch_size:
@@ -143,46 +116,13 @@ def _obstacle(pairing: Pairing) -> str | None:
     return None if b.experience.environment.fed else "b cannot play a's episodes"
 
 
-def _unknown_layer(side: Measured) -> str | None:
-    untapped = side.model.untapped
-    for layer in side.trace.other_layers:
-        is_trained = any(tensor.shape in layer.shapes for tensor in untapped)
-        if is_trained or (side.timeline.only_acts and (layer.built_in or any(map(is_matrix, layer.shapes)))):
-            file, line = (layer.site or (("?", 0),))[-1]
-            return (
-                f"{side.side} calls a layer that rlparity does not understand, {layer.name}, "
-                + f"at {file}:{line}"
-            )
-    if not untapped:
-        return None
-    shapes = listed(" × ".join(map(str, tensor.shape)) or "1" for tensor in untapped[:6])
-    file, line = (untapped[0].steps[0][0].site or (("?", 0),))[-1]
-    return (
-        f"{side.side} trains weights that belong to no layer of its first updates "
-        f"(of sizes {shapes}, stepped at {file}:{line})"
-    )
-
-
-def _non_finite(
-    a: Measured, b: Measured, broken: Sequence[tuple[str, tuple[tuple[str, int], ...]] | None]
-) -> Difference:
-    texts = [
-        f"{side.side} has a NaN or an infinity, first in {found[0]}"
-        for side, found in zip((a, b), broken, strict=True)
-        if found
-    ]
-    sites = [
-        found[1] if found else side.trace.calls[0].site[-1:] * 2
-        for side, found in zip((a, b), broken, strict=True)
-    ]
-    stage: Stage = "optimiser" if "optimiser" in texts[0] else "loss" if "gradient" in texts[0] else "forward"
-    return Difference(
-        stage,
-        "the values",
-        "non-finite",
-        "; ".join(texts),
-        (sites[0], sites[1]),
-        wrong_side(bool(broken[0]), bool(broken[1])),
+def _non_finite(sides: Sequence[Measured], broken: Sequence[Difference | None]) -> Difference:
+    pairs = list(zip(sides, broken, strict=True))
+    return dataclasses.replace(
+        next(filter(None, broken)),
+        explanation="; ".join(f"{side.side} {found.explanation}" for side, found in pairs if found),
+        where=tuple(found.where[0] if found else side.trace.calls[0].site[-1:] * 2 for side, found in pairs),
+        side=wrong_side(*map(bool, broken)),
     )
 
 
@@ -194,7 +134,7 @@ def _with_early_endings(runner: Runner, commands: Sequence[Command], job: Job) -
         a, b = _observe_both(
             runner, commands, dataclasses.replace(job, updates=ENDING_UPDATES, endings=True, watch=False)
         )
-        if any(episode_habit(side) != "resets when an episode ends" for side in (a, b)):
+        if any(episode_habit(side) != RESETS for side in (a, b)):
             return None
         return _compare(runner, a, b, by_formula=all(map(_is_fully_explained, (a, b))))[1]
     except ScriptFailed:
@@ -279,11 +219,6 @@ def _conclude(
     gaps += [one.reason for one in outcomes if isinstance(one, Gap)]
     merged = [with_own_lines(one, [side.trace.calls[-1].site for side in (a, b)]) for one in merge(found)]
     allowed = [one for one in merged if one.cause in allow]
-    notes = [
-        f"--allow {cause} was not needed"
-        for cause in dict.fromkeys(allow)
-        if all(one.cause != cause for one in allowed)
-    ]
     trusted = comparison.in_lockstep and not varying
     compared = [pair.update for pair in comparison.pairing.steps] if trusted else []
     only_acts = a.timeline.only_acts
@@ -296,15 +231,15 @@ def _conclude(
         *(one.sentence for one in outcomes if isinstance(one, NotExercised)),
     ]
     return DiffResult(
-        (_script(a), _script(b)),
+        (described(a), described(b)),
         [one for one in merged if one not in allowed],
         allowed,
         list(dict.fromkeys(gaps)),
         list(dict.fromkeys(sentences)),
-        [*notes, *_precision(a, b)],
+        [*unneeded(allow, allowed), *_precision(a, b)],
         len(plain),
-        len({update for update in compared if update.provoked}),
         weights,
+        len({update for update in compared if update.provoked}),
         len(comparison.pairing.compared_choices) * trusted if only_acts else None,
     )
 
@@ -351,16 +286,3 @@ def _precision(a: Measured, b: Measured) -> list[str]:
         f"a computes in {a.dtype} and b in {b.dtype}. "
         f"Values within {alarm:g} of each other's size count as equal{unseen}."
     ]
-
-
-def _script(side: Measured) -> Script:
-    def drawn(layer: Layer) -> DrawnLayer:
-        fits = [side.activations.get((layer, parent)) for parent, _ in layer.parents]
-        return DrawnLayer(
-            layer.name,
-            f"{layer.shape[0]} × {layer.shape[1]}" if layer.design.kind == "dense" else layer.describe(),
-            ", ".join(dict.fromkeys(str(fit.formula) if fit else "?" for fit in fits)),
-        )
-
-    networks = {network.name: [drawn(layer) for layer in network.layers] for network in side.model.networks}
-    return Script(side.run.command, side.trace.ending.versions, recipe(side), networks)

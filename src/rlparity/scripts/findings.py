@@ -1,4 +1,4 @@
-"""What `diff` concludes: differences with their source lines, and what it could not compare."""
+"""What `diff` and `inspect` conclude: findings with their source lines, and what could not be checked."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -16,11 +16,13 @@ Side = Literal["a", "b", "both"]
 
 @dataclass(frozen=True)
 class Difference:
+    """Between two scripts, or between one script and sound training."""
+
     stage: Stage
     subject: str  # what differs
     cause: str | None
     explanation: str  # with both sides' values
-    where: tuple[Site, Site]  # each side's last line that agreed and first that did not, then inner lines
+    where: tuple[Site, ...]  # each side's last line that agreed and first that did not, then inner lines
     side: Side = "both"
     extent: str = ""  # in how many of the updates
     provoked: bool = False  # only a provocation showed it
@@ -55,6 +57,11 @@ class NotExercised:
 Outcome = Difference | Gap | NotExercised
 
 
+def fault(stage: Stage, subject: str, cause: str, explanation: str, where: Site) -> Difference:
+    """Of one script. The explanation goes on from the script's name, as in "bootstraps through ..."."""
+    return Difference(stage, subject, cause, explanation, (where,), "a")
+
+
 def between(before: Site, after: Site, *others: Site) -> Site:
     """The two lines at which the call stacks diverge, then each one's innermost, then those of `others`."""
     if not (before and after):
@@ -71,7 +78,7 @@ def with_own_lines(found: Difference, stacks: Sequence[Site]) -> Difference:
     for lines, stack in zip(found.where, stacks, strict=True):
         own = [line for line in stack if line[0] == stack[0][0]][-1:]
         where.append(lines if any(line[0] == file for line in lines for file, _ in own) else (*lines, *own))
-    return dataclasses.replace(found, where=(where[0], where[1]))
+    return dataclasses.replace(found, where=tuple(where))
 
 
 def listed(items: Iterable[str]) -> str:
@@ -83,7 +90,7 @@ def merge(differences: Sequence[Difference]) -> list[Difference]:
     """One fault often shows in several networks, or in acting and in training. It is reported once."""
     groups: dict[object, list[Difference]] = {}
     for found in sorted(differences, key=lambda found: (STAGES.index(found.stage), found.provoked)):
-        groups.setdefault(found.cause or (found.stage, found.where[1][:2]), []).append(found)
+        groups.setdefault(found.cause or (found.stage, found.where[-1][:2]), []).append(found)
     merged = []
     for group in groups.values():
         first, by_text = group[0], {found.explanation: found for found in group[::-1]}
@@ -96,14 +103,14 @@ def merge(differences: Sequence[Difference]) -> list[Difference]:
                     line for found in group for line in found.where[side][:2] if line not in first.where[side]
                 ),
             )
-            for side in (0, 1)
+            for side in range(len(first.where))
         ]
         merged.append(
             dataclasses.replace(
                 first,
                 subject=listed(found.subject for found in group),
                 explanation=first.explanation if alike else "; ".join(explanations),
-                where=(where[0], where[1]),
+                where=tuple(where),
                 side=first.side if all(found.side == first.side for found in group) else "both",
                 extent=first.extent if all(found.extent == first.extent for found in group) else "",
                 provoked=all(found.provoked for found in group),

@@ -4,18 +4,26 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-import numpy as np
-
 from rlparity.scripts.command import Command
-from rlparity.scripts.findings import between, listed
+from rlparity.scripts.findings import listed
 from rlparity.scripts.measured import Measured
 from rlparity.scripts.pairing import Pairing
+from rlparity.scripts.passes import is_matrix
 from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.process import Job, Run, Runner, ScriptFailed
 from rlparity.scripts.record import make_record
-from rlparity.scripts.trace import Environment, load
+from rlparity.scripts.trace import Environment
 
 KNOWN = "rlparity follows layers and optimisers in torch, in Keras 3 on TensorFlow, and in Flax with optax."
+ENDING_UPDATES = 4  # in a run whose episodes end early
+
+
+class NoLayerSeen(ScriptFailed):
+    """The script trains, but out of the probe's sight."""
+
+    def __init__(self, run: Run, problem: str, advice: str) -> None:
+        super().__init__(str(run.failure(problem, advice)), run.trace, run.output)
+        self.problem, self.advice, self.versions = problem, advice, run.trace.ending.versions
 
 
 def observe(runner: Runner, command: Command, job: Job, label: str) -> Run:
@@ -59,8 +67,11 @@ def _require_training(run: Run) -> None:
     if not trace.calls and (
         trace.steps or not {"torch", "keras", "flax"} & trace.ending.versions.keys() or imported
     ):
-        raise run.failure(
-            f"made {steps:,} steps, but used no framework that rlparity knows", KNOWN + imported
+        problem = f"made {steps:,} steps, but used no framework that rlparity knows"
+        raise (
+            NoLayerSeen(run, problem, KNOWN + imported)
+            if trace.steps
+            else run.failure(problem, KNOWN + imported)
         )
     if run.job.keep_weights:
         if not trace.calls:
@@ -84,8 +95,25 @@ def _require_training(run: Run) -> None:
 def measure(run: Run) -> Measured:
     side = Measured(run)
     if not side.model.layers:
-        raise run.failure("trains, but calls no layer on a batch that rlparity can follow", KNOWN)
+        raise NoLayerSeen(run, "trains, but calls no layer on a batch that rlparity can follow", KNOWN)
     return side
+
+
+def unknown_layer(side: Measured) -> str | None:
+    untapped = side.model.untapped
+    for layer in side.trace.other_layers:
+        is_trained = any(tensor.shape in layer.shapes for tensor in untapped)
+        if is_trained or (side.timeline.only_acts and (layer.built_in or any(map(is_matrix, layer.shapes)))):
+            file, line = (layer.site or (("?", 0),))[-1]
+            return f"calls a layer that rlparity does not understand, {layer.name}, at {file}:{line}"
+    if not untapped:
+        return None
+    shapes = listed(" × ".join(map(str, tensor.shape)) or "1" for tensor in untapped[:6])
+    file, line = (untapped[0].steps[0][0].site or (("?", 0),))[-1]
+    return (
+        f"trains weights that belong to no layer of its first updates "
+        f"(of sizes {shapes}, stepped at {file}:{line})"
+    )
 
 
 def feeds_of(environments: Sequence[Environment], by_index: bool = False) -> dict[str, dict[str, object]]:
@@ -186,34 +214,3 @@ def control(runner: Runner, side: Measured) -> str | None:
         _, name, site = varying[0]
         return f"{name} varies from run to run" + (f", at {site[-1][0]}:{site[-1][1]}" if site else "")
     return "the order of its calls varies from run to run" if run.trace.unseen else None
-
-
-def first_non_finite(side: Measured) -> tuple[str, Site] | None:
-    """In the updates that were not provoked."""
-    last: Site = ()
-    for update in (update for update in side.model.window if not update.provoked):
-        values = []
-        for call in update.calls:
-            layer = f"a layer of {call.shape[0]} × {call.shape[1]}"
-            values += [
-                (call.order, call.site, f"the input of {layer}", call.input),
-                (call.order, call.site, f"the output of {layer}", call.output),
-            ]
-            values += [
-                (gradient.order, gradient.site, f"the gradient at {layer}", gradient.values)
-                for gradient in call.gradients
-            ]
-        for step in update.steps:
-            values += [
-                (step.order, step.site, "the optimiser's gradient", entry.gradient)
-                for entry in step.tensors.values()
-            ]
-            values += [
-                (step.order, step.site, "the optimiser's new weights", entry.new)
-                for entry in step.tensors.values()
-            ]
-        for _, site, name, stored in sorted(values, key=lambda value: value[0]):
-            if not np.isfinite(load(stored)).all():
-                return f"{name} in update {update.number}", between(last, site)
-            last = site
-    return None

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
 
-from rlparity.explain.advantages import Rollouts
-from rlparity.explain.fits import Fit
+from rlparity.explain.advantages import Gae, Rollouts
+from rlparity.explain.fits import Fit, changed
 from rlparity.explain.gaussian import Gaussian
 from rlparity.explain.on_policy import (
     SAMPLED,
@@ -37,6 +38,10 @@ def _keys(rows: Array) -> Array:
 
 def _calls(one: Pass) -> dict[Layer, Call]:
     return {use.layer: use.call for use in one.uses}
+
+
+def gae_of(fit: Fit[Any]) -> Fit[Gae]:
+    return Fit(fit.formula.gae, lambda gae: fit.holds(changed(fit.formula, gae=gae)))
 
 
 class OnPolicy:
@@ -197,6 +202,13 @@ class OnPolicy:
             np.array([call.gradient()[:, 0] for call in calls]),
         )
         return fit_return_loss(self.rollouts, batches, self._precision)
+
+    @cached_property
+    def advantage_fits(self) -> list[tuple[Pass, Fit[Gae]]]:
+        """The loss that shows best how advantages are estimated, if any does, with its first pass."""
+        if self.return_loss:
+            return [(self.passes(self.value_heads)[0], gae_of(self.return_loss))]
+        return [(self.passes(self.policy_heads)[0], gae_of(self.surrogate))] if self.surrogate else []
 
     @cached_property
     def policy_batches(self) -> dict[str, list[PolicyBatch]]:

@@ -67,6 +67,7 @@ class Job:
     feeds: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     on_the_cpu: bool = True
     keep_weights: bool = False  # record the weights with which the script acts, and no update
+    seeks_rewards: bool = False  # in the script's own variables, where a light probe can sample them
     # For lockstep:
     expected: Mapping[str, Stored] | None = None
     provoked: Sequence[str] = ()

@@ -1,10 +1,11 @@
 """What a script was seen to do, as a document. Numbers stay numbers."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rlparity.explain.advantages import Gae
+from rlparity.explain.advantages import BOOTSTRAPS, TERMINAL, Gae
 from rlparity.explain.entropy import describe_entropy_weight
-from rlparity.explain.fits import UNBOUNDED, interval
+from rlparity.explain.fits import UNBOUNDED, interval, number, rules_out
 from rlparity.explain.gaussian import Gaussian
 from rlparity.explain.initialiser import describe_initial
 from rlparity.explain.links import ActionRule
@@ -27,11 +28,12 @@ from rlparity.scripts.stages.schedule import describe_schedule
 from rlparity.scripts.stages.targets import describe_period
 
 Recipe = dict[str, Any]
-NO_FIT = "fits no known formula"
+NO_FIT, NOT_SEEN = "fits no known formula", "not seen"
 TRAINING = ("batch", "losses", "optimisers", "targets", "schedule")
 
 
-def recipe(side: Measured) -> Recipe:
+def recipe(side: Measured, with_endings: Measured | None = None) -> Recipe:
+    """A run whose episodes were ended early shows what the losses do at endings that did not come."""
     networks, env = side.model.networks, side.experience.environment
     described = {
         "environment": {
@@ -44,14 +46,16 @@ def recipe(side: Measured) -> Recipe:
     if side.timeline.only_acts:
         return described | {name: {} for name in TRAINING} | {"exploration": _exploration(side)}
     found, networks = audit.sampling(side), [*networks, *side.model.parameters]
+    relabelled = round(float(found.relabelled.mean()), 2) if found and found.relabelled.size else NOT_SEEN
     return described | {
         "batch": {"size": side.batch_size, "dtype": side.dtype}
-        | (
-            {"relabelled": round(float(found.relabelled.mean()), 2)}
-            if found and side.experience.has_goals
-            else {}
-        ),
-        "losses": {_key(network): loss for network in networks if (loss := _loss(side, network))},
+        | ({"relabelled": relabelled} if side.experience.has_goals else {})
+        | ({"order": side.on_policy.order} if side.on_policy and side.on_policy.order else {}),
+        "losses": {
+            _key(network): loss | (_endings(network.name, side, with_endings) if "discount" in loss else {})
+            for network in networks
+            if (loss := _loss(side, network))
+        },
         "optimisers": {
             _key(network): _optimiser(side, network) for network in networks if side.steps(network)
         },
@@ -59,6 +63,19 @@ def recipe(side: Measured) -> Recipe:
         "schedule": {"updates": describe_schedule(side)},
         "exploration": _exploration(side),
     }
+
+
+def flattened(recipe: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in recipe.items():
+        yield from flattened(value, (*path, key)) if isinstance(value, Mapping) else [((*path, key), value)]
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list):
+        return ", ".join(map(number, value))
+    return "none" if value is None else value if isinstance(value, str) else number(value)
 
 
 def _key(network: Network) -> str:
@@ -145,7 +162,7 @@ def _loss(side: Measured, network: Network) -> Recipe | None:
     if side.model.all_passes("value", network):
         if (fit := side.value_loss(network)) is None:
             return described | {"error": NO_FIT}
-        loss, data = fit.formula, side.transitions[network]
+        loss = fit.formula
         described |= {
             "error": describe_kind(loss),
             "weight": loss.weight,
@@ -155,12 +172,6 @@ def _loss(side: Measured, network: Network) -> Recipe | None:
         }
         if side.stochastic:
             described["entropy"] = describe_entropy_weight(loss.alpha, loss.entropy_weight)
-        for name, rows, bootstraps in (
-            ("terminated", data.terminated, loss.bootstraps_terminated),
-            ("truncated", data.truncated & ~data.terminated, loss.bootstraps_truncated),
-        ):
-            if (rows & data.known).any():
-                described[f"bootstraps_when_{name}"] = bootstraps
         described |= {} if loss.bounds == UNBOUNDED else {"target_clip": interval(*loss.bounds)}
         links = [
             fit
@@ -169,6 +180,24 @@ def _loss(side: Measured, network: Network) -> Recipe | None:
         ]
         described |= {"target_action": _action(links[0].formula) if links[0] else NO_FIT} if links else {}
     return described or None
+
+
+def _endings(name: str, side: Measured, with_endings: Measured | None) -> Recipe:
+    described: Recipe = dict.fromkeys(["bootstraps_when_terminated", "bootstraps_when_truncated"], NOT_SEEN)
+    for run in filter(None, (with_endings, side)):
+        for _, gae in run.on_policy.advantage_fits if run.on_policy else ():
+            if rules_out(gae, bootstraps_terminated=not gae.formula.bootstraps_terminated):
+                described["bootstraps_when_terminated"] = gae.formula.bootstraps_terminated
+            if any(rules_out(gae, time_limit=other) for other in (BOOTSTRAPS, TERMINAL)):
+                described["bootstraps_when_truncated"] = gae.formula.time_limit != TERMINAL
+        for fit in filter(
+            None, (run.value_loss(network) for network in run.transitions if network.name == name)
+        ):
+            for ending in ("terminated", "truncated"):
+                bootstraps = getattr(fit.formula, field := f"bootstraps_{ending}")
+                if rules_out(fit, **{field: not bootstraps}):
+                    described[f"bootstraps_when_{ending}"] = bootstraps
+    return described
 
 
 def _optimiser(side: Measured, network: Network) -> Recipe:
@@ -207,4 +236,4 @@ def _exploration(side: Measured) -> Recipe:
     rule = _action(side.exploration.formula) if side.exploration else acting.discrete_rule or NO_FIT
     described: Recipe = {"random_warm_up": acting.warm_up}
     described |= {"random_share": round(float(later.mean()), 2)} if later.size else {}
-    return described | {"action": rule if acting.by_policy else "not seen"}
+    return described | {"action": rule if acting.by_policy else NOT_SEEN}

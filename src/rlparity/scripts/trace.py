@@ -62,6 +62,7 @@ class Call:
     design: Design
     rows: int
     identity: int | None
+    frozen: bool
     provoked: bool
     stored_sketch: Stored
     input: Stored | None
@@ -280,7 +281,7 @@ def _design(event: dict[str, Any]) -> Design:
 
 
 def _call(event: dict[str, Any], sites: list[Site], designs: list[Design]) -> Call:
-    facts = (event[name] for name in ("rows", "identity", "provoked"))
+    facts = (event[name] for name in ("rows", "identity", "frozen", "provoked"))
     arrays = (_stored(event.get(name)) for name in ("sketch", "input", "output"))
     states: list[Any] = [[*map(_stored, event.get(name, ()))] for name in ("state", "next_state")]
     weights = {name: _stored(tensor) for name, tensor in event.get("weights", {}).items()}

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rlparity.explain.loss import OWN_REWARD, Transitions
-from rlparity.scripts.batches import OWN_GOAL, Batch, Batches
+from rlparity.explain.loss import OWN_REWARD, STALE_REWARD, Transitions
+from rlparity.scripts.batches import Batch, Batches
 from rlparity.scripts.experience import Experience
 from rlparity.scripts.layers import Network
 from rlparity.scripts.passes import Model, Pass
@@ -27,11 +27,10 @@ def transitions(
     for one in model.all_passes("value", network):
         batch = batches.batches.get(one.update)
         if one.rows == rows and batch and (trained := _trained_values(one, batch, experience)):
-            known = batch.traced & (batch.goal_time >= OWN_GOAL)
             ended = experience.terminated[batch.steps], experience.truncated[batch.steps]
             next_values = _next_values(one, model.passes[one.update], batches)
             updates.append(one.update)
-            parts.append((*trained, known, *ended, _rewards(batch, known, experience), next_values))
+            parts.append((*trained, batch.known, *ended, candidate_rewards(batch, experience), next_values))
     if not parts:
         return None
     *arrays, rewards, next_tables = zip(*parts, strict=True)
@@ -74,19 +73,19 @@ def _trained_values(one: Pass, batch: Batch, experience: Experience) -> tuple[Ar
     return (values[rows, action], gradient) if alone[batch.traced].all() else None
 
 
-def _rewards(batch: Batch, known: Array, experience: Experience) -> dict[str, Array]:
+def candidate_rewards(batch: Batch, experience: Experience) -> dict[str, Array]:
     """The right ones, and those that a faulty buffer may hold."""
     steps, relabelled = batch.steps, batch.goal_time >= 0
 
     def shifted(offset: int) -> Array:
-        own = np.where(known, experience.reward[(steps + offset).clip(0, len(experience) - 1)], np.nan)
+        own = np.where(batch.known, experience.reward[(steps + offset).clip(0, len(experience) - 1)], np.nan)
         own[relabelled] = experience.goal_rewards(steps[relabelled], batch.goal_time[relabelled], 1 + offset)
         return own
 
     # What a shifted buffer holds at an episode's edge is anyone's guess.
     return {
         OWN_REWARD: shifted(0),
-        "the reward of the goal before relabelling": experience.reward[steps],
+        STALE_REWARD: experience.reward[steps],
         "the previous step's reward": np.where(experience.time[steps] == 0, np.nan, shifted(-1)),
         "the next step's reward": np.where(experience.is_last[steps], np.nan, shifted(1)),
     }

@@ -82,7 +82,9 @@ class Layers:
         return original(*args, **kwargs) if self._recorder.paused else tap(original, *args, **kwargs)
 
     def _located(self, layer: Layer, made: Any) -> Layer:
-        return dataclasses.replace(layer, identity=id(made), made_at=self._made_at.get(id(made), ()))
+        return dataclasses.replace(
+            layer, identity=id(made), made_at=self._made_at.get(id(made), ()), frozen=not made.trainable
+        )
 
     def _call(
         self,

@@ -48,6 +48,7 @@ class Layer:
     settings: dict[str, Any] = field(default_factory=dict)
     identity: int | None = None  # where the framework has objects for layers
     made_at: Site = ()
+    frozen: bool = False  # the script has told its framework not to train it
 
 
 def convolution(

@@ -110,6 +110,7 @@ class Observer(Recorder):
             sketch=store(weights),
             provoked=noisy is not None,
             identity=call.layer.identity,
+            frozen=call.layer.frozen,
             site=self.site(call.site),
             made_at=self.site(call.layer.made_at),
             **fields,

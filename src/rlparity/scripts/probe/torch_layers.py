@@ -141,7 +141,10 @@ class Layers:
 
     def located(self, layer: Layer, weight: Tensor) -> Layer:
         return dataclasses.replace(
-            layer, identity=weight.data_ptr(), made_at=self._made_at.get(id(weight), ())
+            layer,
+            identity=weight.data_ptr(),
+            made_at=self._made_at.get(id(weight), ()),
+            frozen=not weight.requires_grad,
         )
 
     def end_call(self, index: int, layer: Layer, outputs: Sequence[Tensor], weights: Weights) -> list[Array]:

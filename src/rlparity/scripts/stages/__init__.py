@@ -4,7 +4,10 @@ Lockstep shows where two scripts differ, whatever they compute. The fits say why
 lockstep cannot: two sides that sampled other rows agree if one exact formula holds for both.
 """
 
-from rlparity.scripts.findings import Outcome
+import dataclasses
+
+from rlparity.scripts.faults import RULES, has_fault
+from rlparity.scripts.findings import Difference, Outcome
 from rlparity.scripts.stages import (
     acting,
     batch,
@@ -18,7 +21,7 @@ from rlparity.scripts.stages import (
     schedule,
     targets,
 )
-from rlparity.scripts.stages.comparison import Comparison
+from rlparity.scripts.stages.comparison import Comparison, wrong_side
 
 ALL = (environment, networks, acting, batch, layers, forward, loss, optimiser, targets, schedule)
 # Those that depend on how episodes end.
@@ -30,5 +33,14 @@ def compare(comparison: Comparison) -> list[Outcome]:
     job = comparison.a.run.job
     for stage in WITH_KEPT_WEIGHTS if job.keep_weights else WITH_ENDINGS if job.endings else ALL:
         for outcome in stage.compare(comparison):  # one at a time, as later ones depend on earlier ones
-            comparison.outcomes.append(outcome)
+            comparison.outcomes.append(_blamed(outcome, comparison))
     return comparison.outcomes
+
+
+def _blamed(found: Outcome, comparison: Comparison) -> Outcome:
+    """A side is wrong if it has this fault by itself, or if the stage has shown that by the other side."""
+    if not isinstance(found, Difference) or found.side != "both" or found.cause not in RULES:
+        return found
+    return dataclasses.replace(
+        found, side=wrong_side(*(has_fault(one, found.cause) for one in comparison.sides))
+    )

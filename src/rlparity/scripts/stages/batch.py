@@ -1,24 +1,21 @@
 """Do the networks get the same rows, or at least rows that are made in the same way?"""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from rlparity.scripts import audit
+from rlparity.scripts.faults import RULES
 from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome
 from rlparity.scripts.measured import Measured
 from rlparity.scripts.on_policy import OnPolicy
 from rlparity.scripts.stages import acting
-from rlparity.scripts.stages.comparison import Comparison, each, wrong_side
-from rlparity.scripts.stages.rows import Rows, batch_sites
+from rlparity.scripts.stages.comparison import Comparison, each
+from rlparity.scripts.stages.rows import Rows
 from rlparity.scripts.stages.sampling import compare_sampling
+from rlparity.scripts.where import batch_sites
 
-AUDITS: dict[str, Callable[[Measured], str | None]] = {
-    "unwritten-slot": audit.unwritten_slots,
-    "aliased-observation": audit.aliased_observations,
-    "reset-observation": audit.reset_observations,
-}
+AUDITED = ("unwritten-slot", "aliased-observation", "reset-observation", "repeated-randomness")
 
 
 def compare(comparison: Comparison) -> Iterator[Outcome]:
@@ -37,35 +34,9 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
                 "batch-size",
                 each(lambda side: f"trains on {side.batch_size} rows", a, b),
             )
-    faults = []
-    for cause, check in AUDITS.items():
-        ours, theirs = check(a), check(b)
-        if bool(ours) != bool(theirs) and (
-            cause != "reset-observation" or _sampled_an_ending(b if ours else a)
-        ):
-            faults.append(
-                report(
-                    "the rows of the batches",
-                    cause,
-                    f"{'a' if ours else 'b'} {ours or theirs}",
-                    side=wrong_side(bool(ours), bool(theirs)),
-                )
-            )
+    faults = [found for cause in AUDITED for found in _faults_of_one_side(a, b, cause)]
     yield from faults
-    repeats = [audit.repeated_randomness(side) for side in (a, b)]
-    if (repeat := repeats[0] or repeats[1]) and not all(repeats):
-        sites = [
-            found[1] if found else batch_sites(side) for found, side in zip(repeats, (a, b), strict=True)
-        ]
-        side = wrong_side(bool(repeats[0]), bool(repeats[1]))
-        yield Difference(
-            "batch",
-            "the random numbers",
-            "repeated-randomness",
-            f"{side} {repeat[0]}",
-            (sites[0], sites[1]),
-            side,
-        )
+    faults = [found for found in faults if found.cause != "repeated-randomness"]
 
     rows = Rows(comparison)
     found = list(rows.compare())
@@ -87,6 +58,20 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
                 "So their sampling was compared as distributions, and their losses by formula."
             )
     yield from acting.compare_inputs(comparison)
+
+
+def _faults_of_one_side(a: Measured, b: Measured, cause: str) -> Iterator[Difference]:
+    own = [
+        next(
+            (one for one in RULES[cause](side) if isinstance(one, Difference) and one.stage == "batch"), None
+        )
+        for side in (a, b)
+    ]
+    if (found := own[0] or own[1]) and not all(own):
+        wrong, other = (a, b) if own[0] else (b, a)
+        if cause != "reset-observation" or _sampled_an_ending(other):
+            where = tuple(found.where[0] if side is wrong else batch_sites(side) for side in (a, b))
+            yield Difference("batch", found.subject, cause, f"{wrong.side} {found.explanation}", where)
 
 
 def _minibatch_order(a: OnPolicy, b: OnPolicy, report: partial[Difference]) -> Iterator[Outcome]:

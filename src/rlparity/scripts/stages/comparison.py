@@ -15,7 +15,6 @@ from rlparity.scripts.layers import RECURRENT, Layer
 from rlparity.scripts.measured import ALARMS, Measured
 from rlparity.scripts.pairing import Pairing, StepPair
 from rlparity.scripts.passes import Use, uses_of
-from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.probe.storage import Stored
 from rlparity.scripts.process import Run
 from rlparity.scripts.trace import Mismatch
@@ -88,10 +87,6 @@ def wrong_side(a_is_wrong: bool, b_is_wrong: bool) -> Side:
 
 def formulas(fits: Sequence[Fit[Formula] | None]) -> tuple[Fit[Formula], Fit[Formula]] | None:
     return (fits[0], fits[1]) if fits[0] and fits[1] else None
-
-
-def backward_site(use: Use) -> Site:
-    return use.call.gradients[0].site if use.call.gradients else use.call.site
 
 
 class Comparison:

@@ -12,6 +12,7 @@ from rlparity.scripts.stages.comparison import Comparison, each
 from rlparity.scripts.trace import Environment
 
 ENDING = ("the reward", "`terminated`", "`truncated`")
+RESETS = "resets when an episode ends"
 
 
 def compare(comparison: Comparison) -> Iterator[Outcome]:
@@ -74,7 +75,7 @@ def _problems(a: Measured, b: Measured) -> Iterator[str]:
             f"First at {when}, where {_part(ours, column)} "
             f"is {number(first.expected)} in a and {number(first.own)} in b"
         )
-    if (reseeds := [_repeats_a_seed(env) for env in (ours, theirs)])[0] != reseeds[1] and None not in reseeds:
+    if (reseeds := [repeats_a_seed(env) for env in (ours, theirs)])[0] != reseeds[1] and None not in reseeds:
         yield f"{'ab'[bool(reseeds[1])]} gives every episode the same seed, so all of them start alike"
 
 
@@ -90,7 +91,7 @@ def _part(env: Environment, column: int) -> str:
     return ENDING[column]
 
 
-def _repeats_a_seed(env: Environment) -> bool | None:
+def repeats_a_seed(env: Environment) -> bool | None:
     played = np.unique(env.steps["episode"][env.steps["by_script"]])
     seeds = [env.resets[episode]["asked"] for episode in played]
     return None if len(seeds) < 2 else seeds[0] is not None and len(set(seeds)) == 1
@@ -106,4 +107,4 @@ def episode_habit(side: Measured) -> str | None:
     cut = was_reset & ~ended
     if cut.sum() > len(side.timeline.training):  # the probe ends each one's last episode
         return f"resets after {experience.time[cut].max() + 1} steps, before the episode has ended"
-    return "resets when an episode ends" if ended.any() else None
+    return RESETS if ended.any() else None

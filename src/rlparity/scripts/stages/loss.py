@@ -7,8 +7,8 @@ import numpy as np
 
 from rlparity.explain.entropy import describe_entropy_weight
 from rlparity.explain.fits import UNBOUNDED, Fit, bounds_differ, differ, interval, number
-from rlparity.explain.loss import OWN_REWARD, ValueLoss
-from rlparity.scripts.findings import Difference, Gap, Outcome, Side, between, listed
+from rlparity.explain.loss import STALE_REWARD, ValueLoss
+from rlparity.scripts.findings import Difference, Gap, Outcome, between
 from rlparity.scripts.layers import Network
 from rlparity.scripts.measured import Measured
 from rlparity.scripts.passes import Pass, Use
@@ -16,15 +16,14 @@ from rlparity.scripts.stages import entropy, on_policy
 from rlparity.scripts.stages.comparison import (
     Comparison,
     Seen,
-    backward_site,
     each,
     example,
     formulas,
-    wrong_side,
 )
 from rlparity.scripts.stages.environment import other_rewards
 from rlparity.scripts.stages.loss_report import loss_report
 from rlparity.scripts.trace import load
+from rlparity.scripts.where import backward_site
 
 
 def compare(comparison: Comparison) -> Iterator[Outcome]:
@@ -72,7 +71,7 @@ def _value_loss(comparison: Comparison, ours: Network, theirs: Network) -> Itera
     found = [a.value_loss(ours, second.formula if second else None), second]
     fits = formulas(found)
     if fits and (named := list(_loss_differences(*fits))):
-        yield from (report(cause, explanation, side=side) for cause, explanation, side in named)
+        yield from (report(cause, explanation) for cause, explanation in named)
     elif a.stochastic and (fits or not seen):
         yield from entropy.settled_by_formula(comparison, ours.name, found, anywhere, same)
     elif seen and a.experience.has_goals and other_rewards(b):
@@ -152,27 +151,17 @@ def _describe_time_limits(loss: ValueLoss) -> str:
     return "bootstraps at a time limit" if loss.bootstraps_truncated else "treats a time limit as terminal"
 
 
-def _describe_broadcast(loss: ValueLoss) -> str:
-    if not loss.broadcast:
-        return "keeps the rows apart"
-    return f"broadcasts to n × n, so that each row meets every row's {listed(loss.broadcast)}"
-
-
 def _describe_silent_rows(loss: ValueLoss) -> str:
     if not (rows := loss.silent_rows):
         return "trains on every row"
     return f"gets no gradient from {len(rows)} rows of each batch, from row {rows[0]} on"
 
 
-def _loss_differences(a: Fit[ValueLoss], b: Fit[ValueLoss]) -> Iterator[tuple[str | None, str, Side]]:
+def _loss_differences(a: Fit[ValueLoss], b: Fit[ValueLoss]) -> Iterator[tuple[str | None, str]]:
     ours, theirs = a.formula, b.formula
 
-    def found(
-        cause: str | None,
-        describe: Callable[[ValueLoss], str],
-        is_wrong: Callable[[ValueLoss], object] = lambda loss: False,
-    ) -> tuple[str | None, str, Side]:
-        return cause, each(describe, ours, theirs), wrong_side(bool(is_wrong(ours)), bool(is_wrong(theirs)))
+    def found(cause: str | None, describe: Callable[[ValueLoss], str]) -> tuple[str | None, str]:
+        return cause, each(describe, ours, theirs)
 
     if differ(a, b, "discount"):
         yield found("discount", lambda loss: f"discounts by {number(loss.discount)}")
@@ -188,20 +177,20 @@ def _loss_differences(a: Fit[ValueLoss], b: Fit[ValueLoss]) -> Iterator[tuple[st
     if bounds_differ(a, b, "bounds"):
         yield found("target-clip", _describe_target_clip)
     if differ(a, b, "reward"):
-        cause = "stale-reward" if "relabelling" in ours.reward + theirs.reward else "reward-shift"
-        yield found(cause, lambda loss: f"gives a row {loss.reward}", lambda loss: loss.reward != OWN_REWARD)
+        cause = "stale-reward" if STALE_REWARD in (ours.reward, theirs.reward) else "reward-shift"
+        yield found(cause, lambda loss: f"gives a row {loss.reward}")
     if differ(a, b, "bootstraps_terminated"):
-        yield found("terminals-ignored", _describe_terminals, lambda loss: loss.bootstraps_terminated)
+        yield found("terminals-ignored", _describe_terminals)
     if differ(a, b, "bootstraps_truncated"):
-        yield found("timeout-as-terminal", _describe_time_limits, lambda loss: not loss.bootstraps_truncated)
+        yield found("timeout-as-terminal", _describe_time_limits)
     if differ(a, b, "alpha", "entropy_weight"):
         yield found("entropy-term", lambda loss: describe_entropy_weight(loss.alpha, loss.entropy_weight))
     elif differ(a, b, "log_prob"):
-        yield (*entropy.log_prob_difference(ours.log_prob, theirs.log_prob), "both")
+        yield entropy.log_prob_difference(ours.log_prob, theirs.log_prob)
     if differ(a, b, "broadcast"):
-        yield found("loss-broadcast", _describe_broadcast, lambda loss: loss.broadcast)
+        yield found("loss-broadcast", ValueLoss.describe_broadcast)
     if ours.silent_rows != theirs.silent_rows:
-        yield found("partial-batch", _describe_silent_rows, lambda loss: loss.silent_rows)
+        yield found("partial-batch", _describe_silent_rows)
 
 
 def _policy_loss(comparison: Comparison, ours: Network, theirs: Network) -> Iterator[Outcome]:

@@ -18,6 +18,7 @@ from rlparity.scripts.probe.storage import Array
 from rlparity.scripts.stages.comparison import Comparison, each, wrong_side
 from rlparity.scripts.trace import load
 from rlparity.scripts.updates import Versions
+from rlparity.scripts.where import training_sites
 
 
 def compare(comparison: Comparison) -> Iterator[Outcome]:
@@ -175,7 +176,7 @@ def _initial_parameters(comparison: Comparison) -> Iterator[Outcome]:
             )
 
 
-def _repeated(side: Measured) -> tuple[Layer, Layer] | None:
+def repeated_layers(side: Measured) -> tuple[Layer, Layer] | None:
     drawn = [
         (layer, initial(layer.kernel))
         for layer in side.model.layers
@@ -192,7 +193,7 @@ def _repeated(side: Measured) -> tuple[Layer, Layer] | None:
 
 
 def _repeats(comparison: Comparison) -> Iterator[Outcome]:
-    ours, theirs = map(_repeated, comparison.sides)
+    ours, theirs = map(repeated_layers, comparison.sides)
     if (pair := ours or theirs) and not (ours and theirs) and comparison.pairing.same_networks:
         twins = next(twins[::-1] for twins in comparison.pairing.twin.items() if pair[1] in twins)
         explanation = f"in {'a' if ours else 'b'}, {pair[0].name} and {pair[1].name} start identical"
@@ -236,14 +237,7 @@ def _untrained(comparison: Comparison) -> Iterator[Outcome]:
                 else listed(f"the {name} of layer {ours.layers.index(layer) + 1}" for layer, name in only)
             )
             layers = (only[0][0], next(layer for layer in twin if twin[layer] is only[0][0]))
-            sites = [
-                between(
-                    layer.first_call.site,
-                    steps[0].site if (steps := one.steps(layer.network)) else (),
-                    *(step.made_at for step in steps[:1]),
-                )
-                for one, layer in zip(comparison.sides, layers, strict=True)
-            ]
+            sites = [training_sites(*pair) for pair in zip(comparison.sides, layers, strict=True)]
             explanation = (
                 f"{side if side != 'both' else 'one side'} never changes {names}, which the other side trains"
             )
@@ -253,7 +247,6 @@ def _untrained(comparison: Comparison) -> Iterator[Outcome]:
                 "untrained-parameter",
                 explanation,
                 (sites[0], sites[1]),
-                side,
                 layers=(layers[0].name, layers[1].name),
             )
         elif not ours.tensors and any(

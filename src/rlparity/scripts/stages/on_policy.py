@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from rlparity.explain.advantages import BOOTSTRAPS, NEXT_VALUE, STOPS, TERMINAL, Gae
-from rlparity.explain.fits import Fit, changed, differ, number
+from rlparity.explain.advantages import NEXT_VALUE, TERMINAL, Gae
+from rlparity.explain.fits import Fit, differ, number
 from rlparity.explain.on_policy import PESSIMISTIC, UNKNOWN_CLIP, ReturnLoss, Surrogate
 from rlparity.scripts.findings import Gap, Outcome, Side
 from rlparity.scripts.layers import Layer
-from rlparity.scripts.on_policy import OnPolicy
+from rlparity.scripts.on_policy import OnPolicy, gae_of
 from rlparity.scripts.stages.comparison import Comparison, each, example, formulas, wrong_side
 from rlparity.scripts.stages.entropy import describe_reduction
 from rlparity.scripts.stages.loss_report import loss_report
@@ -20,7 +20,6 @@ OTHER_ADVANTAGES = (
     *("discount", "gae-lambda", "gae-done-shift", "gae-bootstrap"),
     *("reward-scale", "terminals-ignored", "timeout-as-terminal", "reset-observation"),
 )
-SHIFTS = {0: "its own", 1: "the previous step's", -1: "the next step's"}
 
 
 def compare(comparison: Comparison, a: OnPolicy, b: OnPolicy) -> Iterator[Outcome]:
@@ -97,58 +96,31 @@ def describe_rewards(gae: Gae) -> str:
     return scaled + ", divided by the running deviation of the return" * gae.normalises_rewards
 
 
-def _gae_of(fit: Fit[Any]) -> Fit[Gae]:
-    return Fit(fit.formula.gae, lambda gae: fit.holds(changed(fit.formula, gae=gae)))
-
-
 def _gae_differences(a: Fit[Any], b: Fit[Any]) -> Named:
-    fits = _gae_of(a), _gae_of(b)
+    fits = gae_of(a), gae_of(b)
     ours, theirs = (fit.formula for fit in fits)
     limit = "timeout-as-terminal" if TERMINAL in (ours.time_limit, theirs.time_limit) else "reset-observation"
-    # The cause, its fields, what a side does, and whether that is wrong in any case.
-    table: list[tuple[str, tuple[str, ...], Callable[[Gae], str], Callable[[Gae], object]]] = [
-        ("discount", ("discount",), lambda gae: f"discounts by {number(gae.discount)}", lambda _: False),
-        (
-            "gae-lambda",
-            ("gae_lambda",),
-            lambda gae: f"has a lambda of {number(gae.gae_lambda)}",
-            lambda _: False,
-        ),
-        (
-            "reward-scale",
-            ("reward_scale", "normalises_rewards"),
-            lambda gae: f"uses {describe_rewards(gae)}",
-            lambda _: False,
-        ),
+    # The cause, its fields, and what a side does.
+    table: list[tuple[str, tuple[str, ...], Callable[[Gae], str]]] = [
+        ("discount", ("discount",), lambda gae: f"discounts by {number(gae.discount)}"),
+        ("gae-lambda", ("gae_lambda",), lambda gae: f"has a lambda of {number(gae.gae_lambda)}"),
+        ("reward-scale", ("reward_scale", "normalises_rewards"), lambda gae: f"uses {describe_rewards(gae)}"),
         (
             "terminals-ignored",
             ("bootstraps_terminated",),
             lambda gae: (
                 f"{'bootstraps through' if gae.bootstraps_terminated else 'stops at'} terminal states"
             ),
-            lambda gae: gae.bootstraps_terminated,
         ),
-        (limit, ("time_limit",), lambda gae: gae.time_limit, lambda gae: gae.time_limit != BOOTSTRAPS),
-        (
-            "gae-done-shift",
-            ("mask_shift", "carry"),
-            _describe_masks,
-            lambda gae: gae.mask_shift or gae.carry != STOPS,
-        ),
-        (
-            "gae-bootstrap",
-            ("last_value",),
-            lambda gae: f"ends a rollout on {gae.last_value}",
-            lambda gae: gae.last_value != NEXT_VALUE,
-        ),
+        (limit, ("time_limit",), lambda gae: gae.time_limit),
+        ("gae-done-shift", ("mask_shift", "carry"), Gae.describe_masks),
     ]
-    for cause, fields, describe, is_wrong in table:
+    for cause, fields, describe in table:
         if differ(*fits, *fields):
-            yield (
-                cause,
-                each(describe, ours, theirs),
-                wrong_side(bool(is_wrong(ours)), bool(is_wrong(theirs))),
-            )
+            yield cause, each(describe, ours, theirs), "both"
+    if differ(*fits, "last_value"):
+        side = wrong_side(ours.last_value != NEXT_VALUE, theirs.last_value != NEXT_VALUE)
+        yield "gae-bootstrap", each(lambda gae: f"ends a rollout on {gae.last_value}", ours, theirs), side
 
 
 def describe_ratio_clip(loss: Surrogate) -> str:
@@ -163,11 +135,6 @@ def describe_ratio_clip(loss: Surrogate) -> str:
 def _describe_entropy(loss: Surrogate) -> str:
     entropy = "the mean of -log π" if loss.estimates_entropy else "the entropy"
     return f"weights {entropy} by {number(loss.entropy_weight)}"
-
-
-def _describe_masks(gae: Gae) -> str:
-    masks = f"masks a step with {SHIFTS[gae.mask_shift]} flags"
-    return masks + f", and {gae.carry}" * (gae.carry != STOPS)
 
 
 def _surrogate_differences(a: Fit[Surrogate], b: Fit[Surrogate]) -> Named:
@@ -233,4 +200,4 @@ def _value_differences(a: Fit[ReturnLoss], b: Fit[ReturnLoss]) -> Named:
             ours,
             theirs,
         )
-        yield "loss-broadcast", explanation, wrong_side(ours.broadcast, theirs.broadcast)
+        yield "loss-broadcast", explanation, "both"

@@ -8,15 +8,15 @@ import numpy as np
 from rlparity.explain.fits import Fit, changed, differ, number
 from rlparity.explain.gradients import BY_GLOBAL_NORM, Assembly
 from rlparity.explain.optimiser import Optimiser
-from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, Side, between, listed
+from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, listed
 from rlparity.scripts.layers import Network
 from rlparity.scripts.measured import Measured
 from rlparity.scripts.pairing import StepPair
-from rlparity.scripts.probe.sites import Site
-from rlparity.scripts.stages.comparison import Comparison, Seen, each, formulas, step_example, wrong_side
+from rlparity.scripts.stages.comparison import Comparison, Seen, each, formulas, step_example
 from rlparity.scripts.stages.parameters import compare_gradients
 from rlparity.scripts.stages.rates import rates_by_rollout, schedule_difference
 from rlparity.scripts.trace import load
+from rlparity.scripts.where import step_sites
 
 DECAY, CLIPPING = ("decay", "decays_biases"), ("clipping", "threshold")
 
@@ -25,17 +25,6 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
     for ours, theirs in (*comparison.pairing.comparable_networks, *comparison.pairing.lone_parameters):
         if comparison.a.steps(ours) and comparison.b.steps(theirs):
             yield from _network(comparison, ours, theirs)
-
-
-def _sites(side: Measured, network: Network) -> Site:
-    step = side.steps(network)[0]
-    backward = [
-        gradient.site
-        for call in side.trace.calls
-        for gradient in call.gradients
-        if gradient.order < step.order
-    ]
-    return between(backward[-1] if backward else (), step.site, step.made_at)
 
 
 def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator[Outcome]:
@@ -62,7 +51,7 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
             Difference,
             "optimiser",
             f"{subject} {ours.name}",
-            where=(_sites(a, ours), _sites(b, theirs)),
+            where=(step_sites(a, ours), step_sites(b, theirs)),
             **fields,
         )
 
@@ -86,7 +75,7 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
         inside = [
             entry for entry in inside if scheduled[0] != "schedule-offset" or entry[0] != "learning-rate"
         ]
-        inside += [(*scheduled, "both")] * all(cause != scheduled[0] for cause, *_ in inside)
+        inside += [scheduled] * all(cause != scheduled[0] for cause, *_ in inside)
     # A norm that is clipped takes in the parameters' gradients, which lockstep cannot swap beforehand.
     unlike = {
         pair.update
@@ -102,7 +91,7 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
     ):
         yield report(gradients or new, "the gradient of")("gradient-clipping", scopes)
     for found, seen, subject in ((before, gradients, "the gradient of"), (inside, new, "the step of")):
-        for cause, explanation, side in found:
+        for cause, explanation in found:
             if assemblies and optimisers and cause in ("weight-decay", "gradient-clipping"):
                 # torch clips before the optimiser and optax inside it, which comes to the same.
                 effects = [
@@ -113,7 +102,7 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
                 if _same_effect(cause, *effects):
                     continue
                 explanation = each(describe, *effects)
-            yield report(seen, subject)(cause, explanation, side=side)
+            yield report(seen, subject)(cause, explanation)
 
     unpaired = comparison.has_found("untrained-parameter")
     if gradients and not before and not (unpaired and assemblies):
@@ -136,7 +125,7 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
     if (
         new
         and not unpaired
-        and all(entry[:2] == scheduled for entry in inside)
+        and all(entry == scheduled for entry in inside)
         and not (scheduled and scheduled[0] == "schedule-offset")
     ):
         factor = _common_factor(new, pairs, comparison.alarm)
@@ -254,14 +243,6 @@ def describe_rate(optimiser: Optimiser) -> str:
     return f"{first} at first and {last} after {len(optimiser.schedule)} steps"
 
 
-def _describe_start(assembly: Assembly) -> str:
-    if assembly.keeps_previous:
-        return "adds each gradient to the last one"
-    if assembly.keeps_other:
-        return "keeps the gradient that another network's loss left"
-    return "starts each gradient from zero"
-
-
 def _describe_target(assembly: Assembly) -> str:
     flows = assembly.through_target
     return "lets the gradient flow through the TD target" if flows else "holds the TD target fixed"
@@ -272,24 +253,23 @@ def _describe_placement(optimiser: Optimiser) -> str:
     return f"adds epsilon {place}"
 
 
-def _assembly_differences(a: Fit[Assembly], b: Fit[Assembly]) -> Iterator[tuple[str, str, Side]]:
+def _assembly_differences(a: Fit[Assembly], b: Fit[Assembly]) -> Iterator[tuple[str, str]]:
     ours, theirs = a.formula, b.formula
     if differ(a, b, "keeps_previous", "keeps_other"):
-        side = wrong_side(*(one.keeps_previous or one.keeps_other for one in (ours, theirs)))
-        yield "stale-gradients", each(_describe_start, ours, theirs), side
+        yield "stale-gradients", each(Assembly.describe_start, ours, theirs)
     if differ(a, b, "through_target"):
-        yield "target-not-detached", each(_describe_target, ours, theirs), "both"
+        yield "target-not-detached", each(_describe_target, ours, theirs)
     if differ(a, b, *DECAY):
-        yield "weight-decay", each(describe_decay, ours, theirs), "both"
+        yield "weight-decay", each(describe_decay, ours, theirs)
     if differ(a, b, *CLIPPING):
-        yield "gradient-clipping", each(describe_clipping, ours, theirs), "both"
+        yield "gradient-clipping", each(describe_clipping, ours, theirs)
 
 
-def _optimiser_differences(a: Fit[Optimiser], b: Fit[Optimiser]) -> Iterator[tuple[str, str, Side]]:
+def _optimiser_differences(a: Fit[Optimiser], b: Fit[Optimiser]) -> Iterator[tuple[str, str]]:
     ours, theirs = a.formula, b.formula
 
-    def found(cause: str, describe: Callable[[Optimiser], str]) -> tuple[str, str, Side]:
-        return cause, each(describe, ours, theirs), "both"
+    def found(cause: str, describe: Callable[[Optimiser], str]) -> tuple[str, str]:
+        return cause, each(describe, ours, theirs)
 
     are_adam = {ours.family, theirs.family} <= {"Adam", "AMSGrad"}
     numbers = ("beta_1", "beta_2", "epsilon", "early_epsilon")

@@ -9,23 +9,13 @@ from rlparity.explain.fits import number
 from rlparity.explain.links import FEWEST_ROWS
 from rlparity.scripts import audit
 from rlparity.scripts.batches import OWN_GOAL, Batch
-from rlparity.scripts.findings import Difference, Gap, Outcome, between
+from rlparity.scripts.findings import Difference, Gap, Outcome
 from rlparity.scripts.measured import Measured
 from rlparity.scripts.passes import Pass, Use, same_rows
-from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.stages import acting
-from rlparity.scripts.stages.comparison import Comparison, Seen, each, example, wrong_side
+from rlparity.scripts.stages.comparison import Comparison, Seen, each, example
 from rlparity.scripts.updates import Update
-
-
-def batch_sites(side: Measured, one: Pass | None = None) -> Site:
-    """From the sampling to the first network that the batch goes into."""
-    one = one or next(iter(side.batches.anchors.values()))
-    draws = [draw.site for draw in one.update.draws if draw.kind not in ("normal", "dropout")]
-    stepped = side.trace.sites[side.experience.site[0]]
-    return between(
-        draws[0] if draws else stepped, one.uses[0].call.site, *(site[-1:] for site in draws), stepped[-1:]
-    )
+from rlparity.scripts.where import batch_sites
 
 
 class Rows:
@@ -205,9 +195,6 @@ class Rows:
                 expected, given = acting.pixel_pairs(expected, given)
             rescaled = rescaled and acting.is_rescaled(expected, given, comparison.alarm)
         cause = None if not rescaled else "action-scale" if is_action.any() else "normaliser"
-        sound = [
-            _sound_rows(side, one).all() for side, one in zip(comparison.sides, (ours, theirs), strict=True)
-        ]
         span = (
             f"column {columns[0]}"
             if len(columns) == 1
@@ -219,10 +206,6 @@ class Rows:
             cause,
             "the values are scaled, shifted or clipped in another way: " * bool(rescaled) + example(seen),
             (batch_sites(comparison.a, ours), batch_sites(comparison.b, theirs)),
-            # A side that normalises its next observations unlike its observations is wrong in any case.
-            wrong_side(not sound[0], not sound[1])
-            if cause == "normaliser" and theirs.role == "target"
-            else "both",
             layers=(comparison.pairing.twin[use.layer].name, use.layer.name),
             **comparison.extent(seen, updates),
         )

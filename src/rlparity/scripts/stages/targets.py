@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from rlparity.explain.fits import differ, number
-from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, between, listed
+from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, listed
 from rlparity.scripts.measured import Measured, Target
-from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.stages.comparison import Comparison, each, formulas, wrong_side
 from rlparity.scripts.stages.schedule import same_schedule
+from rlparity.scripts.where import target_sites
 
 FROZEN_PERIODS = 50  # of the other side's, for which a target must stand still
 
@@ -24,17 +24,13 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
             yield from _target(comparison, a.targets[ours], b.targets[theirs])
 
 
-def _sites(side: Measured, target: Target) -> Site:
-    """From the online network's step to the target's next use."""
-    steps = side.steps(target.first_pass.network)
-    return between(steps[0].site, target.first_pass.uses[0].call.site)
-
-
 def _target(comparison: Comparison, ours: Target, theirs: Target) -> Iterator[Outcome]:
     a, b = comparison.sides
     name = f"the target of {ours.first_pass.network.name}"
     layers = tuple(target.first_pass.uses[0].layer.name for target in (ours, theirs))
-    report = partial(Difference, "targets", name, where=(_sites(a, ours), _sites(b, theirs)), layers=layers)
+    report = partial(
+        Difference, "targets", name, where=(target_sites(a, ours), target_sites(b, theirs)), layers=layers
+    )
     if ours.starts_as_copy != theirs.starts_as_copy:
         explanation = each(
             lambda target: (
@@ -45,7 +41,7 @@ def _target(comparison: Comparison, ours: Target, theirs: Target) -> Iterator[Ou
             ours,
             theirs,
         )
-        yield report("target-init", explanation, side=wrong_side(theirs.starts_as_copy, ours.starts_as_copy))
+        yield report("target-init", explanation)
     if not (ours.moves or theirs.moves):
         yield NotExercised(
             f"{name.capitalize()} had not moved on either side after {min(ours.uses, theirs.uses):,} "
@@ -80,7 +76,7 @@ def _target(comparison: Comparison, ours: Target, theirs: Target) -> Iterator[Ou
             ours,
             theirs,
         )
-        yield report("target-frozen", explanation, side=wrong_side(bool(ours.frozen), bool(theirs.frozen)))
+        yield report("target-frozen", explanation)
     if {ours.moves_statistics, theirs.moves_statistics} == {False, True}:
         explanation = each(
             lambda target: (
@@ -89,11 +85,7 @@ def _target(comparison: Comparison, ours: Target, theirs: Target) -> Iterator[Ou
             ours,
             theirs,
         )
-        yield report(
-            "target-statistics",
-            explanation,
-            side=wrong_side(not ours.moves_statistics, not theirs.moves_statistics),
-        )
+        yield report("target-statistics", explanation)
     elif ours.moves_statistics:
         yield NotExercised(
             "The targets' batch-norm statistics move on both sides, but how far was not compared."

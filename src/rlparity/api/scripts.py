@@ -1,4 +1,4 @@
-"""`rlparity.diff`."""
+"""`rlparity.diff` and `rlparity.inspect`."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -10,11 +10,13 @@ from rlparity.core.errors import RlparityError
 from rlparity.core.files import DEFAULT_FOLDER, require_writable, slug, write_atomically, write_json
 from rlparity.core.flags import names
 from rlparity.execution.termination import unwinding_on_sigterm
-from rlparity.report import diff as report
-from rlparity.report.diff import ProgressLine
-from rlparity.scripts.command import DiffRequest
-from rlparity.scripts.diff import DiffResult, diff_scripts
+from rlparity.report import scripts as report
+from rlparity.report.progress import ProgressLine
+from rlparity.scripts.diff import diff_scripts
+from rlparity.scripts.inspection import inspect_script
 from rlparity.scripts.process import RUN_VARIABLE, Job, Progress, Runner
+from rlparity.scripts.request import Request
+from rlparity.scripts.result import Conclusion
 
 PathLike = str | os.PathLike[str]
 
@@ -24,7 +26,7 @@ DEFAULT_ACTING_STEPS = 200
 
 @dataclass(frozen=True)
 class ScriptFinding:
-    """One difference, with the fields that it has in `result.json`."""
+    """One difference or fault, with the fields that it has in `result.json`."""
 
     stage: str
     side: Literal["a", "b", "both"]
@@ -40,6 +42,8 @@ class ScriptResult:
     findings: tuple[ScriptFinding, ...]
     text: str  # what the command prints
     report: Path  # the HTML page, beside `result.json`
+    notes: tuple[str, ...]
+    recipes: Mapping[str, Mapping[str, Any]]  # by side
 
 
 def diff(
@@ -60,49 +64,63 @@ def diff(
     Raises `RlparityError` for bad input and for a script that crashes.
     """
     request = make_request(
-        a,
-        b,
+        [a, b],
+        [cwd_a, cwd_b],
         updates=updates,
         steps=steps,
         allow=allow,
         timeout=timeout,
-        cwd_a=cwd_a,
-        cwd_b=cwd_b,
         out=out,
         keep_weights=keep_weights,
     )
     return carry_out(request)[0]
 
 
-def make_request(
-    a: str,
-    b: str,
+def inspect(
+    command: str,
     *,
     updates: int | None = None,
     steps: int | None = None,
     allow: str | Sequence[str] = (),
     timeout: float | None = None,
-    cwd_a: PathLike | None = None,
-    cwd_b: PathLike | None = None,
+    cwd: PathLike | None = None,
     out: PathLike | None = None,
-    keep_weights: bool = False,
-) -> DiffRequest:
-    if not (isinstance(a, str) and isinstance(b, str)):
+) -> ScriptResult:
+    """Measures one training script and looks for faults in it, as `rlparity inspect` does.
+
+    The verdict is `equivalent` if none is found. Raises `RlparityError` for bad input and for a crash.
+    """
+    request = make_request(
+        [command], [cwd], updates=updates, steps=steps, allow=allow, timeout=timeout, out=out
+    )
+    return carry_out(request)[0]
+
+
+def make_request(
+    commands: Sequence[str],
+    folders: Sequence[PathLike | None],
+    *,
+    allow: str | Sequence[str] = (),
+    out: PathLike | None = None,
+    **options: Any,
+) -> Request:
+    if not all(isinstance(command, str) for command in commands):
         raise RlparityError('give each command as one string, such as "python train.py --seed 1"')
     causes = names(allow) if isinstance(allow, str) else list(allow)
-    folders = [Path(folder) if folder else None for folder in (cwd_a, cwd_b, out)]
-    return DiffRequest(
-        a, b, updates, steps, causes, timeout, folders[0], folders[1], folders[2], keep_weights
-    )
+    return Request(commands, [*map(_path, folders)], allow=causes, out=_path(out), **options)
+
+
+def _path(given: PathLike | None) -> Path | None:
+    return Path(given) if given else None
 
 
 @unwinding_on_sigterm()
-def carry_out(request: DiffRequest, progress: bool = False) -> tuple[ScriptResult, dict[str, Any]]:
+def carry_out(request: Request, progress: bool = False) -> tuple[ScriptResult, dict[str, Any]]:
     if RUN_VARIABLE in os.environ:
         raise RlparityError(
             "a script that is being compared starts a comparison itself; keep the two in different files"
         )
-    name = "-".join(["diff", *(slug(command.name)[:80] for command in request.commands())])
+    name = "-".join([request.name, *(slug(command.name)[:80] for command in request.commands())])
     out = require_writable(request.out or DEFAULT_FOLDER / name, "--out")
     files = [out / "result.json", out / "report.html"]
     try:
@@ -112,15 +130,23 @@ def carry_out(request: DiffRequest, progress: bool = False) -> tuple[ScriptResul
     except RlparityError as error:
         write_json(files[0], report.error_document(request, str(error)))
         raise
-    document = report.diff_document(result)
+    document = report.document(result)
     write_json(files[0], document)
-    write_atomically(files[1], report.diff_page(result, request))
-    findings = tuple(ScriptFinding(**found) for found in document["findings"])
-    return ScriptResult(result.verdict, findings, report.diff_text(result, files), files[1]), document
+    write_atomically(files[1], report.page(result, request))
+    return ScriptResult(
+        result.verdict,
+        tuple(ScriptFinding(**found) for found in document["findings"]),
+        report.text(result, files),
+        files[1],
+        tuple(document["notes"]),
+        {script.command.side: script.recipe for script in result.scripts},
+    ), document
 
 
-def _run(request: DiffRequest, progress: Progress) -> DiffResult:
+def _run(request: Request, progress: Progress) -> Conclusion:
     steps = request.steps or (DEFAULT_ACTING_STEPS if request.keep_weights else DEFAULT_STEPS)
     job = Job(request.updates or DEFAULT_UPDATES, steps, keep_weights=request.keep_weights)
     with Runner(request.timeout or DEFAULT_TIMEOUT, progress) as runner:
-        return diff_scripts(runner, request.commands(), job, request.allow)
+        if len(commands := request.commands()) == 1:
+            return inspect_script(runner, commands[0], job, request.allow)
+        return diff_scripts(runner, commands, job, request.allow)

@@ -1,0 +1,248 @@
+"""The result of `diff` or `inspect`, as terminal text, as JSON and as an HTML page."""
+
+import itertools
+import linecache
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+from rlparity.core.records import Interval
+from rlparity.core.versions import describe_versions
+from rlparity.explain.fits import number
+from rlparity.report import render
+from rlparity.report.recipes import condensed, side_by_side
+from rlparity.scripts.diff import DiffResult
+from rlparity.scripts.findings import Difference
+from rlparity.scripts.inspection import Inspection
+from rlparity.scripts.probe.sites import Site
+from rlparity.scripts.request import Request
+from rlparity.scripts.result import Conclusion
+
+FORMAT_VERSION = 1
+COLUMN_WIDTH, RECIPE_WIDTH, BAR_WIDTH = 44, 84, 40
+LINES_AROUND, LONGEST_EXCERPT = 2, 24
+
+
+def place(line: tuple[str, int]) -> str:
+    path = Path(line[0])
+    return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{line[1]}"
+
+
+def _finding_document(found: Difference) -> dict[str, Any]:
+    where = {side: [place(line) for line in lines] for side, lines in zip("ab", found.where, strict=False)}
+    return {
+        "stage": found.stage,
+        "side": found.side,
+        "cause": found.cause,
+        "message": found.message,
+        "where": where,
+        "provoked": found.provoked,
+    }
+
+
+def notes(result: Conclusion) -> list[str]:
+    allowed = [f"allowed {found.cause}: {found.message}" for found in result.allowed]
+    return [*result.gaps, *allowed, *result.notes]
+
+
+def document(result: Conclusion) -> dict[str, Any]:
+    """Programs read this: a key may be added, but never renamed or removed."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "verdict": result.verdict,
+        "error": None,
+        "notes": notes(result),
+        "findings": [_finding_document(found) for found in result.findings],
+        "compared": {
+            "updates": result.updates,
+            "weights": result.weights,
+            "not_exercised": result.not_exercised,
+        },
+        **{
+            script.command.side: {
+                "command": script.command.text,
+                "versions": script.versions,
+                "recipe": script.recipe,
+            }
+            for script in result.scripts
+        },
+        **(
+            {"reward_histogram": result.rewards and asdict(result.rewards)}
+            if isinstance(result, Inspection)
+            else {}
+        ),
+    }
+
+
+def error_document(request: Request, error: str) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "verdict": None,
+        "error": error,
+        "notes": [],
+        "findings": [],
+        "compared": {"updates": 0, "weights": 0.0, "not_exercised": []},
+        **{
+            side: {"command": text, "versions": {}, "recipe": None}
+            for side, text in zip("ab", request.texts, strict=False)
+        },
+    }
+
+
+def lines_text(lines: Site) -> str:
+    places = [place(line) for line in lines]
+    first = (
+        f"between {places[0]} and {places[1]}"
+        if len(set(places[:2])) > 1
+        else f"at {places[0]}"
+        if places
+        else "not in the script's own code"
+    )
+    others = [
+        f"line {line[1]}" if line[0] == lines[0][0] == lines[1][0] else place(line)
+        for line in sorted(lines[2:])
+    ]
+    return first + (f"; see also {', '.join(others)}" if others else "")
+
+
+def finding_rows(found: Difference) -> Iterator[tuple[str, str]]:
+    is_alone = len(found.where) == 1
+    yield "cause", f"{found.cause or 'none confirmed'}: {found.explanation}"
+    yield from zip(["where"] if is_alone else "ab", map(lines_text, found.where), strict=False)
+    if found.cause not in (None, "non-finite"):
+        yield "accept", f"--allow {found.cause}"
+
+
+def summary(result: Conclusion) -> str:
+    """What the verdict rests on. It leads to the list of what it does not."""
+    share = "every trained weight" if result.weights == 1 else f"{result.weights:.1%} of the trained weights"
+    if not isinstance(result, DiffResult):
+        return f"Followed {share} over {result.updates} updates.\nNot checked:"
+    if result.acted is not None:
+        steps = f", and {result.acted:,} steps in lockstep" if result.acted else ", but no step in lockstep"
+        return f"Compared the weights of the layers that both scripts act with{steps}.\nNot compared:"
+    if not result.weights:
+        return "Only the two recipes were compared.\nNot compared:"
+    provoked = f", and {result.provoked_updates} more with large values" * bool(result.provoked_updates)
+    return f"Compared {share} in lockstep over {result.updates} updates{provoked}.\nNot compared:"
+
+
+def verdict_words(result: Conclusion) -> str:
+    """One script is not equivalent to anything, though its JSON uses the verdicts of the other commands."""
+    if isinstance(result, DiffResult) or result.verdict == "inconclusive":
+        return result.verdict
+    return f"{len(result.findings) or 'no'} fault{'s' * (len(result.findings) > 1)} found"
+
+
+def histogram_rows(rewards: Interval) -> list[tuple[str, float]]:
+    """The range and the share of each bin that is not empty."""
+    shares = [count / sum(rewards.counts) for count in rewards.counts]
+    if rewards.min == rewards.max:
+        return [(number(rewards.min), 1.0)]
+    bins = [f"{low + 0.0:.3g} to {high + 0.0:.3g}" for low, high in itertools.pairwise(rewards.edges)]
+    return [(label, share) for label, share in zip(bins, shares, strict=True) if share]
+
+
+def _recipe_table(result: Conclusion) -> str:
+    if isinstance(result, DiffResult):
+        rows = [
+            [section, entry, ours, "the same" if ours == theirs else theirs]
+            for section, entry, ours, theirs in side_by_side([script.recipe for script in result.scripts])
+        ]
+        headers, widths = ["recipe", "", "a", "b"], [None, 30, COLUMN_WIDTH, COLUMN_WIDTH]
+    else:
+        rows = [list(row) for row in condensed(result.scripts[0].recipe)]
+        headers, widths = ["recipe", "network", "as measured"], [None, 18, RECIPE_WIDTH]
+    for row, last in reversed(list(zip(rows[1:], rows, strict=False))):
+        row[0] = "" if row[0] == last[0] else row[0]
+    return (
+        tabulate(rows, headers, disable_numparse=True, maxcolwidths=widths)
+        if rows
+        else "No recipe was measured."
+    )
+
+
+def text(result: Conclusion, files: Sequence[Path]) -> str:
+    is_diff = isinstance(result, DiffResult)
+    lines = [
+        f"{script.command.side}: " * is_diff
+        + f"{script.command.text}\n   {describe_versions(script.versions)}"
+        for script in result.scripts
+    ]
+    lines += ["", _recipe_table(result), ""]
+    if isinstance(result, Inspection) and result.rewards:
+        bars = [
+            (label, f"{share:.1%}", "#" * round(BAR_WIDTH * share))
+            for label, share in histogram_rows(result.rewards)
+        ]
+        lines += [
+            tabulate(
+                bars,
+                ["rewards in the batches", "", ""],
+                "plain",
+                disable_numparse=True,
+                colalign=["right"] * 2,
+            ),
+            "",
+        ]
+    for found in result.findings:
+        lines += [
+            f"{'DIFFERS' if is_diff else 'FAULT':<8} {found.heading}",
+            *(f"  {label:<8} {value}" for label, value in finding_rows(found)),
+            "",
+        ]
+    lines += [f"allowed  {found.cause}: {found.message}" for found in result.allowed]
+    lines += [f"note     {note}" for note in result.notes]
+    lines += [*(f"wrote {file}" for file in files), "", summary(result)]
+    lines += [f"  - {sentence}" for sentence in (*result.gaps, *result.not_exercised)]
+    return "\n".join([*lines, f"verdict: {verdict_words(result)}"])
+
+
+def excerpts(lines: Site) -> list[tuple[str, list[tuple[int, str, bool]]]]:
+    """The source around a finding's first two lines and between them, and then its other lines alone."""
+    shown: dict[str, set[int]] = {}
+    for file, line in lines:
+        around = LINES_AROUND if (file, line) in lines[:2] else 0
+        shown.setdefault(file, set()).update(range(max(line - around, 1), line + around + 1))
+    if len(lines) > 1 and lines[0][0] == lines[1][0] and 0 < lines[1][1] - lines[0][1] <= LONGEST_EXCERPT:
+        shown[lines[0][0]].update(range(lines[0][1], lines[1][1]))
+    found = []
+    for file, numbers in shown.items():
+        linecache.checkcache(file)
+        source = linecache.getlines(file)
+        found.append(
+            (
+                place((file, 0)).removesuffix(":0"),
+                [
+                    (n, source[n - 1].rstrip(), (file, n) in lines[:2])
+                    for n in sorted(numbers)
+                    if n <= len(source)
+                ],
+            )
+        )
+    return found
+
+
+def page(result: Conclusion, request: Request) -> bytes:
+    # The initial weights differ all over a network, so another finding's place says more.
+    located = sorted(
+        (found for found in result.findings if found.layers), key=lambda found: found.cause == "initialiser"
+    )
+    recipes, rewards = (
+        [script.recipe for script in result.scripts],
+        isinstance(result, Inspection) and result.rewards,
+    )
+    return render(
+        "scripts.html",
+        {"excerpts": excerpts, "rows": finding_rows, "versions": describe_versions},
+        result=result,
+        verdict=verdict_words(result),
+        summary=summary(result),
+        recipe=side_by_side(recipes) if len(recipes) > 1 else condensed(recipes[0]),
+        histogram=histogram_rows(rewards) if rewards else [],
+        marked=located[0] if located else None,
+        command=request.command_line(),
+    )

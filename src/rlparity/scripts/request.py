@@ -1,0 +1,59 @@
+"""A `diff` or an `inspect`, as the command line, Python and the pytest fixtures all ask for it."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlparity.core.causes import DIFF_CAUSES
+from rlparity.core.errors import RlparityError, unknown_name
+from rlparity.scripts.command import Command, parse_command
+from rlparity.scripts.faults import RULES
+
+
+@dataclass(frozen=True)
+class Request:
+    texts: Sequence[str]  # two commands to compare, or one to inspect
+    folders: Sequence[Path | None]
+    updates: int | None = None
+    steps: int | None = None
+    allow: Sequence[str] = ()
+    timeout: float | None = None
+    out: Path | None = None
+    keep_weights: bool = False
+
+    @property
+    def name(self) -> str:
+        return "diff" if len(self.texts) > 1 else "inspect"
+
+    @property
+    def _folder_options(self) -> list[str]:
+        return ["--cwd-a", "--cwd-b"] if len(self.texts) > 1 else ["--cwd"]
+
+    def commands(self) -> list[Command]:
+        for name, whole in (("updates", True), ("steps", True), ("timeout", False)):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int if whole else (int, float)) and value > 0):
+                raise RlparityError(f"{name} must be a {'whole ' * whole}number above zero, not {value!r}")
+        if self.keep_weights and self.updates is not None:
+            raise RlparityError("--keep-weights compares no update; give --steps in place of --updates")
+        causes = DIFF_CAUSES if self.name == "diff" else [cause for cause in RULES if cause in DIFF_CAUSES]
+        for cause in self.allow:
+            if cause == "non-finite":
+                raise RlparityError("non-finite cannot be allowed: nothing can be compared past a NaN")
+            if cause not in causes:
+                raise unknown_name(
+                    "cause", cause, causes, hint=f"give the cause that a finding of {self.name} names"
+                )
+        return list(map(parse_command, "ab", self.texts, self.folders, self._folder_options))
+
+    def command_line(self) -> str:
+        """The command that repeats this request."""
+        options = {f"--{name}": getattr(self, name) for name in ("updates", "steps", "timeout")}
+        options |= dict(zip(self._folder_options, self.folders, strict=True))
+        words = [
+            word for option, value in options.items() if value is not None for word in (option, str(value))
+        ]
+        words += ["--keep-weights"] * self.keep_weights
+        words += [word for cause in self.allow for word in ("--allow", cause)]
+        return shlex.join(["rlparity", self.name, *self.texts, *words])

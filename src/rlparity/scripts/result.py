@@ -1,0 +1,62 @@
+"""What `diff` and `inspect` hand to a report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rlparity.scripts.command import Command
+from rlparity.scripts.findings import Difference
+from rlparity.scripts.layers import Layer
+from rlparity.scripts.measured import Measured
+from rlparity.scripts.recipe import Recipe, recipe
+
+
+@dataclass(frozen=True)
+class DrawnLayer:
+    name: str
+    label: str
+    activation: str  # that leads into it
+
+
+@dataclass(frozen=True)
+class Script:
+    command: Command
+    versions: dict[str, str]
+    recipe: Recipe
+    networks: dict[str, list[DrawnLayer]]
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    scripts: Sequence[Script]
+    findings: list[Difference]
+    allowed: list[Difference]
+    gaps: list[str]
+    not_exercised: list[str]
+    notes: list[str]
+    updates: int  # compared in lockstep, or inspected
+    weights: float  # the share of trained scalars that were
+
+    @property
+    def verdict(self) -> Literal["equivalent", "diverged", "inconclusive"]:
+        return (
+            "diverged" if self.findings else "inconclusive" if self.gaps or self.weights < 1 else "equivalent"
+        )
+
+
+def unneeded(allow: Sequence[str], allowed: Sequence[Difference]) -> list[str]:
+    needed = {found.cause for found in allowed}
+    return [f"--allow {cause} was not needed" for cause in dict.fromkeys(allow) if cause not in needed]
+
+
+def described(side: Measured, with_endings: Measured | None = None) -> Script:
+    def drawn(layer: Layer) -> DrawnLayer:
+        fits = [side.activations.get((layer, parent)) for parent, _ in layer.parents]
+        return DrawnLayer(
+            layer.name,
+            f"{layer.shape[0]} × {layer.shape[1]}" if layer.design.kind == "dense" else layer.describe(),
+            ", ".join(dict.fromkeys(str(fit.formula) if fit else "?" for fit in fits)),
+        )
+
+    networks = {network.name: [drawn(layer) for layer in network.layers] for network in side.model.networks}
+    return Script(side.run.command, side.trace.ending.versions, recipe(side, with_endings), networks)
