@@ -12,16 +12,15 @@ from rlparity.core.flags import names
 from rlparity.execution.termination import unwinding_on_sigterm
 from rlparity.report import scripts as report
 from rlparity.report.progress import ProgressLine
-from rlparity.scripts.diff import diff_scripts
+from rlparity.scripts.diff import DiffResult, diff_scripts
 from rlparity.scripts.inspection import inspect_script
-from rlparity.scripts.process import RUN_VARIABLE, Job, Progress, Runner
+from rlparity.scripts.process import DEFAULT_STEPS, DEFAULT_TIMEOUT, RUN_VARIABLE, Job, Progress, Runner
 from rlparity.scripts.request import Request
 from rlparity.scripts.result import Conclusion
 
 PathLike = str | os.PathLike[str]
 
-DEFAULT_UPDATES, DEFAULT_STEPS, DEFAULT_TIMEOUT = 20, 100_000, 600
-DEFAULT_ACTING_STEPS = 200
+DEFAULT_UPDATES, DEFAULT_ACTING_STEPS = 20, 200
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,11 @@ def diff(
     cwd_b: PathLike | None = None,
     out: PathLike | None = None,
     keep_weights: bool = False,
+    seeds: int | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    resume: bool = False,
+    baselines: PathLike | None = None,
 ) -> ScriptResult:
     """Compares two training scripts, as `rlparity diff` does. Each is a command, such as `"python train.py"`.
 
@@ -72,6 +76,11 @@ def diff(
         timeout=timeout,
         out=out,
         keep_weights=keep_weights,
+        seeds=seeds,
+        jobs=jobs,
+        scheduler=scheduler,
+        resume=resume,
+        baselines=baselines,
     )
     return carry_out(request)[0]
 
@@ -102,12 +111,15 @@ def make_request(
     *,
     allow: str | Sequence[str] = (),
     out: PathLike | None = None,
+    baselines: PathLike | None = None,
     **options: Any,
 ) -> Request:
     if not all(isinstance(command, str) for command in commands):
         raise RlparityError('give each command as one string, such as "python train.py --seed 1"')
     causes = names(allow) if isinstance(allow, str) else list(allow)
-    return Request(commands, [*map(_path, folders)], allow=causes, out=_path(out), **options)
+    return Request(
+        commands, [*map(_path, folders)], allow=causes, out=_path(out), baselines=_path(baselines), **options
+    )
 
 
 def _path(given: PathLike | None) -> Path | None:
@@ -124,29 +136,38 @@ def carry_out(request: Request, progress: bool = False) -> tuple[ScriptResult, d
     out = require_writable(request.out or DEFAULT_FOLDER / name, "--out")
     files = [out / "result.json", out / "report.html"]
     try:
-        for file in files:  # an earlier run's verdict must not be taken for this one's
+        for file in (*files, *(out / name for name in report.GRID_FILES)):  # of an earlier verdict
             file.unlink(missing_ok=True)
-        result = _run(request, ProgressLine() if progress else lambda label, state: None)
+        result = _run(request, out, ProgressLine() if progress else lambda label, state: None)
     except RlparityError as error:
         write_json(files[0], report.error_document(request, str(error)))
         raise
-    document = report.document(result)
+    grid = None
+    if isinstance(result, DiffResult) and result.curves:
+        from rlparity.report.grid import write_grid
+
+        grid = write_grid(result.curves, out)
+    document = report.document(result, grid)
     write_json(files[0], document)
-    write_atomically(files[1], report.page(result, request))
+    write_atomically(files[1], report.page(result, request, grid))
     return ScriptResult(
         result.verdict,
         tuple(ScriptFinding(**found) for found in document["findings"]),
-        report.text(result, files),
+        report.text(result, files, grid),
         files[1],
         tuple(document["notes"]),
         {script.command.side: script.recipe for script in result.scripts},
     ), document
 
 
-def _run(request: Request, progress: Progress) -> Conclusion:
+def _run(request: Request, out: Path, progress: Progress) -> Conclusion:
     steps = request.steps or (DEFAULT_ACTING_STEPS if request.keep_weights else DEFAULT_STEPS)
     job = Job(request.updates or DEFAULT_UPDATES, steps, keep_weights=request.keep_weights)
     with Runner(request.timeout or DEFAULT_TIMEOUT, progress) as runner:
         if len(commands := request.commands()) == 1:
             return inspect_script(runner, commands[0], job, request.allow)
+        if request.seeds or request.baselines:
+            from rlparity.scripts.whole_runs import diff_whole_runs  # and with it pandas
+
+            return diff_whole_runs(runner, request, job, out)
         return diff_scripts(runner, commands, job, request.allow)

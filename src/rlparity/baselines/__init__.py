@@ -1,5 +1,6 @@
 """Finds and reads baselines. They match on backend and config, never on package versions."""
 
+import hashlib
 import json
 import shlex
 from dataclasses import dataclass
@@ -8,7 +9,14 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from rlparity.baselines.formats import AcceptedDifference, AcceptedDifferences, Band, Golden, Stored
+from rlparity.baselines.formats import (
+    AcceptedDifference,
+    AcceptedDifferences,
+    Band,
+    Golden,
+    ScriptBand,
+    Stored,
+)
 from rlparity.core.errors import RlparityError
 from rlparity.core.files import data_root, slug
 from rlparity.core.presets import NamedConfig, build_config
@@ -47,6 +55,21 @@ class BaselinesFolder:
 
     def golden_path(self, env_id: str) -> Path:
         return self.path / "golden" / f"{slug(env_id)}.json"
+
+    def script_path(self, identity: str) -> Path:
+        digest = hashlib.sha256(identity.encode(errors="backslashreplace")).hexdigest()[:8]
+        name = next(word for word in shlex.split(identity) if word != "-m")
+        return self.path / "scripts" / f"{slug(Path(name).name.removesuffix('.py'))[:80]}-{digest}.json"
+
+    def script_command(self, command: str, folder: Path) -> str:
+        return self._command(command, *(["--cwd", str(folder)] if folder != Path.cwd() else []))
+
+    def script_band(self, identity: str, refresh: str) -> ScriptBand | None:
+        path, fix = self.script_path(identity), f"record it with: {refresh}"
+        band = self._read(path, ScriptBand, fix, self.required)
+        if band and band.command != identity:
+            raise UnusableBaseline(f"the baseline {path} was recorded for {band.command}; {fix}")
+        return band
 
     def band_command(self, backend: str, shared: NamedConfig, loop: LoopName) -> str:
         return self._command(backend, *shared.arguments, *(["--loop", "own"] if loop == "own" else []))

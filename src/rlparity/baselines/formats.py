@@ -1,13 +1,14 @@
 """The files of a baselines folder. Users keep them, so a change here needs a new version and a migration."""
 
 import itertools
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Final, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from rlparity.core.records import Interval
 from rlparity.stats.align import Curve
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 1
 
 Metric = Literal["success_rate", "mean_return"]
 
@@ -17,13 +18,10 @@ class Stored(BaseModel):
     newest_format: ClassVar[int] = FORMAT_VERSION
 
 
-class Band(Stored):
+class BandCurves(Stored):
     """The curves themselves, since a band's width depends on how many new runs are held to it."""
 
     format_version: int
-    backend: str
-    loop: str
-    config: dict[str, Any]
     seeds: Annotated[list[int], Field(min_length=2)]
     versions: dict[str, str]
     metric: Metric
@@ -40,6 +38,63 @@ class Band(Stored):
 
     def curves(self) -> list[Curve]:
         return [Curve(self.steps, row) for row in self.values]
+
+
+class _BandHead(Stored):
+    format_version: int
+    backend: str
+    loop: str
+    config: dict[str, Any]
+
+
+class Band(BandCurves, _BandHead):
+    """Of a backend. The order of the bases puts what it is of at the top of its file."""
+
+
+class FirstSteps(Stored):
+    """Of a script's first episode."""
+
+    environment: Annotated[int, Field(ge=0)]  # among those that the script makes
+    last_tick: Annotated[int, Field(ge=0)]  # the steps of all of them, before the last of these
+    seed: Annotated[int, Field(ge=0)]
+    dtypes: list[Annotated[str, Field(pattern=r"^[<>|]?[biuf][1248]$")]]  # of the actions
+    actions: Annotated[list[list[float]], Field(min_length=1)]
+    observations: list[list[float]]
+    endings: list[tuple[float, float, float]]  # the reward, terminated and truncated
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if {len(self.dtypes), len(self.endings), len(self.observations) - 1} != {len(self.actions)} or any(
+            len(set(map(len, rows))) != 1 for rows in (self.actions, self.observations)
+        ):
+            raise ValueError("each action needs a dtype, an ending and an observation, in rows of one length")
+        return self
+
+
+class ScriptBand(BandCurves):
+    command: str  # without its Python
+    spacing: Annotated[int, Field(gt=0)]  # the steps over which a point of a curve is averaged
+    recipe: dict[str, dict[str, Any]]
+    first_steps: FirstSteps | None
+
+
+class ScriptRun(Stored):
+    """One seed of a script's grid, as `--resume` finds it. The lists have an entry for each episode."""
+
+    format_version: Literal[1]
+    command: str
+    seed: int
+    digest: str  # equal for two runs that played the same episodes
+    steps: Annotated[list[int], Field(min_length=1)]
+    returns: list[float]
+    successes: list[float] | None
+    intervals: list[Interval]
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if any(own is not None and len(own) != len(self.steps) for own in (self.returns, self.successes)):
+            raise ValueError("each episode needs a step, a return and perhaps a success")
+        return self
 
 
 class Behaviour(Stored):

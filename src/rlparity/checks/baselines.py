@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rlparity.baselines import GOLDEN_SEED, BaselinesFolder, UnusableBaseline
-from rlparity.baselines.formats import FORMAT_VERSION, Band, Golden
+from rlparity.baselines.formats import FORMAT_VERSION, Band, BandCurves, Golden, Metric
 from rlparity.checks.comparison import Comparison, Side, make_sides
 from rlparity.checks.curves import as_curves, choose_metric
 from rlparity.checks.env import GOLDEN_TOLERANCE, as_behaviour, golden_job, step_gaps
@@ -18,7 +18,7 @@ from rlparity.checks.ladder import check, require_runnable, train
 from rlparity.core.errors import RlparityError
 from rlparity.core.files import write_atomically, write_json
 from rlparity.core.presets import NamedConfig
-from rlparity.core.records import GoldenRollout, LoopName, Stop, as_kind
+from rlparity.core.records import GoldenRollout, LoopName, Run, Stop, as_kind
 from rlparity.core.versions import describe_versions, installed_versions
 from rlparity.execution.pool import Pool
 from rlparity.stats.align import align
@@ -50,7 +50,7 @@ class Change:
     path: Path
     old: str
     new: str
-    content: Band | Golden
+    content: BandCurves | Golden
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class RecordedBaselines:
     notes: Sequence[str] = ()
 
 
-class _Refused(Exception):
+class Refused(Exception):
     """Its arguments are the reasons."""
 
 
@@ -79,7 +79,8 @@ def record_baselines(
                     "a band needs at least 2 seeds and 2 evaluations; see --seeds and eval_every"
                 )
             require_runnable(pool, ["curves"], *map(grid.side, backends))
-            old = {backend: _usable(partial(folder.band, backend, shared, grid.loop)) for backend in backends}
+            for backend in backends:  # a file from a newer release is refused before any training
+                _usable(partial(folder.band, backend, shared, grid.loop))
             # The quick rungs first, so that a refusal does not wait for the grid.
             notes += _require_agreement(grid, QUICK_RUNGS, folder, pool)
             for backend in backends:
@@ -87,19 +88,27 @@ def record_baselines(
                     _train_band(grid.side(backend), grid.seeds, pool),
                     folder.band_path(backend, shared, grid.loop),
                 )
-                changes.append(
-                    Change(path, _describe_band(old[backend], path), _describe_band(band, path), band)
-                )
+                changes.append(change_to(band, path, partial(folder.band, backend, shared, grid.loop)))
             notes += _require_agreement(grid, ("curves",), folder, pool)
-    except _Refused as refused:
+    except Refused as refused:
         return RecordedBaselines(refusals=refused.args)
+    return RecordedBaselines(changes, notes=[*notes, *write_changes(changes)])
+
+
+def change_to(band: BandCurves, path: Path, read_old: Callable[[], BandCurves | None]) -> Change:
+    return Change(path, _describe_band(_usable(read_old), path), _describe_band(band, path), band)
+
+
+def write_changes(changes: Sequence[Change]) -> list[str]:
+    """Returns notes."""
+    notes = []
     for change in changes:
         if change.old == _UNUSABLE:
             kept = change.path.with_suffix(".unusable")
             write_atomically(kept, change.path.read_bytes())
             notes.append(f"kept the unusable file as {kept}")
         write_json(change.path, change.content.model_dump(mode="json"))
-    return RecordedBaselines(changes, notes=notes)
+    return notes
 
 
 def _usable(read: Callable[[], T | None]) -> T | None:
@@ -127,7 +136,7 @@ def _require_agreement(
         if findings := [
             f"{name}: {finding.text}" for name in rungs for finding in result.rungs[name].findings
         ]:
-            raise _Refused(*findings)
+            raise Refused(*findings)
         for name in rungs:
             yield from (rung := result.rungs[name]).stale
             if rung.status != "passed":
@@ -138,30 +147,36 @@ def _train_band(side: Side, seeds: int, pool: Pool) -> Band:
     backend = side.backend
     trained = train(side, range(FIRST_SEED, FIRST_SEED + seeds), pool)
     if trained.stops:
-        raise _Refused(*(f"{backend}, seed {seed}: {stop.message}" for seed, stop in trained.stops.items()))
-    metric = choose_metric(trained.runs)
-    aligned = align(as_curves(trained.runs, metric))
-    scale = curve_scale(aligned.groups) if len(aligned.steps) > 1 else None
-    shapes = [describe(aligned.steps, run, MARGIN * scale) for run in aligned.groups[0]] if scale else []
-    if not most_learn(shapes):
-        learned = sum(shape.learns for shape in shapes)
-        raise _Refused(
-            f"{backend} does not learn: the {metric} of {learned} of {seeds} seeds rises by over the margin"
-        )
+        raise Refused(*(f"{backend}, seed {seed}: {stop.message}" for seed, stop in trained.stops.items()))
     return Band(
         format_version=FORMAT_VERSION,
         backend=backend,
         loop=side.loop,
         config=side.config.settings(),
-        seeds=[run.seed for run in trained.runs],
         versions=installed_versions(),
-        metric=metric,
-        steps=aligned.steps.tolist(),
-        values=aligned.groups[0].round(STORED_DECIMALS).tolist(),
+        **band_values(backend, trained.runs, choose_metric(trained.runs)),
     )
 
 
-def _describe_band(band: Band | None, path: Path) -> str:
+def band_values(name: str, runs: Sequence[Run], metric: Metric) -> dict[str, Any]:
+    """The fields of a band that its runs give, if they learn."""
+    aligned = align(as_curves(runs, metric))
+    scale = curve_scale(aligned.groups) if len(aligned.steps) > 1 else None
+    shapes = [describe(aligned.steps, run, MARGIN * scale) for run in aligned.groups[0]] if scale else []
+    if not most_learn(shapes):
+        learned = sum(shape.learns for shape in shapes)
+        raise Refused(
+            f"{name} does not learn: the {metric} of {learned} of {len(runs)} seeds rises by over the margin"
+        )
+    return {
+        "seeds": [run.seed for run in runs],
+        "metric": metric,
+        "steps": aligned.steps.tolist(),
+        "values": aligned.groups[0].round(STORED_DECIMALS).tolist(),
+    }
+
+
+def _describe_band(band: BandCurves | None, path: Path) -> str:
     if band is None:
         return _describe_absent(path)
     means = " ".join(f"{mean:.2f}" for mean in np.mean(band.values, axis=0))
@@ -173,7 +188,7 @@ def _golden_change(shared: NamedConfig, folder: BaselinesFolder, pool: Pool) -> 
     env_id, job = shared.config.env_id, golden_job("numpy", shared.config)
     record = pool.run([job], label=None)[job]
     if isinstance(record, Stop):
-        raise _Refused(f"{env_id}: {record.message}")
+        raise Refused(f"{env_id}: {record.message}")
     seen = as_behaviour(as_kind(GoldenRollout, record))
     old, path = _usable(lambda: folder.golden(env_id)), folder.golden_path(env_id)
     behaviours = list(old.behaviours) if old else []

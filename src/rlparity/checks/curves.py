@@ -211,11 +211,7 @@ def _band_findings(side: SideRuns, comparison: Comparison) -> Iterator[Finding]:
     if stored and band is None:
         problem = f"has no {stored.metric} at the steps of its stored band; {_refresh(side, comparison)}"
     elif band and len(band.below):
-        first = band.below[0]
-        problem = (
-            f"is below its stored band at {len(band.below)} of {len(band.steps)} evaluations, first at step "
-            f"{band.steps[first]:,.0f}: {band.mean[first]:.3g} against a limit of {band.lower[first]:.3g}"
-        )
+        problem = band.describe_shortfall()
     else:
         return
     yield Finding(side.side.label, None, f"{side.side} {problem}", against_baseline=True)

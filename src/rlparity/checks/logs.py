@@ -53,9 +53,19 @@ def read(paths: Sequence[Path], choice: Choice) -> tuple[list[LoggedRun], list[s
 
 
 def compare_logs(sides: Sequence[LoggedSide], margin: Margin | None) -> LogsResult:
-    a, b = found = [screen(gather(side.paths, side.choice)) for side in sides]
+    found = [screen(gather(side.paths, side.choice)) for side in sides]
     _require_comparable(sides, found)
-    shared = list(on_both_sides(a.runs, b.runs))
+    return judge_runs(sides, found, margin, list(on_both_sides(found[0].runs, found[1].runs)))
+
+
+def judge_runs(
+    sides: Sequence[LoggedSide],
+    found: Sequence[Gathered],
+    margin: Margin | None = None,
+    shared: Sequence[str] = (),
+) -> LogsResult:
+    """`shared` are doubts about runs that stand on both sides."""
+    a, b = found
     if a.runs and b.runs:
         outcome = compare_curves(
             [run.curve for run in a.runs], [run.curve for run in b.runs], SINGLE_ANALYSIS, margin
@@ -67,7 +77,11 @@ def compare_logs(sides: Sequence[LoggedSide], margin: Margin | None) -> LogsResu
     doubts = [list(_doubts(own)) for own in found]
     outcome = _with_doubts(outcome, [*doubts[0], *doubts[1], *shared])
     findings = [*divergence([str(side) for side in sides], outcome)]
-    notes = [*outcome_notes(outcome), *_margin_notes(outcome, margin), *shared]
+    notes = [
+        *outcome_notes(outcome),
+        *_margin_notes(outcome, margin, from_logs=bool(sides[0].paths)),
+        *shared,
+    ]
     for side, own, its_doubts, shapes in zip(sides, found, doubts, outcome.shapes, strict=True):
         findings += _return_without_success(side, own.runs)
         remarks = [
@@ -142,13 +156,13 @@ def _left_out_notes(left_out: Sequence[LeftOut]) -> Iterator[str]:
     return _grouped([(item.name, item.reason) for item in left_out], "left out ")
 
 
-def _margin_notes(outcome: Outcome, asked: Margin | None) -> Iterator[str]:
+def _margin_notes(outcome: Outcome, asked: Margin | None, from_logs: bool) -> Iterator[str]:
     if not outcome.differences:
         return
     final = outcome.differences[SCORES.index("final value")]
-    source = "as --margin asks" if asked else "unless --margin sets another"
+    source = ", as --margin asks" if asked else ", unless --margin sets another" * from_logs
     yield (
-        f"the margin is {outcome.margin:.3g}, {source}; the mean final value is {final.a:.3g} for a and "
+        f"the margin is {outcome.margin:.3g}{source}; the mean final value is {final.a:.3g} for a and "
         f"{final.b:.3g} for b, over {outcome.evaluations:,} evaluations"
     )
     if steps := outcome.outlying_steps:

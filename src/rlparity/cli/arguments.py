@@ -100,7 +100,13 @@ def build_parser() -> argparse.ArgumentParser:
         )
 
     baselines = commands.add_parser("baselines", help="record bands and golden rollouts")
-    baselines.add_argument("backends", nargs="*", metavar="A", help="default: tensorflow torch numpy")
+    baselines.add_argument(
+        "backends",
+        nargs="*",
+        metavar="A",
+        help="backends (default: tensorflow torch numpy), or commands as for diff --seeds",
+    )
+    baselines.add_argument("--cwd", type=Path, metavar="DIR", help="where the commands run")
     _add_shared_flags(baselines)
     baselines.add_argument(
         "--seeds", type=count, default=20, metavar="N", help="seeds for each band (default: 20)"
@@ -139,6 +145,17 @@ def _add_script_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> 
     )
     for side in "ab":
         diff.add_argument(f"--cwd-{side}", type=Path, metavar="DIR", help=f"where {side.upper()} runs")
+    diff.add_argument(
+        "--seeds", type=count, metavar="N", help="also train both to their end, with {seed} from 0 to N - 1"
+    )
+    diff.add_argument("--jobs", type=count, metavar="N", help="runs at a time (default: one for each core)")
+    diff.add_argument("--scheduler", metavar="ADDRESS", help="train on this Dask cluster")
+    diff.add_argument(
+        "--resume", action="store_true", help="reuse the runs that an interrupted grid finished"
+    )
+    diff.add_argument(
+        "--baselines", type=Path, metavar="DIR", help="hold both to their stored recipes and bands"
+    )
     inspect = add_parser("inspect", help="measure what one training script does, and look for faults in it")
     inspect.add_argument("a", metavar="COMMAND", help='in quotes, such as "python train.py --seed 1"')
     inspect.add_argument("--cwd", type=Path, metavar="DIR", help="where it runs")

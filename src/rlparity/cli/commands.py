@@ -1,11 +1,12 @@
 """From parsed flags to printed results and an exit status."""
 
+import re
 import sys
 from argparse import Namespace
 
 from rlparity.api.check import Request, carry_out
 from rlparity.baselines import BaselinesFolder
-from rlparity.checks.baselines import Grid, record_baselines
+from rlparity.checks.baselines import Grid, RecordedBaselines, record_baselines
 from rlparity.checks.comparison import Side
 from rlparity.checks.doctor import examine
 from rlparity.checks.ladder import check, resumed_notes, select_rungs, train
@@ -18,6 +19,8 @@ from rlparity.execution.cache import Cache
 from rlparity.execution.pool import Pool, Running
 from rlparity.report import documents, terminal
 from rlparity.report.output_folder import write_training
+from rlparity.report.progress import ProgressLine
+from rlparity.scripts.command import parse_command
 
 DEFAULT_BACKENDS = ("tensorflow", "torch", "numpy")
 
@@ -93,16 +96,36 @@ def run_doctor(arguments: Namespace) -> int:
 
 
 def run_baselines(arguments: Namespace) -> int:
+    # A backend has no space in it, unless it is a class in a file.
+    commands = [word for word in arguments.backends if " " in word and not re.search(r"\.py:\w+$", word)]
+    result = _record_scripts(arguments, commands) if commands else _record_backends(arguments)
+    show(arguments, documents.baselines_document(result), terminal.baselines_text(result))
+    return 1 if result.refusals else 0
+
+
+def _record_scripts(arguments: Namespace, commands: list[str]) -> RecordedBaselines:
+    from rlparity.scripts.baselines import record_bands
+
+    for_backends = arguments.config or arguments.set or arguments.only or arguments.loop != "shared"
+    if for_backends or len(commands) < len(arguments.backends):
+        raise RlparityError(
+            "record commands apart from backends, and without --config, --set, --only or --loop"
+        )
+    folder = BaselinesFolder(require_writable(arguments.dir, "--dir"))
+    parsed = [
+        parse_command(f"script {n}", text, arguments.cwd) for n, text in enumerate(dict.fromkeys(commands), 1)
+    ]
+    running = Running(jobs=arguments.jobs, timeout=arguments.timeout)
+    return record_bands(parsed, arguments.seeds, folder, running, ProgressLine())
+
+
+def _record_backends(arguments: Namespace) -> RecordedBaselines:
     shared = resolve_config(arguments.config, parse_assignments(arguments.set))
     rungs = select_rungs(arguments.only, available=("env", "curves"))
     backends = list(dict.fromkeys(arguments.backends or DEFAULT_BACKENDS))
     folder = BaselinesFolder(require_writable(arguments.dir, "--dir"))
     with Pool(Running(jobs=arguments.jobs, fresh=True, progress=True, timeout=arguments.timeout)) as pool:
-        result = record_baselines(
-            Grid(backends, shared, arguments.seeds, arguments.loop), rungs, folder, pool
-        )
-    show(arguments, documents.baselines_document(result), terminal.baselines_text(result))
-    return 1 if result.refusals else 0
+        return record_baselines(Grid(backends, shared, arguments.seeds, arguments.loop), rungs, folder, pool)
 
 
 def run_cache(arguments: Namespace) -> int:

@@ -13,17 +13,16 @@ from rlparity.scripts.request import Request
 
 def run_diff(arguments: Namespace) -> int:
     commands, folders = [arguments.a, arguments.b], [arguments.cwd_a, arguments.cwd_b]
-    return _run(
-        arguments, Request(commands, folders, keep_weights=arguments.keep_weights, **_shared(arguments))
-    )
+    own = ("keep_weights", "seeds", "jobs", "scheduler", "resume", "baselines")
+    return _run(arguments, Request(commands, folders, **_options(arguments, *own)))
 
 
 def run_inspect(arguments: Namespace) -> int:
-    return _run(arguments, Request([arguments.a], [arguments.cwd], **_shared(arguments)))
+    return _run(arguments, Request([arguments.a], [arguments.cwd], **_options(arguments)))
 
 
-def _shared(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("updates", "steps", "allow", "timeout", "out")}
+def _options(arguments: Namespace, *own: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("updates", "steps", "allow", "timeout", "out", *own)}
 
 
 def _run(arguments: Namespace, request: Request) -> int:

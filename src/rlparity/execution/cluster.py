@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 import distributed
 
@@ -30,6 +30,9 @@ LARGEST_UPLOAD = 100 * 2**20
 CONNECTING_SECONDS = 10
 LEAST_JOBS_AT_ONCE = 128  # more than there are threads, so that workers which join later find work
 LOST = (OSError, CancelledError, distributed.KilledWorker)
+
+Order = TypeVar("Order")
+Answer = TypeVar("Answer")
 
 _lock = threading.Lock()
 _workers = functools.cache(Workers)
@@ -128,6 +131,7 @@ class Cluster:
         self.jobs_at_once: int = max(LEAST_JOBS_AT_ONCE, sum(self._client.nthreads().values()))
         self._here, self._lock = Workers(at_once=1), threading.Lock()
         self._uploads: dict[tuple[str, ...], Upload] = {}
+        self._name = uuid.uuid4().hex  # by which calls are ended, as jobs are by their upload's
 
     def run(self, submission: Submission, cancelled: Callable[[], bool]) -> bytes:
         job = submission.job
@@ -137,14 +141,35 @@ class Cluster:
             )
         upload = self._upload(submission, cancelled)
         arguments = encode_job(job), repr(submission.serves), submission.timeout, upload, self._installation
+        return self._answer(
+            run_on_node, arguments, f"a job of {job.backend} ({job.kind}, seed {job.seed})", cancelled
+        )
+
+    def call(
+        self,
+        function: Callable[[Order, Callable[[], bool]], Answer],
+        order: Order,
+        subject: str,
+        cancelled: Callable[[], bool],
+    ) -> Answer:
+        """One of rlparity's functions, which needs no upload. It is told when to give up."""
+        arguments = function, order, self._name, self._installation
+        answer: Answer = self._answer(call_on_node, arguments, subject, cancelled)
+        return answer
+
+    def _answer(
+        self,
+        function: Callable[..., Answer | str],
+        arguments: Sequence[Any],
+        subject: str,
+        cancelled: Callable[[], bool],
+    ) -> Answer:
         try:
-            future = self._client.submit(
-                run_on_node, *arguments, key=f"rlparity-{job.kind}-{uuid.uuid4().hex}"
-            )
-            answer = self._await(future, cancelled)
+            future = self._client.submit(function, *arguments, key=f"rlparity-{uuid.uuid4().hex}")
+            answer: Answer | str = self._await(future, cancelled)
         except LOST as error:
             raise RlparityError(
-                f"the cluster at {self._address} lost a job of {job.backend} ({job.kind}, seed {job.seed}): "
+                f"the cluster at {self._address} lost {subject}: "
                 f"{error}; run the command again once the cluster is up"
             ) from error
         except ImportError as error:
@@ -158,7 +183,8 @@ class Cluster:
     def interrupt(self) -> None:
         self._here.interrupt()
         with self._lock:
-            names = [upload["name"] for upload in self._uploads.values()]
+            names = [self._name, *(upload["name"] for upload in self._uploads.values())]
+            self._name = uuid.uuid4().hex
             self._uploads.clear()
         if self._client.status == "running":
             with contextlib.suppress(*LOST):
@@ -192,7 +218,7 @@ class Cluster:
                 self._uploads[key] = pack(job, files)
             return self._uploads[key]
 
-    def _await(self, future: Any, cancelled: Callable[[], bool]) -> bytes | str:
+    def _await(self, future: Any, cancelled: Callable[[], bool]) -> Any:
         done, staffed = threading.Event(), time.monotonic()
         future.add_done_callback(lambda _future: done.set())
         while not done.wait(POLL_SECONDS):
@@ -205,8 +231,7 @@ class Cluster:
                 raise RlparityError(
                     f"the cluster at {self._address} has no worker; start one, or raise --timeout"
                 )
-        answer: bytes | str = future.result()
-        return answer
+        return future.result()
 
 
 def installation() -> dict[str, str]:
@@ -249,6 +274,18 @@ def run_on_node(
     except RlparityError as error:
         return f"{str(error).replace(str(root), '')}\n  on the Dask worker {dask_worker.name}"
     return content
+
+
+def call_on_node(
+    function: Callable[[Order, Callable[[], bool]], Answer], order: Order, name: str, wanted: dict[str, str]
+) -> Answer | str:
+    """The answer, or else the message of an error."""
+    worker = str(distributed.get_worker().name)
+    try:
+        require_installation(worker, installation(), wanted)
+        return function(order, lambda: name in _ended)
+    except RlparityError as error:
+        return f"{error}\n  on the Dask worker {worker}"
 
 
 def _unpack_once(upload: Upload) -> tuple[Path, Workspace]:

@@ -49,7 +49,7 @@ class Pool(contextlib.ExitStack):
         super().__init__()
         cache = None if running.fresh else Cache()
         self._progress, self._timeout = running.progress, running.timeout or DEFAULT_TIMEOUT
-        self._cluster = None if running.scheduler is None else _connect(running.scheduler, self._timeout)
+        self._cluster = None if running.scheduler is None else connect(running.scheduler, self._timeout)
         self._jobs = running.jobs or (self._cluster.jobs_at_once if self._cluster else available_cores())
         self._workers = self._cluster or Workers(self._jobs)
         self.enter_context(unwinding_on_sigterm())
@@ -117,7 +117,7 @@ class PerModulePool(Pool):
         return job.backend.rpartition(":")[0] or job.backend
 
 
-def _connect(address: str, patience: float) -> "Cluster":
+def connect(address: str, patience: float) -> "Cluster":
     if importlib.util.find_spec("distributed") is None:
         raise RlparityError('--scheduler needs Dask; run: pip install "rlparity[dask]"')
     from rlparity.execution.cluster import Cluster

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rlparity.checks.baselines import RecordedBaselines
-from rlparity.checks.comparison import CurvesEvidence, RungResult, Side
+from rlparity.checks.comparison import RungResult, Side
 from rlparity.checks.ladder import CheckResult
 from rlparity.core.records import Clause, Run, Stop
 from rlparity.core.versions import installed_versions
@@ -58,8 +58,8 @@ def runs_document(side: Side, runs: Sequence[Run], stops: Mapping[int, Stop]) ->
     }
 
 
-def histograms_document(evidence: CurvesEvidence) -> Document:
-    return {"format_version": FORMAT_VERSION, "reward_histograms": _histograms(evidence)}
+def histograms_document(runs_by_side: Mapping[str, Sequence[Run]]) -> Document:
+    return {"format_version": FORMAT_VERSION, "reward_histograms": histograms(runs_by_side)}
 
 
 def doctor_document(backend: str, clauses: Sequence[Clause]) -> Document:
@@ -94,14 +94,14 @@ def rung_document(rung: RungResult) -> Document:
     findings = [{"side": found.side, "cause": found.cause, "message": found.text} for found in rung.findings]
     document: Document = {"status": rung.status, "findings": findings, "notes": rung.notes}
     if rung.evidence and rung.evidence.alarming:
-        document["reward_histograms"] = _histograms(rung.evidence)
+        document["reward_histograms"] = histograms(rung.evidence.runs_by_side)
     return document
 
 
-def _histograms(evidence: CurvesEvidence) -> list[Document]:
+def histograms(runs_by_side: Mapping[str, Sequence[Run]]) -> list[Document]:
     return [
-        {"side": side.side.label, "seed": run.seed, **asdict(interval)}
-        for side in evidence.sides
-        for run in side.runs
+        {"side": label, "seed": run.seed, **asdict(interval)}
+        for label, runs in runs_by_side.items()
+        for run in runs
         for interval in run.intervals
     ]

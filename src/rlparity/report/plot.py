@@ -42,7 +42,10 @@ class Panel:
 
 def curves_png(panels: Sequence[Panel], metric: str, title: str, steps: str = "environment steps") -> bytes:
     runs = [run for panel in panels for run in panel.runs]
-    heights = [3, 2, 2, 2] if any(run.intervals for run in runs) else [3.5]
+    intervals = [interval for run in runs for interval in run.intervals]
+    # The light probe of a script sees only the rewards.
+    rows = 3 if any(interval.relabelled_share is not None for interval in intervals) else 1
+    heights = [3, *[2] * rows] if intervals else [3.5]
     # A dollar sign in a user's file name is text, not mathematics.
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "legend.frameon": False}):
         figure = Figure(figsize=(12, 11 * sum(heights) / 9), layout="constrained")
@@ -99,7 +102,7 @@ def _draw_curves(axes: Axes, panel: Panel, panels: Sequence[Panel]) -> None:
 
 
 def _draw_batches(column: Sequence[Axes], pooled: Sequence[Pooled], edges: Array, colour: str) -> None:
-    rewards, shares, q_values = column
+    rewards, *others = column
     steps = [interval.mean("step") for interval in pooled]
 
     def means(field: str) -> list[float]:
@@ -109,7 +112,10 @@ def _draw_batches(column: Sequence[Axes], pooled: Sequence[Pooled], edges: Array
     rewards.pcolormesh([0, *steps], edges, histograms, cmap="Greys", vmin=0, vmax=1)
     rewards.plot(steps, means("mean"), color=colour, marker=".", label="mean")
     rewards.legend(loc="center right")
+    if not others:
+        return
 
+    shares, q_values = others
     for field, label, style in (
         ("negative_share", "negative examples", {"color": colour}),
         ("relabelled_share", "relabelled", {"color": "0.2", "ls": "--"}),

@@ -1,9 +1,10 @@
 """The result of `diff` or `inspect`, as terminal text, as JSON and as an HTML page."""
 
+import base64
 import itertools
 import linecache
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,20 @@ from rlparity.scripts.request import Request
 from rlparity.scripts.result import Conclusion
 
 FORMAT_VERSION = 1
+GRID_FILES = ("curves.png", "reward_histograms.json")
 COLUMN_WIDTH, RECIPE_WIDTH, BAR_WIDTH = 44, 84, 40
 LINES_AROUND, LONGEST_EXCERPT = 2, 24
+
+
+@dataclass(frozen=True)
+class GridReport:
+    """The part that --seeds adds. grid.py makes it, with libraries that the rest need not wait for."""
+
+    document: dict[str, Any]
+    notes: Sequence[str]
+    tables: Sequence[str]
+    picture: bytes
+    files: Sequence[Path]
 
 
 def place(line: tuple[str, int]) -> str:
@@ -48,7 +61,7 @@ def notes(result: Conclusion) -> list[str]:
     return [*result.gaps, *allowed, *result.notes]
 
 
-def document(result: Conclusion) -> dict[str, Any]:
+def document(result: Conclusion, grid: GridReport | None) -> dict[str, Any]:
     """Programs read this: a key may be added, but never renamed or removed."""
     return {
         "format_version": FORMAT_VERSION,
@@ -69,12 +82,17 @@ def document(result: Conclusion) -> dict[str, Any]:
             }
             for script in result.scripts
         },
-        **(
-            {"reward_histogram": result.rewards and asdict(result.rewards)}
-            if isinstance(result, Inspection)
-            else {}
-        ),
+        **_extra_keys(result),
+        **({"curves": grid.document} if grid else {}),
     }
+
+
+def _extra_keys(result: Conclusion) -> dict[str, Any]:
+    return (
+        {"reward_histogram": result.rewards and asdict(result.rewards)}
+        if isinstance(result, Inspection)
+        else {}
+    )
 
 
 def error_document(request: Request, error: str) -> dict[str, Any]:
@@ -111,7 +129,8 @@ def lines_text(lines: Site) -> str:
 def finding_rows(found: Difference) -> Iterator[tuple[str, str]]:
     is_alone = len(found.where) == 1
     yield "cause", f"{found.cause or 'none confirmed'}: {found.explanation}"
-    yield from zip(["where"] if is_alone else "ab", map(lines_text, found.where), strict=False)
+    if any(found.where):
+        yield from zip(["where"] if is_alone else "ab", map(lines_text, found.where), strict=False)
     if found.cause not in (None, "non-finite"):
         yield "accept", f"--allow {found.cause}"
 
@@ -124,10 +143,20 @@ def summary(result: Conclusion) -> str:
     if result.acted is not None:
         steps = f", and {result.acted:,} steps in lockstep" if result.acted else ", but no step in lockstep"
         return f"Compared the weights of the layers that both scripts act with{steps}.\nNot compared:"
+    seeds = (
+        " and ".join(dict.fromkeys(str(len(runs)) for runs in result.curves.judged.runs))
+        if result.curves
+        else ""
+    )
+    grid = (
+        f"; and the curves of {seeds} seeds"
+        if result.curves and result.curves.judged.outcome.differences
+        else ""
+    )
     if not result.weights:
-        return "Only the two recipes were compared.\nNot compared:"
+        return f"Only the two recipes were compared{grid}.\nNot compared:"
     provoked = f", and {result.provoked_updates} more with large values" * bool(result.provoked_updates)
-    return f"Compared {share} in lockstep over {result.updates} updates{provoked}.\nNot compared:"
+    return f"Compared {share} in lockstep over {result.updates} updates{provoked}{grid}.\nNot compared:"
 
 
 def verdict_words(result: Conclusion) -> str:
@@ -165,7 +194,7 @@ def _recipe_table(result: Conclusion) -> str:
     )
 
 
-def text(result: Conclusion, files: Sequence[Path]) -> str:
+def text(result: Conclusion, files: Sequence[Path], grid: GridReport | None = None) -> str:
     is_diff = isinstance(result, DiffResult)
     lines = [
         f"{script.command.side}: " * is_diff
@@ -194,9 +223,11 @@ def text(result: Conclusion, files: Sequence[Path]) -> str:
             *(f"  {label:<8} {value}" for label, value in finding_rows(found)),
             "",
         ]
+    if grid:
+        lines += [*(f"curves   {note}" for note in grid.notes), "", *(f"{table}\n" for table in grid.tables)]
     lines += [f"allowed  {found.cause}: {found.message}" for found in result.allowed]
     lines += [f"note     {note}" for note in result.notes]
-    lines += [*(f"wrote {file}" for file in files), "", summary(result)]
+    lines += [*(f"wrote {file}" for file in (*files, *(grid.files if grid else ()))), "", summary(result)]
     lines += [f"  - {sentence}" for sentence in (*result.gaps, *result.not_exercised)]
     return "\n".join([*lines, f"verdict: {verdict_words(result)}"])
 
@@ -226,7 +257,7 @@ def excerpts(lines: Site) -> list[tuple[str, list[tuple[int, str, bool]]]]:
     return found
 
 
-def page(result: Conclusion, request: Request) -> bytes:
+def page(result: Conclusion, request: Request, grid: GridReport | None) -> bytes:
     # The initial weights differ all over a network, so another finding's place says more.
     located = sorted(
         (found for found in result.findings if found.layers), key=lambda found: found.cause == "initialiser"
@@ -239,6 +270,8 @@ def page(result: Conclusion, request: Request) -> bytes:
         "scripts.html",
         {"excerpts": excerpts, "rows": finding_rows, "versions": describe_versions},
         result=result,
+        grid=grid,
+        picture=grid and base64.b64encode(grid.picture).decode(),
         verdict=verdict_words(result),
         summary=summary(result),
         recipe=side_by_side(recipes) if len(recipes) > 1 else condensed(recipes[0]),

@@ -16,7 +16,7 @@ from rlparity.checks.comparison import CurvesEvidence, RungResult
 from rlparity.checks.ladder import CheckResult, TrainResult, resumed_notes
 from rlparity.core.causes import NEVER_ALLOWED
 from rlparity.core.findings import Finding
-from rlparity.core.records import Clause, Job
+from rlparity.core.records import Clause, Job, Run
 from rlparity.core.versions import describe_versions
 from rlparity.report.histograms import Pooled, common_edges, pool_intervals
 from rlparity.stats.equivalence import Outcome
@@ -159,7 +159,7 @@ def evidence_tables(evidence: CurvesEvidence) -> Iterator[str]:
     if evidence.outcome and evidence.outcome.differences:
         yield f"\n{scores_table(evidence.outcome, evidence.metric)}\n"
     if evidence.alarming and any(run.intervals for side in evidence.sides for run in side.runs):
-        yield f"{_batches_table(evidence)}\n"
+        yield f"{batches_table(evidence.runs_by_side)}\n"
 
 
 def scores_table(outcome: Outcome, metric: str) -> str:
@@ -177,13 +177,13 @@ def scores_table(outcome: Outcome, metric: str) -> str:
     return _table(rows, [metric, "a", "b", "b - a", "+/-", "p"])
 
 
-def _batches_table(evidence: CurvesEvidence) -> str:
-    edges = common_edges([run for side in evidence.sides for run in side.runs], TABLE_BINS)
+def batches_table(runs_by_side: Mapping[str, Sequence[Run]]) -> str:
+    edges = common_edges([run for runs in runs_by_side.values() for run in runs], TABLE_BINS)
     rows = []
-    for side in evidence.sides:
-        pooled = pool_intervals(side.runs)
+    for label, runs in runs_by_side.items():
+        pooled = pool_intervals(runs)
         shown = np.linspace(0, len(pooled) - 1, min(len(pooled), TABLE_INTERVALS)).round().astype(int)
-        rows += [[side.side.label, *_batches_row(pooled[index], edges)] for index in shown]
+        rows += [[label, *_batches_row(pooled[index], edges)] for index in shown]
     title = (
         "Rewards in the sampled batches, over all seeds; "
         f"histogram: % in {TABLE_BINS} equal bins from {edges[0]:.3g} to {edges[-1]:.3g}"
@@ -202,6 +202,12 @@ def _batches_table(evidence: CurvesEvidence) -> str:
         "critic max",
         "saturated",
     ]
+    headers, *rows = map(
+        list,
+        zip(
+            *(column for column in zip(headers, *rows, strict=True) if set(column[1:]) != {"-"}), strict=True
+        ),
+    )
     return f"{title}\n{_table(rows, headers)}"
 
 

@@ -162,6 +162,12 @@ class Batches:
         desired = self._experience.columns("desired_goal")
         return np.flatnonzero(np.isin(self.labels, desired) & self._experience.has_goals)
 
+    @cached_property
+    def observed_columns(self) -> Array:
+        """Those that hold the observation, apart from its goal."""
+        is_observed = (self.labels >= 0) & (self.labels < self._experience.states.shape[1])
+        return np.setdiff1d(np.flatnonzero(is_observed), self._goal_columns)
+
     def _batch(self, anchor: Pass, steps: Array) -> Batch:
         rows, labels = anchor.batch, self.labels
         plain = np.setdiff1d(np.flatnonzero(labels >= 0), self._goal_columns)
@@ -264,9 +270,7 @@ class Batches:
     def with_observation(self, batch: Batch, observations: Array) -> Array:
         """The batch's rows as they would be with other observations, under the same goal."""
         rows, labels = batch.anchor.batch.copy(), self.labels
-        observed = np.setdiff1d(
-            np.flatnonzero((labels >= 0) & (labels < observations.shape[1])), self._goal_columns
-        )
+        observed = self.observed_columns
         rows[:, observed] = (
             batch.slope[observed] * observations[batch.steps][:, labels[observed]] + batch.shift[observed]
         )
@@ -332,9 +336,9 @@ class Batches:
             else batch.anchor.batch
         )
 
-    def rows_holding(self, one: Pass, observations: Array | None) -> Array | None:
+    def rows_holding(self, one: Pass, observations: Array | None, batch: Batch | None = None) -> Array | None:
         """For each row of a pass, whether it is the batch's with these observations, or else with its own."""
-        batch, rows = self.batches.get(one.update), self.rows_of(one)
+        batch, rows = batch or self.batches.get(one.update), self.rows_of(one)
         if batch is None or rows is None or not all(column in self.layouts for column in one.batch_columns):
             return None
         columns = [self.layouts[column] for column in one.batch_columns]
@@ -352,10 +356,7 @@ class Batches:
         if batch is None or same_rows(one, batch.anchor):
             return batch is not None
         # Its layout is unknown, but a column of states is told by its values.
-        observed = np.setdiff1d(
-            np.flatnonzero((self.labels >= 0) & (self.labels < self._experience.states.shape[1])),
-            self._goal_columns,
-        )
+        observed = self.observed_columns
         states = (
             batch.slope[observed] * self._experience.states[:, self.labels[observed]] + batch.shift[observed]
         )

@@ -31,8 +31,26 @@ class Command:
     def name(self) -> str:
         return self.arguments[1] if self.arguments[0] == "-m" else Path(self.arguments[0]).stem
 
+    @property
+    def script(self) -> Path | None:
+        return None if self.arguments[0] == "-m" else self.folder / self.arguments[0]
 
-def parse_command(side: str, text: str, folder: Path | None = None, option: str = "--cwd") -> Command:
+    def with_seed(self, seed: int) -> "Command":
+        return parse_command(self.side, self.text, self.folder, seed=seed)
+
+    def identity(self, root: Path) -> str:
+        """The script's path from `root` and its arguments: the same on another machine or Python."""
+        words = shlex.split(self.text)
+        arguments = words[len(words) - len(self.arguments) + (1 if self.script else 2) :]
+        start = (
+            [os.path.relpath(self.script.resolve(), root.resolve())] if self.script else self.arguments[:2]
+        )
+        return shlex.join([*start, *arguments])
+
+
+def parse_command(
+    side: str, text: str, folder: Path | None = None, option: str = "--cwd", seed: int = 0
+) -> Command:
     def refuse(problem: str) -> RlparityError:
         return RlparityError(f"{side} ({text}): {problem}")
 
@@ -40,7 +58,7 @@ def parse_command(side: str, text: str, folder: Path | None = None, option: str 
     if not folder.is_dir():
         raise refuse(f"there is no folder {folder}; correct {option}")
     try:
-        words = shlex.split(text.replace("{seed}", "0"))
+        words = shlex.split(text.replace("{seed}", str(seed)))
     except ValueError as error:
         raise refuse(f"cannot split it into words: {str(error).lower()}; check its quotes") from error
     if operators := [word for word in words if word in SHELL_OPERATORS]:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -34,11 +35,15 @@ from rlparity.scripts.result import Conclusion, described, unneeded
 from rlparity.scripts.stages.comparison import Comparison, alarm_for, wrong_side
 from rlparity.scripts.stages.environment import RESETS, episode_habit
 
+if TYPE_CHECKING:  # it loads pandas, which lockstep need not wait for
+    from rlparity.scripts.curves import Curves
+
 
 @dataclass(frozen=True)
 class DiffResult(Conclusion):
     provoked_updates: int
     acted: int | None = None  # with --keep-weights: the steps that were compared
+    curves: "Curves | None" = None  # with --seeds
 
 
 def diff_scripts(runner: Runner, commands: Sequence[Command], job: Job, allow: Sequence[str]) -> DiffResult:

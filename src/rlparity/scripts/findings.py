@@ -8,7 +8,16 @@ from typing import Literal, get_args
 from rlparity.scripts.probe.sites import Site, shared_frames
 
 Stage = Literal[
-    "environment", "networks", "acting", "batch", "forward", "loss", "optimiser", "targets", "schedule"
+    "environment",
+    "networks",
+    "acting",
+    "batch",
+    "forward",
+    "loss",
+    "optimiser",
+    "targets",
+    "schedule",
+    "curves",
 ]
 STAGES = get_args(Stage)
 Side = Literal["a", "b", "both"]

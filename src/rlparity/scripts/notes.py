@@ -55,7 +55,7 @@ def _batches(side: Measured) -> Iterator[str]:
     if 0 < (share := audit.traced_share(side)) < 1:
         yield (
             f"{1 - share:.1%} of the rows in the batches hold no step that the environment made, "
-            "and were not checked. A vector environment's step that only resets an episode gives such a row."
+            "and were not checked."
         )
 
 

@@ -14,12 +14,13 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import psutil
 
 from rlparity.core.errors import RlparityError
 from rlparity.scripts.command import Command
+from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.probe.storage import PROGRESS, Stored
 from rlparity.scripts.trace import Trace, read_trace
 
@@ -50,8 +51,20 @@ VARIABLES = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu"}
+DEFAULT_STEPS, DEFAULT_TIMEOUT = 100_000, 600
 POLL_SECONDS = 0.05
 LINES_SHOWN, OUTPUT_BYTES_READ = 12, 8000
+
+
+class Light(TypedDict):
+    """What the light probe needs to know of a script."""
+
+    training_sites: list[Site]  # at which it steps the environments that it trains on
+    time_limit: int | None
+    rewards: tuple[tuple[str, ...], str] | None  # the function and the variable that hold a batch's
+    trains_on_every_step: bool  # so that the batches' rewards are the environment's
+    uses_jax: bool
+    kernel_shapes: list[tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -68,6 +81,7 @@ class Job:
     on_the_cpu: bool = True
     keep_weights: bool = False  # record the weights with which the script acts, and no update
     seeks_rewards: bool = False  # in the script's own variables, where a light probe can sample them
+    light: Light | None = None  # run to the end under the light probe
     # For lockstep:
     expected: Mapping[str, Stored] | None = None
     provoked: Sequence[str] = ()
@@ -99,8 +113,10 @@ Progress = Callable[[str, str | None], None]  # a run's label, and its state or 
 class Runner:
     """Owns the scratch folder, and every process that a script starts."""
 
-    def __init__(self, timeout: float, progress: Progress) -> None:
-        self._timeout, self._progress = timeout, progress
+    def __init__(
+        self, timeout: float, progress: Progress, abandoned: Callable[[], bool] = lambda: False
+    ) -> None:
+        self.timeout, self.progress, self._abandoned = timeout, progress, abandoned
         self._scratch = tempfile.TemporaryDirectory(prefix="rlparity-", ignore_cleanup_errors=True)
         self._cancelled = threading.Event()
 
@@ -130,7 +146,7 @@ class Runner:
             "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db",
         }
         with contextlib.ExitStack() as stack:
-            stack.callback(self._progress, label, None)
+            stack.callback(self.progress, label, None)
             for end in (lifeline, held_end):
                 stack.callback(os.close, end)
             try:
@@ -155,16 +171,19 @@ class Runner:
     def _wait(self, process: subprocess.Popen[bytes], command: Command, folder: Path, label: str) -> None:
         seen, since = None, time.monotonic()
         while process.poll() is None:
-            if self._cancelled.wait(POLL_SECONDS):
+            if self._cancelled.wait(POLL_SECONDS) or self._abandoned():
                 raise ScriptFailed("cancelled")
             counts = (folder / PROGRESS).read_text().split() if (folder / PROGRESS).exists() else []
             if counts != seen:
                 seen, since = counts, time.monotonic()
-                self._progress(
-                    label, f"step {int(counts[0]):,}, update {int(counts[1]):,}" if counts else "starting"
-                )
-            if time.monotonic() - since > self._timeout:
-                problem = f"made no environment step and no update for {self._timeout:g} seconds"
+                done = [
+                    f"{name} {int(count):,}"
+                    for name, count in zip(("step", "update"), counts, strict=False)
+                    if int(count)
+                ]
+                self.progress(label, ", ".join(done) or "starting")
+            if time.monotonic() - since > self.timeout:
+                problem = f"made no environment step and no update for {self.timeout:g} seconds"
                 problem += _stuck_at(process, folder)
                 raise _failure(command, problem, "If it is only slow, raise --timeout.", _last_lines(folder))
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from rlparity.explain.advantages import BOOTSTRAPS, TERMINAL, Gae
 from rlparity.explain.entropy import describe_entropy_weight
 from rlparity.explain.fits import UNBOUNDED, interval, number, rules_out
@@ -24,6 +26,7 @@ from rlparity.scripts.stages.optimiser import (
     describe_rate,
     joined,
 )
+from rlparity.scripts.stages.rates import SAME_RATE, rates_by_rollout
 from rlparity.scripts.stages.schedule import describe_schedule
 from rlparity.scripts.stages.targets import describe_period
 
@@ -209,6 +212,12 @@ def _optimiser(side: Measured, network: Network) -> Recipe:
         "kind": describe_family(optimiser),
         "learning_rate": describe_rate(optimiser) if optimiser.schedule else optimiser.rate,
     }
+    if (
+        side.on_policy
+        and len(rates := rates_by_rollout(side, network)) > 1
+        and np.ptp(rates) > SAME_RATE * rates[0]
+    ):
+        described["rates_of_the_first_rollouts"] = [float(f"{rate:.4g}") for rate in rates[:3]]
     if optimiser.family in ("Adam", "AMSGrad"):
         described["kind"] += ", with epsilon before bias correction" * optimiser.early_epsilon
         described |= {"betas": [optimiser.beta_1, optimiser.beta_2], "epsilon": optimiser.epsilon}

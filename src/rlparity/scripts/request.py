@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rlparity.core.causes import DIFF_CAUSES
 from rlparity.core.errors import RlparityError, unknown_name
+from rlparity.core.flags import LARGEST_COUNT
 from rlparity.scripts.command import Command, parse_command
 from rlparity.scripts.faults import RULES
 
@@ -21,6 +22,11 @@ class Request:
     timeout: float | None = None
     out: Path | None = None
     keep_weights: bool = False
+    seeds: int | None = None
+    jobs: int | None = None
+    scheduler: str | None = None
+    resume: bool = False
+    baselines: Path | None = None
 
     @property
     def name(self) -> str:
@@ -31,12 +37,26 @@ class Request:
         return ["--cwd-a", "--cwd-b"] if len(self.texts) > 1 else ["--cwd"]
 
     def commands(self) -> list[Command]:
-        for name, whole in (("updates", True), ("steps", True), ("timeout", False)):
+        for name, whole in (
+            ("updates", True),
+            ("steps", True),
+            ("seeds", True),
+            ("jobs", True),
+            ("timeout", False),
+        ):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int if whole else (int, float)) and value > 0):
                 raise RlparityError(f"{name} must be a {'whole ' * whole}number above zero, not {value!r}")
         if self.keep_weights and self.updates is not None:
             raise RlparityError("--keep-weights compares no update; give --steps in place of --updates")
+        if self.keep_weights and (self.seeds or self.baselines):
+            raise RlparityError("--keep-weights compares no training; drop it, or --seeds and --baselines")
+        if (self.seeds or 0) > LARGEST_COUNT:
+            raise RlparityError(f"seeds must be at most {LARGEST_COUNT:,}, not {self.seeds:,}")
+        if not self.seeds and (self.resume or self.scheduler is not None):
+            raise RlparityError(
+                "--resume and --scheduler are for a seed grid; add --seeds, such as --seeds 16"
+            )
         causes = DIFF_CAUSES if self.name == "diff" else [cause for cause in RULES if cause in DIFF_CAUSES]
         for cause in self.allow:
             if cause == "non-finite":
@@ -49,7 +69,9 @@ class Request:
 
     def command_line(self) -> str:
         """The command that repeats this request."""
-        options = {f"--{name}": getattr(self, name) for name in ("updates", "steps", "timeout")}
+        options = {
+            f"--{name}": getattr(self, name) for name in ("updates", "steps", "timeout", "seeds", "baselines")
+        }
         options |= dict(zip(self._folder_options, self.folders, strict=True))
         words = [
             word for option, value in options.items() if value is not None for word in (option, str(value))

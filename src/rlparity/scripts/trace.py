@@ -193,8 +193,28 @@ class OtherLayer:
 
 
 @dataclass(frozen=True)
+class Vector:
+    """One that a variable of the script held, and that may be a batch's rewards."""
+
+    tick: int
+    holder: tuple[str, ...]  # the function
+    name: str
+    values: Stored
+
+
+@dataclass(frozen=True)
+class Episode:
+    """Of training, as the light probe saw it."""
+
+    step: int  # at its end
+    total: float  # of its rewards
+    success: float | None
+    digest: int  # of its last observation
+
+
+@dataclass(frozen=True)
 class Ending:
-    reason: str  # "stopped", "step limit", "ended" or "crashed"
+    reason: str  # "stopped", "step limit", "ended", "crashed" or "non-finite"
     versions: dict[str, str]
     untapped: list[str]  # libraries that the script imported and no probe knows
     error: str = ""
@@ -216,6 +236,8 @@ class Trace:
     past_plain_updates: bool
     other_layers: list[OtherLayer]
     other_weights: set[str]  # calls that had other weights than the record's
+    vectors: list[Vector]
+    episodes: list[Episode]
 
 
 def load(stored: Stored | None) -> Array:
@@ -267,6 +289,11 @@ def read_trace(folder: Path) -> Trace | None:
             for event in events["other layer"]
         ],
         {event["place"] for event in events["other weights"]},
+        [
+            Vector(one["tick"], tuple(one["holder"]), one["name"], _stored(one["values"]))
+            for one in events["vector"]
+        ],
+        [Episode(one["step"], one["total"], one["success"], one["digest"]) for one in events["episode"]],
     )
 
 

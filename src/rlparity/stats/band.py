@@ -31,6 +31,13 @@ class BandFit:
     def above(self) -> Array:
         return np.flatnonzero(self.mean > self.upper)
 
+    def describe_shortfall(self) -> str:
+        first = self.below[0]
+        return (
+            f"is below its stored band at {len(self.below)} of {len(self.steps)} evaluations, first at step "
+            f"{self.steps[first]:,.0f}: {self.mean[first]:.3g} against a limit of {self.lower[first]:.3g}"
+        )
+
 
 def fit_band(baseline: Sequence[Curve], runs: Sequence[Curve]) -> BandFit:
     """A prediction interval at each of the baseline's steps that the new runs cover."""

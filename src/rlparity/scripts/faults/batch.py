@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -66,6 +67,44 @@ def reset_observations(side: Measured) -> Iterator[Difference]:
     if wrong > other:
         explanation = "takes the first observation of the next episode as the next observation of a last step"
         yield _in_the_rows(side, "reset-observation", explanation)
+    elif any(_trains_on_resets(side, one) for one in side.model.all_passes("target")):
+        explanation = (
+            "trains on a step from the last observation of an episode to the first of the next, "
+            "as a vector environment gives one when it resets"
+        )
+        yield _in_the_rows(side, "reset-observation", explanation)
+
+
+def _last_observations(side: Measured, target: Pass) -> tuple[Array, Array]:
+    """Trained rows that start from an episode's last observation, and the steps that led to it."""
+    batch, experience = side.batches.batches.get(target.update), side.experience
+    if batch is None or batch.traced.all() or target.rows != batch.anchor.rows:
+        return np.zeros(0, int), np.zeros(0, int)
+    ends = np.flatnonzero(experience.terminated | experience.truncated)
+    rows = np.flatnonzero(~batch.traced & audit.rows_with_gradient(batch.anchor))
+    columns = side.batches.observed_columns
+    last = (
+        batch.slope[columns] * experience.next_observation[ends][:, side.batches.labels[columns]]
+        + batch.shift[columns]
+    )
+    pairs = np.isclose(batch.anchor.batch[rows][:, None, columns], last, side.precision, side.precision).all(
+        axis=2
+    )
+    return rows[pairs.nonzero()[0]], ends[pairs.nonzero()[1]]
+
+
+def _trains_on_resets(side: Measured, target: Pass) -> bool:
+    """A vector environment may spend a step on resetting an episode, which is no step to learn from."""
+    rows, ends = _last_observations(side, target)
+    if not rows.size:
+        return False
+    batch = side.batches.batches[target.update]
+    steps = batch.steps.copy()
+    steps[rows] = ends
+    holding = side.batches.rows_holding(
+        target, np.nan_to_num(side.experience.after_reset), replace(batch, steps=steps)
+    )
+    return holding is not None and bool(holding[rows].any())
 
 
 def aliased_observations(side: Measured) -> Iterator[Difference]:
@@ -74,7 +113,11 @@ def aliased_observations(side: Measured) -> Iterator[Difference]:
     one = next((one for one in targets if not one.fed_by), next(iter(targets or anchors.values()), None))
     if one is None:
         return
-    if side.batches.holds_next_observation and all(same_rows(own, anchors[own.update]) for own in targets):
+    # A discrete action is no input, so next observations pass for those of the next steps, except at an end.
+    is_late = side.batches.holds_next_observation or (
+        targets and any(_last_observations(side, own)[0].size for own in targets)
+    )
+    if is_late and all(same_rows(own, anchors[own.update]) for own in targets):
         held = "the next observation in place of the observation, as if a later step had overwritten it"
     elif targets and _holds_one_observation_an_episode(side, one):
         held = "one observation for all steps of an episode, as if each step overwrote the last"

@@ -307,6 +307,7 @@ class Environments:
             return result
         recorder.wait_for_callbacks()
         recorder.stop_if_done()
+        recorder.before_step()
         self._stepping = self._find(env)
         if not recorder.updates:
             self._training = self._stepping
@@ -336,18 +337,23 @@ class Environments:
             tapped.close()
 
 
-def tap_gymnasium(recorder: Recorder, gymnasium: Any) -> None:
-    environments = Environments(recorder, gymnasium)
+def tap_each_class(gymnasium: Any, tap: Callable[[type], None]) -> None:
+    """Every subclass of `Env`, now and as it is defined."""
     classes, known = [gymnasium.Env], set()
     while classes:
         classes += [cls for cls in classes.pop().__subclasses__() if cls not in known]
         known |= set(classes)
     for cls in known:
-        environments.tap(cls)
+        tap(cls)
 
     def tap_subclass(cls: type, /, **kwargs: Any) -> None:
         super(gymnasium.Env, cls).__init_subclass__(**kwargs)
-        environments.tap(cls)
+        tap(cls)
 
     gymnasium.Env.__init_subclass__ = classmethod(tap_subclass)
+
+
+def tap_gymnasium(recorder: Recorder, gymnasium: Any) -> None:
+    environments = Environments(recorder, gymnasium)
+    tap_each_class(gymnasium, environments.tap)
     wrap(gymnasium.vector.SyncVectorEnv, "__init__", environments.number_slots)

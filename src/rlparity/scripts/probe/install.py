@@ -10,9 +10,12 @@ from typing import Any
 
 from . import randomness
 from .hooks import after_import
+from .light import LightProbe
 from .lockstep import Lockstep
+from .log import RunLog
 from .observer import Observer
 from .recorder import Recorder
+from .rewards import Search
 
 # A library, and the module and function that tap it.
 TAPS = {
@@ -28,9 +31,13 @@ TAPS = {
 }
 
 
-def install(job: dict[str, Any]) -> Recorder:
-    recorder = Observer(job) if job["expected"] is None else Lockstep(job)
+def install(job: dict[str, Any]) -> RunLog:
     faulthandler.register(signal.SIGUSR1, (Path(job["folder"]) / "stack.txt").open("w"))
+    if job["light"]:
+        return LightProbe(job)
+    recorder = Observer(job) if job["expected"] is None else Lockstep(job)
+    if job["seeks_rewards"]:
+        recorder.before_step = Search(recorder).at_step
     os.register_at_fork(after_in_child=recorder.detach)
     randomness.serve_python_and_numpy(recorder)
     for library, (module, function) in TAPS.items():

@@ -169,6 +169,8 @@ class Observer(Recorder):
             if gradient.stored:
                 entry |= {"old": store(before), "gradient": gradient.stored, "new": store(after)}
             tensors.append(entry)
+        if self._phase == "plain" and not np.isfinite([entry["norm"] for entry in tensors]).all():
+            self.job["watch"] = False  # no target will move again
         self.write("step", index=step, tensors=tensors, site=self.site(site), made_at=self.site(made_at))
         self.updates = max(self._steps.values(), default=0)
         self._bursts.add(self.tick)

@@ -1,27 +1,20 @@
 """What every tap reports to. `Observer` writes the values down, and `Lockstep` swaps them for a record's."""
 
 import contextlib
-import os
 import sys
-import time
-import traceback
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .layers import Layer, Rows
-from .sites import Site, here, users_frames
-from .storage import PROGRESS, Array, Writer
+from .log import RunLog
+from .sites import Site, here
+from .storage import Array
 
-PROGRESS_SECONDS = 0.2
 KINDS = ("uniform", "integer", "normal", "order", "dropout")
-# Libraries that a user may expect to be tapped, and that are not.
-UNTAPPED = ("gym", "haiku", "equinox", "tf_keras", "sonnet", "mlx", "tinygrad", "paddle", "envpool", "gymnax")
-VERSIONED = ("torch", "tensorflow", "keras", "jax", "flax", "optax", "gymnasium", "mujoco", "numpy")
 _Generator, _PCG64 = np.random.Generator, np.random.PCG64
 
 
@@ -39,29 +32,21 @@ def _restored(rows: Rows, own: Sequence[Array], swapped: Sequence[Array | None])
     return [first, *(state if new is None else new.reshape(state.shape) for state, new in pairs)]
 
 
-class Recorder(ABC):
+class Recorder(RunLog, ABC):
     """A method that returns None for a value leaves it as it is."""
 
     swaps: bool
 
     def __init__(self, job: dict[str, Any]) -> None:
-        self.job, self.folder = job, Path(job["folder"])
-        self.writer = Writer(self.folder)
+        super().__init__(job)
         self.paused = 0  # inside an environment or an initialiser, nothing is recorded or served
-        self.tick = 0  # the steps of all environments
         self.clock = 0  # the steps of the environment that was used last
         self.environments = 0
         self.resets = 0
-        self.updates = 0
         self.wait_for_callbacks: Callable[[], Any] = lambda: None
-        self.before_finishing: list[Callable[[], None]] = []
-        self._counts: Counter[str] = Counter()
+        self.before_step: Callable[[], None] = lambda: None  # of an environment
         self._draws: Counter[tuple[str, int]] = Counter()
-        self._sites: dict[Site, int] = {}
         self._other_layers: set[str] = set()
-        self._progress = os.open(self.folder / PROGRESS, os.O_WRONLY | os.O_CREAT)
-        self._reported = 0.0
-        self._process = os.getpid()
 
     def begin_call(self, layer: Layer, inputs: Sequence[Array]) -> tuple[int, list[Array]]:
         """Returns the call's number, and the inputs to go on with. All but the first are recurrent state."""
@@ -179,22 +164,6 @@ class Recorder(ABC):
         self._counts[kind] += 1
         return self._counts[kind] - 1
 
-    def site(self, site: Site) -> int:
-        if site not in self._sites:
-            self._sites[site] = len(self._sites)
-            self.write("site", frames=site)
-        return self._sites[site]
-
-    def write(self, event: str, **fields: Any) -> None:
-        self.writer.write({"event": event, "tick": self.tick, **fields})
-
-    def report_progress(self) -> None:
-        if (now := time.monotonic()) > self._reported + PROGRESS_SECONDS:
-            self._reported = now
-            os.pwrite(
-                self._progress, f"{self.tick} {self.updates} {self._counts['step']}".ljust(60).encode(), 0
-            )
-
     @contextlib.contextmanager
     def pause(self) -> Iterator[None]:
         self.paused += 1
@@ -206,32 +175,3 @@ class Recorder(ABC):
     def detach(self) -> None:
         """A forked child is not watched."""
         self.paused = sys.maxsize // 2
-
-    def crash(self, error: BaseException) -> NoReturn:
-        frames = traceback.extract_tb(error.__traceback__)
-        site = users_frames((frame.filename, frame.lineno or 0) for frame in frames)
-        shown = dict.fromkeys([*site[-3:], (frames[-1].filename, frames[-1].lineno)])
-        print(*(f"at {file}:{line}\n" for file, line in shown), end="", sep="", file=sys.stderr)
-        print(*traceback.format_exception_only(error), sep="", file=sys.stderr)
-        self.before_finishing.clear()
-        self.finish("crashed", error=type(error).__name__, message=str(error), site=self.site(site))
-
-    def finish(self, reason: str, **details: Any) -> NoReturn:
-        """Ends the process at once, so that no `finally` block or exit handler of the script runs."""
-        if os.getpid() == self._process:
-            for task in self.before_finishing:
-                task()
-            versions = {name: str(getattr(sys.modules.get(name), "__version__", "")) for name in VERSIONED}
-            self.write(
-                "end",
-                reason=reason,
-                versions={"python": sys.version.split()[0]}
-                | {name: text for name, text in versions.items() if text},
-                untapped=[name for name in UNTAPPED if name in sys.modules],
-                **details,
-            )
-            self.writer.close()
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):
-                stream.flush()
-        os._exit(0)

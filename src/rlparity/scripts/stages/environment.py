@@ -69,10 +69,12 @@ def _problems(a: Measured, b: Measured) -> Iterator[str]:
             if first.time
             else f"the start of episode {first.episode + 1}"
         )
-        parts = listed(_part(ours, column).split("[")[0] for outcome in outcomes for column in outcome.wrong)
+        parts = listed(
+            describe_part(ours, column).split("[")[0] for outcome in outcomes for column in outcome.wrong
+        )
         yield (
             f"from one seed and the same actions, the environments differ in {parts}. "
-            f"First at {when}, where {_part(ours, column)} "
+            f"First at {when}, where {describe_part(ours, column)} "
             f"is {number(first.expected)} in a and {number(first.own)} in b"
         )
     if (reseeds := [repeats_a_seed(env) for env in (ours, theirs)])[0] != reseeds[1] and None not in reseeds:
@@ -83,7 +85,7 @@ def other_rewards(b: Measured) -> bool:
     return any(env.sizes[1] in outcome.wrong for env in b.timeline.training for outcome in env.outcomes)
 
 
-def _part(env: Environment, column: int) -> str:
+def describe_part(env: Environment, column: int) -> str:
     for name, shape in env.parts.items():
         if column < math.prod(shape):
             return f"`{name}`[{column}]" if len(env.parts) > 1 else f"the observation[{column}]"

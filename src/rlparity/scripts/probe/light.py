@@ -1,0 +1,143 @@
+"""The probe for a whole run. It changes nothing, and notes each episode, some batches' rewards and a NaN."""
+
+import math
+import os
+import sys
+import weakref
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .environment import flatten, tap_each_class
+from .hooks import after_import, wrap
+from .log import RunLog
+from .rewards import Sampler
+from .sites import here
+from .storage import Array
+
+SUCCESS_KEYS = ("is_success", "success")
+
+
+@dataclass
+class _Playing:
+    trains: bool = False  # and does not only evaluate
+    rewards: list[Any] = field(default_factory=list)
+    last: Any = None  # what its latest step returned
+    tick: int = 0  # after that step
+
+
+class LightProbe(RunLog):
+    """It taps environments below their wrappers, which may scale rewards. Only training steps count."""
+
+    def __init__(self, job: dict[str, Any]) -> None:
+        super().__init__(job)
+        self._plan = plan = job["light"]
+        self._training_sites = [tuple(map(tuple, site)) for site in plan["training_sites"]]
+        self._sampler = Sampler(self, *plan["rewards"]) if plan["rewards"] else None
+        self._playing: dict[int, _Playing] = {}
+        self._is_inside = False  # of an environment, which may hold another
+        self._optimisers: list[Any] = []
+        self._next_check = 0.0
+        self.before_finishing.append(self._end_episodes)
+        after_import("gymnasium", self._tap_gymnasium)
+        after_import("torch", lambda torch: wrap(torch.optim.Optimizer, "__init__", self._note_optimiser))
+        after_import("keras", self._tap_keras)
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_is_inside", True))
+
+    def _tap_gymnasium(self, gymnasium: Any) -> None:
+        def tap(cls: type) -> None:
+            if not issubclass(cls, (gymnasium.Wrapper, gymnasium.vector.VectorEnv)):
+                wrap(cls, "step", self._step)
+                wrap(cls, "reset", self._reset)
+
+        tap_each_class(gymnasium, tap)
+
+    def _tap_keras(self, keras: Any) -> None:
+        wrap(getattr(keras.optimizers, "Optimizer", None), "__init__", self._note_optimiser)
+
+    def _note_optimiser(self, original: Callable[..., None], made: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(made, *args, **kwargs)
+        self._optimisers.append(made)
+
+    def _reset(self, original: Callable[..., Any], env: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_inside:
+            return original(env, *args, **kwargs)
+        if id(env) not in self._playing:
+            self._playing[id(env)] = _Playing()
+            weakref.finalize(env, self._forget, id(env))
+        self._end_episode(self._playing[id(env)])
+        self._is_inside = True
+        try:
+            return original(env, *args, **kwargs)
+        finally:
+            self._is_inside = False
+
+    def _step(self, original: Callable[..., Any], env: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_inside or (playing := self._playing.get(id(env))) is None:
+            return original(env, *args, **kwargs)
+        self._is_inside = True
+        try:
+            playing.last = result = original(env, *args, **kwargs)
+        finally:
+            self._is_inside = False
+        if not (playing.trains or playing.rewards):
+            site = here()
+            playing.trains = any(site[: len(own)] == own for own in self._training_sites)
+        playing.rewards.append(result[1])
+        if playing.trains:
+            playing.tick = self.tick = self.tick + 1
+            if self._sampler:
+                self._sampler.at_step()
+        self.report_progress()
+        return result
+
+    def _forget(self, key: int) -> None:
+        playing = self._playing.pop(key)
+        if playing.rewards and (any(playing.last[2:4]) or len(playing.rewards) == self._plan["time_limit"]):
+            self._end_episode(playing)
+
+    def _end_episodes(self) -> None:
+        for key in list(self._playing):
+            self._forget(key)
+        self._require_finite_weights()
+
+    def _end_episode(self, playing: _Playing) -> None:
+        rewards, playing.rewards = np.array(playing.rewards, float).ravel(), []
+        if not (playing.trains and rewards.size):
+            return
+        if not math.isfinite(total := float(rewards.sum())):
+            self._stop(f"a reward by step {playing.tick:,}")
+        observation, info = playing.last[0], playing.last[-1]
+        flags = [info[key] for key in SUCCESS_KEYS if isinstance(info, Mapping) and key in info]
+        success, digest = float(flags[0]) if flags else None, zlib.crc32(flatten(observation).tobytes())
+        self.write("episode", step=playing.tick, total=total, success=success, digest=digest)
+        if self._plan["trains_on_every_step"]:
+            self.write("vector", holder=[], name="", values=self.writer.store(rewards))
+        if self.tick >= self._next_check:
+            self._next_check = 1.1 * self.tick + 200
+            self._require_finite_weights()
+
+    def _require_finite_weights(self) -> None:
+        """A NaN need not show in the actions: the largest of some NaNs is the first."""
+        if not all(np.isfinite(weight).all() for weight in self._weights()):
+            self._stop(f"the weights by step {self.tick:,}")
+
+    def _weights(self) -> Iterator[Array]:
+        for optimiser in self._optimisers:
+            for group in getattr(optimiser, "param_groups", ()):
+                yield from (tensor.detach().float().cpu().numpy() for tensor in group["params"])
+            yield from (variable.numpy() for variable in getattr(optimiser, "_trainable_variables", ()))
+        if self._plan["uses_jax"] and "jax" in sys.modules:  # whose weights are values, told by their shapes
+            arrays = sys.modules["jax"].live_arrays()
+            yield from (
+                np.asarray(one) for one in arrays if list(one.shape[-2:]) in self._plan["kernel_shapes"]
+            )
+
+    def _stop(self, place: str) -> None:
+        self.before_finishing.clear()
+        self.finish(
+            "non-finite", error="non-finite", message=f"a NaN or an infinity in {place}", site=self.site(())
+        )

@@ -1,0 +1,78 @@
+"""What either probe writes about a run: its events, its progress and how it ended."""
+
+import contextlib
+import os
+import sys
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .sites import Site, users_frames
+from .storage import PROGRESS, Writer
+
+PROGRESS_SECONDS = 0.2
+# Libraries that a user may expect to be tapped, and that are not.
+UNTAPPED = ("gym", "haiku", "equinox", "tf_keras", "sonnet", "mlx", "tinygrad", "paddle", "envpool", "gymnax")
+VERSIONED = ("torch", "tensorflow", "keras", "jax", "flax", "optax", "gymnasium", "mujoco", "numpy")
+
+
+class RunLog:
+    def __init__(self, job: dict[str, Any]) -> None:
+        self.job, self.folder = job, Path(job["folder"])
+        self.writer = Writer(self.folder)
+        self.tick = 0  # the steps of all environments
+        self.updates = 0
+        self.before_finishing: list[Callable[[], None]] = []
+        self._counts: Counter[str] = Counter()
+        self._sites: dict[Site, int] = {}
+        self._progress = os.open(self.folder / PROGRESS, os.O_WRONLY | os.O_CREAT)
+        self._reported = 0.0
+        self._process = os.getpid()
+
+    def site(self, site: Site) -> int:
+        if site not in self._sites:
+            self._sites[site] = len(self._sites)
+            self.write("site", frames=site)
+        return self._sites[site]
+
+    def write(self, event: str, **fields: Any) -> None:
+        self.writer.write({"event": event, "tick": self.tick, **fields})
+
+    def report_progress(self) -> None:
+        if (now := time.monotonic()) > self._reported + PROGRESS_SECONDS:
+            self._reported = now
+            os.pwrite(
+                self._progress, f"{self.tick} {self.updates} {self._counts['step']}".ljust(60).encode(), 0
+            )
+
+    def crash(self, error: BaseException) -> NoReturn:
+        frames = traceback.extract_tb(error.__traceback__)
+        site = users_frames((frame.filename, frame.lineno or 0) for frame in frames)
+        shown = dict.fromkeys([*site[-3:], (frames[-1].filename, frames[-1].lineno)])
+        print(*(f"at {file}:{line}\n" for file, line in shown), end="", sep="", file=sys.stderr)
+        print(*traceback.format_exception_only(error), sep="", file=sys.stderr)
+        self.before_finishing.clear()
+        self.finish("crashed", error=type(error).__name__, message=str(error), site=self.site(site))
+
+    def finish(self, reason: str, **details: Any) -> NoReturn:
+        """Ends the process at once, so that no `finally` block or exit handler of the script runs."""
+        if os.getpid() == self._process:
+            for task in self.before_finishing:
+                task()
+            versions = {name: str(getattr(sys.modules.get(name), "__version__", "")) for name in VERSIONED}
+            self.write(
+                "end",
+                reason=reason,
+                versions={"python": sys.version.split()[0]}
+                | {name: text for name, text in versions.items() if text},
+                untapped=[name for name in UNTAPPED if name in sys.modules],
+                **details,
+            )
+            self.writer.close()
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        os._exit(0)
