@@ -47,6 +47,8 @@ bench: $(READY)
 	$(BIN)/python benchmarks/diff_faults.py
 	$(BIN)/python benchmarks/diff_seeds.py
 	$(BIN)/python benchmarks/diff_speed.py
+	$(BIN)/python benchmarks/inspect_seeds.py
+	$(BIN)/python benchmarks/script_speed.py
 
 baselines: $(READY)
 	$(BIN)/rlparity baselines --only env --config fixtures/configs/point-maze.toml
@@ -55,6 +57,7 @@ ifndef ARGS
 	$(BIN)/rlparity baselines --config ppo-cartpole
 	$(BIN)/rlparity baselines --only env --config ppo-reach
 	$(BIN)/rlparity baselines garage-tf garage-torch --config fixtures/configs/garage-nightly.toml --only curves
+	$(BIN)/rlparity baselines $(foreach framework,torch keras jax,"$(BIN)/python fixtures/scripts/her_$(framework).py --seed {seed}")
 endif
 
 nightly: $(TOX) renderer

@@ -14,7 +14,7 @@ from rlparity.core.causes import CAUSES
 DOCS = ROOT / "docs"
 
 
-@pytest.mark.parametrize("page", ["compare-two-scripts.md", "check-your-port.md"])
+@pytest.mark.parametrize("page", ["compare-two-scripts.md", "inspect.md", "check-your-port.md"])
 @pytest.mark.nightly
 def test_every_command_of_a_guide_prints_what_it_shows(tmp_path, monkeypatch, page):
     guide = (DOCS / page).read_text()
@@ -27,7 +27,7 @@ def test_every_command_of_a_guide_prints_what_it_shows(tmp_path, monkeypatch, pa
     assert len(steps) == guide.count("\n$ ") > 0
     for command, *shown in map(str.splitlines, steps):
         finished = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True)
-        diverges = any(line.startswith("verdict: diverged") for line in shown)
+        diverges = any(re.match(r"verdict: (diverged|\d+ fault)", line) for line in shown)
         assert finished.returncode == diverges, finished.stdout + finished.stderr
         patterns = [re.escape(line).replace(re.escape("..."), ".*") + "$" for line in shown]
         pytest.LineMatcher(finished.stdout.splitlines()).re_match_lines(patterns)

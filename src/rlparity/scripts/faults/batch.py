@@ -15,6 +15,7 @@ from rlparity.scripts.measured import Measured
 from rlparity.scripts.passes import Pass, same_rows
 from rlparity.scripts.probe.sites import Site
 from rlparity.scripts.probe.storage import Array
+from rlparity.scripts.trace import load
 from rlparity.scripts.where import batch_sites, loss_sites
 
 
@@ -24,7 +25,16 @@ def _in_the_rows(side: Measured, cause: str, explanation: str) -> Difference:
 
 def unwritten_slots(side: Measured) -> Iterator[Difference]:
     anchors, experience = side.batches.anchors.values(), side.experience
-    if not anchors:
+    # A NaN spreads through the networks, so only the first input that has one can show whole rows of it.
+    inputs = (call for update in side.model.window for call in update.calls[:1] if not update.provoked)
+    if (call := next((call for call in inputs if np.isnan(load(call.input)).any()), None)) is not None:
+        share = np.isnan(load(call.input)).all(axis=1).mean()
+        stored = np.hstack([experience.next_observation, experience.action])[experience.tick < call.tick]
+        if 0 < share == np.isnan(load(call.input)).mean() < 1 and np.isfinite(stored).all():
+            explanation = f"samples rows of NaN that no step wrote: {share:.1%} of a batch"
+            sites = between(side.trace.sites[experience.site[0]], call.site)
+            yield fault("batch", "the rows of the batches", "unwritten-slot", explanation, sites)
+    if call or not anchors:
         return
     rows = np.concatenate([one.batch for one in anchors])
     empty = ~rows.any(axis=1) & experience.observation.any(axis=1).all()
@@ -41,10 +51,6 @@ def unwritten_slots(side: Measured) -> Iterator[Difference]:
     trained = np.concatenate([audit.rows_with_gradient(one) for one in anchors])
     if (empty & trained).any():
         explanation = f"samples rows of zeros that no step wrote: {empty.mean():.1%} of all rows"
-        yield _in_the_rows(side, "unwritten-slot", explanation)
-    first = np.isnan(next(iter(anchors)).batch).all(axis=1)
-    if 0 < first.mean() < 1 and np.isfinite(experience.states).all():
-        explanation = f"samples rows of NaN that no step wrote: {first.mean():.1%} of its first batch"
         yield _in_the_rows(side, "unwritten-slot", explanation)
 
 
