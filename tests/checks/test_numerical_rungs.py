@@ -22,7 +22,7 @@ class TestCorrectLearners:
             assert result.status == "passed"
             assert "in float32" in " ".join(result.notes)
 
-    @pytest.mark.nightly  # `make check` has one set of weights
+    @pytest.mark.nightly  # `make check` has 16 seeds of these
     def test_rollout_passes_over_many_weights(self, run_rung, backend):
         results = [
             run_rung("rollout", "numpy", backend, config=FETCH, first_seed=seed) for seed in range(0, 12, 3)

@@ -13,7 +13,7 @@ from rlparity.algorithms.recorder import Recorder
 from rlparity.algorithms.training import Loop, RunLog
 from rlparity.core.config import Config
 from rlparity.core.findings import Departure
-from rlparity.core.records import Job, ReplayAudit, Shapes, Training, UpdateScores
+from rlparity.core.records import Audit, Job, ReplayAudit, Shapes, Stop, Training, UpdateScores
 from rlparity.environments.playing import Episode
 
 C = TypeVar("C", bound=Config)
@@ -60,6 +60,10 @@ class Algorithm(ABC, Generic[C, S, G]):
     def method_checks(self, learner: G, rng: np.random.Generator) -> Mapping[str, Callable[[], str]]:
         """For `doctor`: a check of each method that only this algorithm has."""
         return {}
+
+    def audit_relabelling(self) -> Audit | Stop:
+        """Holds the rewards that a buffer samples to those of the config's own environment."""
+        return Stop("does-not-apply", "runs an algorithm that relabels no goals")
 
     @abstractmethod
     def make_spec(self, config: Config) -> S: ...

@@ -28,7 +28,7 @@ def with_accepted_causes(comparison: Comparison, accepted: Sequence[AcceptedDiff
             allowed=side.allowed
             + tuple(
                 difference.cause
-                for difference in _relevant(comparison, accepted)
+                for difference in relevant_differences(comparison, accepted)
                 if difference.cause and difference.side == side.backend
             ),
         )
@@ -43,7 +43,9 @@ def accept(
     """What is left decides: other findings fail, and what an excused one hides is inconclusive."""
     if result.status == "skipped":
         return result
-    entries = [entry for entry in _relevant(comparison, accepted) if entry.cause or entry.rung == rung]
+    entries = [
+        entry for entry in relevant_differences(comparison, accepted) if entry.cause or entry.rung == rung
+    ]
     backends: dict[str, str] = {side.label: side.backend for side in comparison.sides}
     findings, notes, hidden, warnings, matched = [], list(result.notes), [], [], []
     for finding in result.findings:
@@ -99,7 +101,9 @@ def _entry_for(finding: Finding, similar: AcceptedDifference) -> str:
     return json.dumps(similar.model_dump() | {"place": extent.place, "size": float(f"{extent.size:.7g}")})
 
 
-def _relevant(comparison: Comparison, accepted: Sequence[AcceptedDifference]) -> list[AcceptedDifference]:
+def relevant_differences(
+    comparison: Comparison, accepted: Sequence[AcceptedDifference]
+) -> list[AcceptedDifference]:
     if any(side.assignments for side in comparison.sides):
         return []  # a side's own settings are not what the difference was accepted for
     backends = sorted(side.backend for side in comparison.sides)

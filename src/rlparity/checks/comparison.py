@@ -48,6 +48,7 @@ class Comparison:
     sides: tuple[Side, Side]
     seeds: int | None = None  # None: add seeds until the verdict is clear
     first_seed: int = 0
+    weight_sets: int = 3  # that `rollout` plays, each from a seed of its own
     baselines: BaselinesFolder | None = None  # `bands` and `goldens` are read from it before any rung runs
     bands: Mapping[str, Band | None] = field(default_factory=dict)  # by backend
     goldens: Mapping[str, Golden | None] = field(default_factory=dict)  # by environment
@@ -65,7 +66,12 @@ class Comparison:
 
     def command(self, *rungs: str) -> str:
         """The command that repeats these rungs."""
-        words = ["rlparity", "check", *(side.backend for side in self.sides), *self.shared.arguments]
+        backends = (side.backend for side in self.sides)
+        return shlex.join(["rlparity", "check", *backends, *self.flags(*rungs), "--only", ",".join(rungs)])
+
+    def flags(self, *rungs: str) -> list[str]:
+        """Each is followed by its value."""
+        words = list(self.shared.arguments)
         for side in self.sides:
             words += [word for assignment in side.assignments for word in (f"--set-{side.label}", assignment)]
             words += [f"--python-{side.label}", side.python] if side.python else []
@@ -77,7 +83,7 @@ class Comparison:
             words += ["--seeds", str(self.seeds)]
         if self.baselines and not self.baselines.is_bundled:
             words += ["--baselines", str(self.baselines.path)]
-        return shlex.join([*words, "--only", ",".join(rungs)])
+        return words
 
 
 def make_sides(
@@ -134,6 +140,10 @@ class CurvesEvidence:
     sides: Sequence[SideRuns]
     outcome: Outcome | None  # None if a NaN left nothing to compare
     alarming: bool  # the curves diverged, left a band or collapsed, so the sampled batches are shown
+
+    @property
+    def runs_by_side(self) -> dict[str, Sequence[Run]]:
+        return {side.side.label: side.runs for side in self.sides}
 
 
 @dataclass(frozen=True)

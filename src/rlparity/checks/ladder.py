@@ -11,7 +11,7 @@ from rlparity.backends import require_backend
 from rlparity.baselines import BaselinesFolder
 from rlparity.baselines.formats import AcceptedDifference
 from rlparity.checks import curves, env, replay, rollout, structure, twin, update
-from rlparity.checks.accepted import accept, with_accepted_causes
+from rlparity.checks.accepted import accept, relevant_differences, with_accepted_causes
 from rlparity.checks.comparison import Comparison, Records, RungResult, Side, overall_verdict, training_jobs
 from rlparity.checks.curves import describe_speed, finished_and_stopped
 from rlparity.core.errors import RlparityError, unknown_name
@@ -93,6 +93,21 @@ def check(
     return CheckResult(comparison, results, error, reused, rungs, versions)
 
 
+def check_seed(
+    comparison: Comparison, rung: str, seed: int, pool: Pool, accepted: Sequence[AcceptedDifference] = ()
+) -> CheckResult:
+    """One seed of a grid. Only the whole rung says whether an accepted difference has changed or gone."""
+    alone = dataclasses.replace(comparison, first_seed=seed, weight_sets=1)
+    result = check(alone, [rung], pool, accepted)
+    own = result.rungs[rung]
+    if any(entry.rung == rung and not entry.cause for entry in relevant_differences(comparison, accepted)):
+        own = RungResult("skipped", notes=["an accepted difference has the size of the whole rung's seeds"])
+    notes = [note for note in own.notes if note not in own.stale]
+    # Drawing the charts takes about as long as the seed itself.
+    own = dataclasses.replace(own, notes=notes, stale=(), charts=() if own.status == "passed" else own.charts)
+    return dataclasses.replace(result, rungs=result.rungs | {rung: own})
+
+
 def resumed_notes(reused: Collection[Job]) -> list[str]:
     return [
         f"--resume reused {count} of the runs of {backend}, on your word that nothing has changed since"
@@ -132,6 +147,15 @@ def record_refusals(algorithm: AnyAlgorithm) -> Support:
     return Support(refusals, installed_versions())
 
 
+def ask_for_refusals(pool: Pool, sides: Sequence[Side]) -> list[Support]:
+    jobs = [
+        Job("refusals", side.backend, side.config, side.config, 0, python=side.python, loop=side.loop)
+        for side in sides
+    ]
+    records = pool.run(jobs, label=None)
+    return [as_kind(Support, records[job]) for job in jobs]
+
+
 def require_runnable(pool: Pool, rungs: Sequence[str], *sides: Side) -> list[dict[str, str]]:
     """Finds a missing backend, an unplayable environment or a refused setting. Returns the versions."""
     for side in sides:
@@ -141,12 +165,7 @@ def require_runnable(pool: Pool, rungs: Sequence[str], *sides: Side) -> list[dic
     jobs = [Job("playable", side.backend, side.config, side.config, 0, python=side.python) for side in sides]
     if set(rungs) != {"env"}:  # which takes any environment
         pool.run(jobs, label=None)
-    asked = [
-        dataclasses.replace(job, kind="refusals", loop=side.loop)
-        for job, side in zip(jobs, sides, strict=True)
-    ]
-    records = pool.run(asked, label=None)
-    answers = [as_kind(Support, records[job]) for job in asked]
+    answers = ask_for_refusals(pool, sides)
     for side, answer in zip(sides, answers, strict=True):
         refused = {rung: reasons for rung in rungs if (reasons := answer.refusals.get(rung))}
         if reasons := tuple(dict.fromkeys(reason for reasons in refused.values() for reason in reasons)):

@@ -18,8 +18,6 @@ from rlparity.checks.comparison import (
 from rlparity.core.findings import Finding
 from rlparity.core.records import Array, Job, Signal, Trajectory, as_kind
 
-WEIGHT_SETS = 3
-
 
 def record(algorithm: AnyAlgorithm) -> Trajectory:
     learner, recorder = algorithm.beside_reference(JITTER)
@@ -59,7 +57,7 @@ def judge(comparison: Comparison, records: Records) -> RungResult:
 
 
 def _jobs(comparison: Comparison, side: Side, dtype: str) -> list[Job]:
-    seeds = range(comparison.first_seed, comparison.first_seed + WEIGHT_SETS)
+    seeds = range(comparison.first_seed, comparison.first_seed + comparison.weight_sets)
     return [comparison.job("rollout", side, seed, dtype) for seed in seeds]
 
 

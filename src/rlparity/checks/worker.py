@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from rlparity.algorithms import ALGORITHMS
 from rlparity.algorithms.skeleton import AnyAlgorithm
 from rlparity.backends import load_learner
-from rlparity.checks import curves, doctor, env, ladder, replay, rollout, structure, twin, update
+from rlparity.checks import curves, doctor, env, ladder, properties, replay, rollout, structure, twin, update
 from rlparity.core.errors import RlparityError, describe_exception
 from rlparity.core.records import Contract, Job, JobKind, Record, Stopped
 from rlparity.core.user_code import IMPORT, ignore_users_bytecode, is_installed, post_calls_in, posted
@@ -31,6 +31,7 @@ JOBS: dict[JobKind, Callable[[AnyAlgorithm], Record]] = {
     "twin": twin.record,
     "train": curves.record,
     "doctor": doctor.record,
+    **{name: own.record for name, own in properties.PROPERTIES.items()},
 }
 
 

@@ -1,6 +1,7 @@
 """The versions that a result depends on, found without importing any framework."""
 
 import contextlib
+import functools
 import platform
 from collections.abc import Sequence
 from importlib import metadata
@@ -23,13 +24,15 @@ PACKAGES = (
     "flax",
     "optax",
 )
+# Parsing the packages' metadata takes as long as a short job.
+_version = functools.cache(metadata.version)
 
 
 def installed_versions(packages: Sequence[str] = PACKAGES) -> dict[str, str]:
     versions = {"rlparity": __version__, "python": platform.python_version()}
     for package in packages:
         with contextlib.suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
+            versions[package] = _version(package)
     return versions
 
 

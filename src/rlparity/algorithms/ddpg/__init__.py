@@ -10,6 +10,7 @@ from rlparity.algorithms.ddpg.contract import Batch, DdpgGuard, Spec, find_actio
 from rlparity.algorithms.ddpg.loop import DdpgLoop, Inputs, evaluated_together
 from rlparity.algorithms.ddpg.probes import DdpgDiagnosis, DdpgProber, random_batch
 from rlparity.algorithms.ddpg.recording import RecordedDdpg, find_output
+from rlparity.algorithms.ddpg.relabelling import audit_rewards
 from rlparity.algorithms.ddpg.replay_audit import audit_batches
 from rlparity.algorithms.ddpg.trainer import buffer_of, train_in_own_loop, trainer_of
 from rlparity.algorithms.guard import declared_refusals, refusal
@@ -21,7 +22,7 @@ from rlparity.core.config import Config
 from rlparity.core.errors import RlparityError
 from rlparity.core.findings import Departure
 from rlparity.core.presets import DdpgConfig
-from rlparity.core.records import ReplayAudit, Shapes, Training
+from rlparity.core.records import Audit, ReplayAudit, Shapes, Stop, Training
 from rlparity.environments.playing import GOAL_KEYS, Episode, GoalEnvironment
 
 ALL_KEYS = DdpgConfig.model_fields
@@ -105,6 +106,15 @@ class Ddpg(Algorithm[DdpgConfig, Spec, DdpgGuard]):
 
     def audit_replay(self) -> ReplayAudit:
         return audit_batches(self.job, self.learner_class, self.env.has_goals)
+
+    def audit_relabelling(self) -> Audit | Stop:
+        if not (self.config.her_k and self.env.has_goals):
+            why = "has her_k = 0" if self.env.has_goals else "has no goals in its environment"
+            return Stop("does-not-apply", f"{why}, and so relabels nothing")
+        if self.job.loop == "own" and trainer_of(self.learner_class):
+            return Stop("does-not-apply", "samples inside its own loop, which only the rung can audit")
+        buffer = buffer_of(self.learner_class) if self.job.loop != "own" else None
+        return audit_rewards(buffer, self.config, self.env, self.job.seed)
 
     def beside_reference(self, jitter: float) -> tuple[DdpgGuard, Recorder]:
         prober = DdpgProber(self.learner_class, self.spec, self.reference_spec, config=self.config)

@@ -1,0 +1,111 @@
+"""Fills a replay buffer from the config's own environment, and asks that what each sampled row should pay."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rlparity.algorithms.ddpg.loop import Replay, Sample
+from rlparity.algorithms.ddpg.replay_faults import SAME_ACTION
+from rlparity.algorithms.ddpg.trainer import TrainerEnvironments, read_rows, trainer_spec
+from rlparity.core.findings import Departure
+from rlparity.core.presets import DdpgConfig
+from rlparity.core.records import Array, Audit
+from rlparity.core.user_code import guarded
+from rlparity.environments.building import make_env
+from rlparity.environments.playing import Episode, GoalEnvironment
+from rlparity.experimental import State
+
+FEWEST_ROWS = 256  # so that small batches hold relabelled rows too
+ROUNDING = {"rtol": 1e-5, "atol": 1e-6}  # a buffer may store goals and rewards in float32
+
+
+def audit_rewards(
+    buffer_class: type[Any] | None, config: DdpgConfig, env: GoalEnvironment, seed: int
+) -> Audit:
+    """Without a `buffer_class`, the shared loop's buffer is audited."""
+    rng = np.random.default_rng(seed)
+    played = [_play_at_random(env, rng) for _ in range(config.episodes_per_cycle)]
+    episodes = [episode for episode, _ in played]
+    lengths = [len(episode.actions) for episode in episodes]
+    # Room for two episodes, so that one is always whole; and no more than is needed, which saves memory.
+    capacity = max(2 * max(lengths), min(config.buffer_size, sum(lengths)))
+    batches = range(-(-FEWEST_ROWS // config.batch_size))
+    if buffer_class is None:
+        replay = Replay(capacity, config.her_k, env.rewards)
+        for episode in episodes:
+            replay.add(episode)
+        return _judge([replay.sample(config.batch_size, rng) for _ in batches], episodes, env)
+    environments = TrainerEnvironments(lambda: make_env(config.env_id), seed, has_goals=True)
+    spec = trainer_spec(config.model_copy(update={"buffer_size": capacity}), seed, environments)
+    buffer = guarded("__init__", lambda: buffer_class(spec))
+    for episode, states in played:
+        _add(buffer, episode, states)
+    sampled = [guarded("sample", lambda: buffer.sample(config.batch_size)) for _ in batches]
+    return _judge([read_rows(rows, environments)[0] for rows in sampled], episodes, env)
+
+
+def _play_at_random(env: GoalEnvironment, rng: np.random.Generator) -> tuple[Episode, list[State]]:
+    """Also returns the observations as the environment gave them."""
+    states = []
+
+    def policy(*_rows: Array) -> Array:
+        states.append(copy.deepcopy(env.state))
+        return rng.uniform(-1, 1, (1, env.action_dim)).astype(np.float32)
+
+    episode = env.play(policy, int(rng.integers(2**31)))
+    return episode, [*states, copy.deepcopy(env.state)]
+
+
+def _add(buffer: Any, episode: Episode, states: Sequence[State]) -> None:
+    def add(step: int) -> None:
+        is_last = step == len(episode.actions) - 1
+        flags = is_last and episode.terminated, is_last and not episode.terminated
+        row = (
+            states[step],
+            episode.actions[step].copy(),
+            episode.rewards[step],
+            copy.deepcopy(states[step + 1]),
+        )
+        guarded("add", lambda: buffer.add(*row, *flags))
+
+    for step in range(len(episode.actions)):
+        add(step)
+
+
+def _judge(samples: Sequence[Sample], episodes: Sequence[Episode], env: GoalEnvironment) -> Audit:
+    actions, goals, rewards = (
+        np.concatenate([getattr(sample, name) for sample in samples])
+        for name in ("actions", "goals", "rewards")
+    )
+    steps = [(episode, step) for episode in episodes for step in range(len(episode.actions))]
+    taken, relabelled = np.concatenate([episode.actions for episode in episodes]), 0
+    for row, (action, goal, reward) in enumerate(zip(actions, goals, rewards, strict=True), start=1):
+        # Random actions never repeat, so a row's action says which step it is.
+        gaps = np.abs(taken - action).max(axis=1)
+        if not gaps.min() <= SAME_ACTION:
+            return _wrong(f"sampled row {row:,} has an action that no step took")
+        episode, step = steps[gaps.argmin()]
+        if np.allclose(goal, episode.desired_goals[step], **ROUNDING):
+            paid, which = [episode.rewards[step]], "its own"
+        else:
+            relabelled += 1
+            # In float32 too, since that rounding can carry a goal across the threshold of a sparse reward.
+            pair, infos = (
+                np.array([[episode.achieved_goals[step + 1]], [goal]]),
+                np.array([episode.infos[step]]),
+            )
+            paid, which = [env.rewards(*pair.astype(dtype), infos)[0] for dtype in "df"], "its new"
+        if not np.isclose(reward, paid, **ROUNDING).any():
+            return _wrong(
+                f"sampled row {row:,} has the reward {reward + 0.0:g}, "
+                f"but the environment pays {paid[0] + 0.0:g} for {which} goal"
+            )
+    if not relabelled:
+        return _wrong(f"none of {len(rewards):,} sampled rows is relabelled")
+    return Audit((), (f"{relabelled:,} of {len(rewards):,} sampled rows are relabelled",))
+
+
+def _wrong(explanation: str) -> Audit:
+    return Audit((Departure(None, explanation),))
