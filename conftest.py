@@ -8,10 +8,14 @@ import pytest
 from rlparity.core.errors import RlparityError
 from rlparity.execution.pool import Pool
 from rlparity.plugin import SUITES_LOADED
+from rlparity.plugin.outcomes import outcome_of, script_results
+from rlparity.plugin.run_report import attach
+from rlparity.plugin.strategies import register_profile
 from rlparity.plugin.suites import Selection, Suite
 from rlparity.report.output_folder import comparison_slug
 
 SUITES = Path(__file__).parent / "suites"
+CHEAPEST_FIRST = ("environment", "networks", "replay", "updates", "rollouts", "twin", "curves", "scripts")
 SELECTION = pytest.StashKey[Selection]()
 
 
@@ -21,19 +25,31 @@ def pytest_configure(config):
         config.stash[SELECTION] = Selection.from_options(config.option)
     except RlparityError as error:
         pytest.exit(f"rlparity: {error}", returncode=2)
+    register_profile(config.stash[SELECTION].examples)
 
 
 def pytest_ignore_collect(collection_path, config):
     return (collection_path == SUITES / "test_scripts.py" and not config.stash[SELECTION].scripts) or None
 
 
+def is_suite(node):
+    """pytest also applies this file to a copy that is installed in a .venv below it."""
+    return node.path.parent == SUITES
+
+
+@pytest.hookimpl(tryfirst=True)  # so that an id begins with its pair
 def pytest_generate_tests(metafunc):
-    """`pair` is two backends on one config; `grid` adds a number of seeds; `scripts` is two frameworks."""
-    if metafunc.definition.path.parent != SUITES:
-        return  # pytest also applies this file to a copy that is installed in a .venv below it
+    """`pair` is two backends on one config, and `main_pair` leaves out those that are compared on top.
+
+    `grid` adds a number of seeds to a main pair, and `scripts` is two frameworks.
+    """
+    if not is_suite(metafunc.definition):
+        return
     selection = metafunc.config.stash[SELECTION]
     if "pair" in metafunc.fixturenames:
         metafunc.parametrize("pair", selection.comparisons + selection.extras, ids=comparison_slug)
+    if "main_pair" in metafunc.fixturenames:
+        metafunc.parametrize("main_pair", selection.comparisons, ids=comparison_slug)
     if "scripts" in metafunc.fixturenames:
         metafunc.parametrize("scripts", selection.scripts, ids="-".join)
     if "grid" in metafunc.fixturenames:
@@ -45,16 +61,51 @@ def pytest_generate_tests(metafunc):
         )
 
 
+def pytest_collection_modifyitems(config, items):
+    """Two backends run all their tests in a row, or their workers would import each framework again."""
+    selection = config.stash[SELECTION]
+    backends = [[side.backend for side in pair.sides] for pair in selection.comparisons + selection.extras]
+
+    def place(item):
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        pair = params.get("pair") or params.get("main_pair") or params.get("grid")
+        turn = backends.index([side.backend for side in pair.sides]) if pair else len(backends)
+        return turn, CHEAPEST_FIRST.index(item.path.stem.removeprefix("test_"))
+
+    ordered = iter(sorted(filter(is_suite, items), key=place))
+    items[:] = [next(ordered) if is_suite(item) else item for item in items]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item):
+    """An earlier run's result must not be reported as this one's."""
+    for file in script_results(item) if is_suite(item) else ():
+        if file.is_file():
+            file.unlink()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.when == "call" and is_suite(item) and (outcome := outcome_of(item, call)):
+        attach(report, outcome, item.session.items.index(item))
+    return report
+
+
 @pytest.fixture(scope="session")
-def suite(pytestconfig, tmp_path_factory):
-    selection = pytestconfig.stash[SELECTION]
+def _suite_pool(pytestconfig, tmp_path_factory):
     # Under xdist each process runs this fixture. They share the parent folder, and so every record.
     base = tmp_path_factory.getbasetemp()
     session = (base.parent if hasattr(pytestconfig, "workerinput") else base) / "rlparity-records"
     session.mkdir(exist_ok=True)
     try:
-        pool = Pool(selection.running, session)
+        pool = Pool(pytestconfig.stash[SELECTION].running, session)
     except RlparityError as error:
         pytest.exit(f"rlparity: {error}", returncode=2)
     with pool:
-        yield Suite(selection, pool)
+        yield pool
+
+
+@pytest.fixture
+def suite(request, _suite_pool):
+    return Suite(request.config.stash[SELECTION], _suite_pool, request.node)

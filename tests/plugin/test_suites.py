@@ -1,12 +1,21 @@
 """The suites as users run them, and what they read."""
 
+import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 
 import pytest
 from support import ROOT, TOY
+
+from rlparity.checks.comparison import RungResult
+from rlparity.checks.ladder import RUNGS
+from rlparity.plugin.suites import Checked
+
+PROPERTIES, ROLLOUT_SEEDS = 4, 16
+TESTS = len(RUNGS) + PROPERTIES + ROLLOUT_SEEDS  # of one pair
 
 
 @pytest.fixture
@@ -25,12 +34,20 @@ def suites(pytester, toy_baselines):
     return run
 
 
+def rerun(pytester, result):
+    """Runs the command that the last failure printed."""
+    *_, line = (line for line in result.outlines if line.startswith("  reproduce  pytest "))
+    return pytester.runpytest_subprocess(*shlex.split(line)[2:])
+
+
 @pytest.mark.nightly
 def test_the_suites_pass_and_give_the_same_records_under_xdist(suites, pytester):
     alone = suites("--rlparity-out=alone", "--rlparity-seeds=16", "--rlparity-jobs=1")
-    alone.assert_outcomes(passed=7)
+    alone.assert_outcomes(passed=TESTS)
     alone.stdout.fnmatch_lines(["rlparity *, torch *, tensorflow *, mujoco *"])
-    suites("--rlparity-out=shared", "--rlparity-seeds=16", "-n", "2").assert_outcomes(passed=7)
+    suites("--rlparity-out=shared", "--rlparity-seeds=16", "-n", "2").assert_outcomes(passed=TESTS)
+    for out in ("alone", "shared"):
+        assert f"Tests: {TESTS} passed." in (pytester.path / out / "report.html").read_text()
     first, second = (
         next(pytester.path.glob(f"{out}/*/curves-16-seeds/a.runs.json")) for out in ("alone", "shared")
     )
@@ -54,27 +71,67 @@ def test_ids_name_the_pair_the_config_and_the_seeds(suites):
     result = suites("--collect-only", "-q", *grid)
     result.stdout.fnmatch_lines(
         [
-            "*twin*[[]torch-numpy-fetch-reach[]]",
+            "*rollout*[[]tensorflow-torch-fetch-reach-seed15[]]",
             "*[[]tensorflow-torch-point-reach-20-seeds[]]",
-            "48 tests collected*",
+            "*twin*[[]torch-numpy-fetch-reach[]]",
+            f"{6 * (TESTS + 1)} tests collected*",
         ]
     )
 
 
+@pytest.mark.nightly
+@pytest.mark.parametrize("rung", RUNGS)
+def test_k_selects_a_rung_by_its_name_and_nothing_else(pytester, rung):
+    files = {"env": "environment", "structure": "networks", "update": "updates", "rollout": "rollouts"}
+    collected = pytester.runpytest_subprocess(ROOT / "suites", "--collect-only", "-q", "-k", rung).outlines
+    selected = {line.partition("::")[0].rpartition("/")[2] for line in collected if "::" in line}
+    assert selected - {"test_scripts.py"} == {f"test_{files.get(rung, rung)}.py"}
+
+
+@pytest.mark.nightly
+def test_a_failing_seed_prints_the_command_that_runs_it_alone(suites, pytester):
+    result = suites("-k", "seed7", "--rlparity-backends=numpy,unruly:HalvedActions")
+    result.assert_outcomes(failed=1, deselected=TESTS - 1)
+    (file,) = pytester.path.glob("rlparity-out/*/rollout-seed7/result.json")
+    assert json.loads(file.read_text())["rungs"]["rollout"]["findings"][0]["cause"] == "action-scale"
+    again = rerun(pytester, result)
+    again.assert_outcomes(failed=1, deselected=TESTS - 1)
+    again.stdout.fnmatch_lines(["*: action-scale in rollout (seed 7), on side b"])
+
+
+@pytest.mark.parametrize(
+    ("test", "fault", "smallest"),
+    [
+        ("one_update", "property_faults:FixedTau", "hidden_sizes=[1] batch_size=1 tau=0.5"),
+        ("actions_agree", "property_faults:ActsOn32Rows", "hidden_sizes=[1] batch_size=33"),
+        ("round_trip", "property_faults:LoadsThreeLayers", "hidden_sizes=[1, 1, 1]"),
+        ("relabelled", "replay_faults:StaleReward", "her_k=1 episodes_per_cycle=1 batch_size=1"),
+    ],
+)
+@pytest.mark.nightly_except("round_trip")
+def test_a_propertys_failure_shrinks_and_its_command_repeats_it(suites, pytester, test, fault, smallest):
+    result = suites("-k", test, f"--rlparity-backends=numpy,{fault}", "--rlparity-fresh")
+    for run in (result, rerun(pytester, result)):
+        run.assert_outcomes(failed=1, deselected=TESTS - 1)
+        assert "Traceback" not in run.stdout.str()
+    assert f"  note       the smallest config found: {smallest}" in result.outlines
+
+
+@pytest.mark.nightly
 def test_garage_and_ppo_are_in_the_default_selection_but_not_their_grids(pytester):
     collected = pytester.runpytest_subprocess(ROOT / "suites", "--collect-only", "-q", "-k", "garage or ppo")
     collected.stdout.fnmatch_lines(
         [
             "*twin*[[]tensorflow-torch-ppo-cartpoles[]]",
             "*twin*[[]garage-tf-garage-torch-fetch-reach-plain[]]",
-            "24/32 tests collected*",
+            "24/* tests collected*",
         ]
     )
 
 
-def test_a_divergence_shows_its_histograms(suites, pytester):
-    result = suites("-k", "curves", "--rlparity-set-b", "actor_lr=0")
-    result.assert_outcomes(failed=1, deselected=6)
+def test_a_divergence_shows_its_histograms_and_the_run_ends_with_its_cause(suites, pytester):
+    result = suites("-k", "update_steps or curves", "--rlparity-set-b", "actor_lr=0")
+    result.assert_outcomes(failed=2, deselected=TESTS - 2)
     result.stdout.fnmatch_lines(
         [
             "FAILED curves: the curves of a (numpy) and b (numpy, actor_lr=0) diverge*",
@@ -83,8 +140,11 @@ def test_a_divergence_shows_its_histograms(suites, pytester):
             "* b * 576 *",
             "*reproduce  rlparity check numpy numpy * --set-b actor_lr=0 * --only curves",
             "wrote *curves.png",
+            "numpy-numpy-point-reach: learning-rate in update, on side b",
+            "  The learning curves diverge too. The likely reason is learning-rate, but *not prove it*",
         ]
     )
+    assert result.outlines[-2] == "report of this run: rlparity-out/report.html"
     assert len(list(pytester.path.glob("rlparity-out/*/curves/curves.png"))) == 1
 
 
@@ -94,19 +154,27 @@ def test_two_sides_that_agree_but_fall_short_of_solving_the_environment_fail(sui
         out_of_reach="def pytest_itemcollected(item): item.module.SOLVED['point-reach'] = 'mean_return', 0"
     )
     result = suites("-p", "out_of_reach", "-k", "curves", "--rlparity-seeds=16")
-    result.assert_outcomes(failed=1, deselected=6)
-    result.stdout.fnmatch_lines(["*a (numpy) does not solve the environment"])
+    result.assert_outcomes(failed=1, deselected=TESTS - 1)
+    result.stdout.fnmatch_lines(
+        ["*a (numpy) does not solve the environment", "*: failed in curves (16 seeds)"]
+    )
 
 
+@pytest.mark.nightly
 def test_inconclusive_fails_with_the_seeds_needed(suites):
     result = suites("-k", "curves", "--rlparity-seeds=3")
-    result.assert_outcomes(failed=1, deselected=6)
+    result.assert_outcomes(failed=1, deselected=TESTS - 1)
     result.stdout.fnmatch_lines(["INCONCLUSIVE curves: too few seeds*seeds a side are needed"])
+
+
+def test_inconclusive_is_no_pass():
+    with pytest.raises(pytest.fail.Exception, match="too few seeds"):
+        Checked(RungResult("inconclusive"), "too few seeds").assert_passed()
 
 
 def test_a_missing_baseline_fails(suites, pytester):
     result = suites("-k", "golden or curves", f"--rlparity-baselines={pytester.mkdir('empty')}")
-    result.assert_outcomes(failed=2, deselected=5)
+    result.assert_outcomes(failed=2, deselected=TESTS - 2)
     result.stdout.fnmatch_lines(
         [
             "*is missing; refresh it with: rlparity baselines --only env*",
@@ -118,7 +186,7 @@ def test_a_missing_baseline_fails(suites, pytester):
 def test_a_missing_backend_fails_and_never_skips(suites, pytester):
     pytester.makepyfile(without_torch="import scipy.stats, sys; sys.modules['torch'] = None")
     result = suites("-p", "without_torch", "--rlparity-backends=numpy,torch")
-    result.assert_outcomes(failed=7)
+    result.assert_outcomes(failed=TESTS)
     result.stdout.fnmatch_lines(["*not installed; run: pip install torch"])
 
 
@@ -137,6 +205,7 @@ def test_the_plugin_is_inert_in_another_project(pytester):
     result = pytester.runpytest_subprocess()
     result.assert_outcomes(passed=1)
     result.stdout.no_fnmatch_line("*mujoco*")
+    assert not (pytester.path / "rlparity-out").exists()
 
 
 @pytest.mark.nightly
@@ -157,8 +226,12 @@ def test_an_installed_wheel_runs_its_bundled_suites(pytester, tmp_path, monkeypa
     subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
     monkeypatch.setenv("PYTHONPATH", str(installed), prepend=os.pathsep)
     bundled = ("--pyargs", "rlparity", "-m", "crossframework", "--rlparity-backends=numpy,numpy")
-    result = pytester.runpytest_subprocess(*bundled, "-k", "golden or rollout")
-    result.assert_outcomes(passed=2, deselected=5)
-    result.stdout.fnmatch_lines(["rlparity *, mujoco *"])
+    result = pytester.runpytest_subprocess(*bundled, "-k", "golden or seed3", "-n", "2")
+    result.assert_outcomes(passed=2)
+    result.stdout.fnmatch_lines(["rlparity *, mujoco *", "report of this run: *"])
+    result = pytester.runpytest_subprocess(
+        *bundled, "-k", "actions", "--rlparity-backends=numpy,unruly:Jitters"
+    )
+    rerun(pytester, result).assert_outcomes(failed=1, deselected=TESTS - 1)
     result = pytester.runpytest_subprocess(*bundled, "-k", "curves", "--rlparity-set=tau=0.5")
     result.stdout.fnmatch_lines([f"*{installed}/rlparity/bundled/baselines/*is missing*--dir baselines*"])

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from rlparity.plugin.run_report import RunReport
+
 if TYPE_CHECKING:
     from rlparity import Result, ScriptResult
 
@@ -37,6 +39,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="N",
         help="seeds a side; repeat it for more grids (default: 8, 16 or 32, as the verdict needs)",
     )
+    add(
+        "--rlparity-examples",
+        metavar="N",
+        help="new configs that each property draws (default: a few, the same in every run)",
+    )
     for suffix, whom in (("", "both sides"), ("-a", "each pair's first"), ("-b", "each pair's second")):
         add(
             f"--rlparity-set{suffix}",
@@ -57,6 +64,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{MARKER}: rlparity's suites, which compare backends")
+    config.pluginmanager.register(RunReport(config))
 
 
 @pytest.fixture
@@ -73,6 +81,14 @@ def rlparity_diff(request: pytest.FixtureRequest) -> Callable[..., "ScriptResult
     from rlparity.plugin.fixtures import UsersDiff
 
     return UsersDiff(request.config.option, request.node.nodeid)
+
+
+@pytest.fixture
+def rlparity_inspect(request: pytest.FixtureRequest) -> Callable[..., "ScriptResult"]:
+    """`rlparity.inspect` as an assertion: a finding, or a script that could not be checked, fails."""
+    from rlparity.plugin.fixtures import UsersInspect
+
+    return UsersInspect(request.config.option, request.node.nodeid)
 
 
 def pytest_report_header(config: pytest.Config) -> str | None:

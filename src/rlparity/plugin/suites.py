@@ -2,8 +2,11 @@
 
 import argparse
 import itertools
+import os
+import shlex
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -11,20 +14,23 @@ import pytest
 
 from rlparity.baselines import BaselinesFolder
 from rlparity.checks.comparison import Comparison, RungResult, make_sides
-from rlparity.checks.ladder import check
-from rlparity.core.config import parse_assignments
+from rlparity.checks.ladder import check, check_seed
+from rlparity.checks.properties import PROPERTIES, check_property, honoured, with_settings
+from rlparity.core.config import Settings, as_assignments, parse_assignments
 from rlparity.core.errors import RlparityError
-from rlparity.core.files import DEFAULT_FOLDER, require_writable
+from rlparity.core.files import DEFAULT_FOLDER, data_root, require_writable
 from rlparity.core.flags import names, optional_count
 from rlparity.core.presets import resolve_config
+from rlparity.core.records import JobKind
 from rlparity.execution.cache import Cache
 from rlparity.execution.pool import Pool, Running
 from rlparity.plugin.fixtures import running_from
 from rlparity.report.output_folder import comparison_slug, write_check
-from rlparity.report.terminal import footer, rung_text
+from rlparity.report.run import RUN_REPORT, Curves, Difference, Outcome
+from rlparity.report.terminal import evidence_tables, footer, rung_text
 
 DEFAULT_BACKENDS = "tensorflow,torch"
-# Compared as well by default, but their seed grids are left to the nightly matrix.
+# Compared as well by default, but their seed grids and properties are left to the nightly matrix.
 EXTRAS = {
     "ppo-reach": DEFAULT_BACKENDS,
     "ppo-cartpole": DEFAULT_BACKENDS,
@@ -45,6 +51,8 @@ class Selection:
     extras: list[Comparison]
     scripts: list[tuple[str, str]]  # pairs of frameworks
     seed_grids: list[int | None]
+    examples: int | None  # that each property draws
+    given_keys: Collection[str]  # of the settings that an option gives, to either side
     baselines: BaselinesFolder
     out: Path
     running: Running
@@ -89,6 +97,8 @@ class Selection:
             [] if chosen else extras,
             [] if chosen and not options.rlparity_scripts else list(itertools.combinations(scripts, 2)),
             [optional_count(seeds, "--rlparity-seeds") for seeds in options.rlparity_seeds or [None]],
+            optional_count(options.rlparity_examples, "--rlparity-examples"),
+            parse_assignments([*options.rlparity_set, *options.rlparity_set_a, *options.rlparity_set_b]),
             baselines,
             options.rlparity_out or DEFAULT_FOLDER,
             running_from(options),
@@ -112,26 +122,90 @@ class Checked:
 
 
 class Suite:
-    def __init__(self, selection: Selection, pool: Pool) -> None:
-        self._selection, self._pool = selection, pool
+    """Runs one test's checks, and keeps its `outcome` for the run's report."""
 
-    def check(self, comparison: Comparison, rung: str) -> Checked:
-        """Bad input and crashes fail the test, with their message in place of a traceback."""
-        try:
-            return self._check(comparison, rung)
-        except RlparityError as error:
-            message = str(error)
-        pytest.fail(message, pytrace=False)
+    def __init__(self, selection: Selection, pool: Pool, test: pytest.Function) -> None:
+        self._selection, self._pool, self._test = selection, pool, test
+        self._held: list[str] = []
+        self.outcome: Outcome | None = None
 
-    def _check(self, comparison: Comparison, rung: str) -> Checked:
+    def check(self, comparison: Comparison, rung: str, seed: int | None = None) -> Checked:
+        """With a `seed`, `rollout` plays only that one's weights."""
+        label = f"{comparison.seeds} seeds" if comparison.seeds else "" if seed is None else f"seed {seed}"
+        begun = self._begin(comparison, rung, label)
+        return _without_traceback(lambda: self._check(comparison, seed, begun))
+
+    def check_property(self, comparison: Comparison, kind: JobKind, drawn: Settings) -> Checked:
+        """A setting that an option gives is not drawn, which is how a failure's command repeats it."""
+        begun = self._begin(comparison, PROPERTIES[kind].rung, "drawn configs", is_drawn=True)
+        given = self._selection.given_keys
+        free = {key: value for key, value in drawn.items() if value is not None and key not in given}
+        return _without_traceback(lambda: self._check_property(comparison, kind, free, begun))
+
+    def _begin(self, comparison: Comparison, rung: str, label: str, is_drawn: bool = False) -> Outcome:
+        pair, sides = comparison_slug(comparison), [str(side) for side in comparison.sides]
+        self.outcome = Outcome(pair=pair, sides=sides, rung=rung, label=label, is_drawn=is_drawn)
+        return self.outcome
+
+    def _check(self, comparison: Comparison, seed: int | None, begun: Outcome) -> Checked:
+        rung, accepted = begun.rung, self._selection.baselines.accepted_differences()
         name = f"{rung}-{comparison.seeds}-seeds" if comparison.seeds else rung
-        out = require_writable(self._selection.out / comparison_slug(comparison) / name, "--rlparity-out")
-        result = check(comparison, [rung], self._pool, self._selection.baselines.accepted_differences())
+        name += "" if seed is None else f"-seed{seed}"
+        out = require_writable(self._selection.out / begun.pair / name, "--rlparity-out")
+        if seed is None:
+            result = check(comparison, [rung], self._pool, accepted)
+            command = result.comparison.command(rung)
+        else:
+            result = check_seed(comparison, rung, seed, self._pool, accepted)
+            command = _pytest_command(comparison, self._test.name)
         if result.error:
             raise RlparityError(result.error)
-        files = write_check(result, out)
-        lines = [
-            rung_text(rung, result.rungs[rung], result.comparison.command(rung)),
-            *footer(files, result.reused, "--rlparity-fresh"),
-        ]
-        return Checked(result.rungs[rung], "\n".join(lines))
+        own, files = result.rungs[rung], write_check(result, out, command, f"../../{RUN_REPORT}")
+        curves = None
+        if evidence := own.evidence:
+            diverge = evidence.outcome is not None and evidence.outcome.verdict == "diverged"
+            curves = Curves(str(out / "curves.png"), list(evidence_tables(evidence)), diverge)
+        self.outcome = replace(_concluded(begun, own, command), page=str(files[-1]), curves=curves)
+        lines = [rung_text(rung, own, command), *footer(files, result.reused, "--rlparity-fresh")]
+        return Checked(own, "\n".join(lines))
+
+    def _check_property(self, pair: Comparison, kind: JobKind, free: Settings, begun: Outcome) -> Checked:
+        settings = honoured(kind, pair, free, self._pool)
+        comparison, shown = with_settings(pair, settings), " ".join(as_assignments(settings)) or "the config"
+        result = check_property(
+            kind, comparison, self._pool, self._selection.baselines.accepted_differences()
+        )
+        command = _pytest_command(comparison, self._test.originalname)
+        if result.status == "passed":
+            result = replace(result, notes=[f"with {shown}: {'; '.join(result.notes)}"])
+            self._held += result.notes
+            self.outcome = replace(begun, status="passed", notes=list(self._held))
+            return Checked(result, rung_text(begun.title, result, command))
+        if result.status != "skipped":
+            advice = f"the rung may name a cause: {comparison.command(begun.rung)}"
+            result = replace(result, notes=[*result.notes, f"the smallest config found: {shown}", advice])
+        self.outcome = _concluded(begun, result, command)
+        return Checked(result, rung_text(begun.title, result, command))
+
+
+def _concluded(begun: Outcome, result: RungResult, command: str) -> Outcome:
+    differences = list(map(Difference.of, result.findings))
+    return replace(begun, status=result.status, differences=differences, notes=result.notes, command=command)
+
+
+def _without_traceback(run: Callable[[], Checked]) -> Checked:
+    """Bad input and crashes fail the test, with their message in place of a traceback."""
+    try:
+        return run()
+    except RlparityError as error:
+        message = str(error)
+    pytest.fail(message, pytrace=False)
+
+
+def _pytest_command(comparison: Comparison, test: str) -> str:
+    """Runs the test of this name, and on this pair alone."""
+    is_installed = not (data_root() / "pyproject.toml").exists()
+    suites = ["--pyargs", "rlparity"] if is_installed else [os.path.relpath(data_root() / "suites")]
+    flags = ["--backends", ",".join(side.backend for side in comparison.sides), *comparison.flags()]
+    options = [f"--rlparity{flag[1:]}={value}" for flag, value in zip(flags[::2], flags[1::2], strict=True)]
+    return shlex.join(["pytest", *suites, "-k", test, *options])

@@ -19,12 +19,17 @@ def comparison_slug(comparison: Comparison) -> str:
     return "-".join([*(backend_slug(side.backend) for side in comparison.sides), comparison.shared.name])
 
 
-def write_check(result: CheckResult, folder: Path) -> list[Path]:
-    """Returns the files: `result.json` first and the HTML report last."""
+def write_check(
+    result: CheckResult, folder: Path, command: str | None = None, run_report: str | None = None
+) -> list[Path]:
+    """Returns the files: `result.json` first and the HTML report last.
+
+    The suites give the `command` for a single seed, and the link to their `run_report`.
+    """
     documents = {folder / "result.json": check_document(result)}
     evidence = result.rungs["curves"].evidence
     if evidence:
-        documents[folder / "reward_histograms.json"] = histograms_document(evidence)
+        documents[folder / "reward_histograms.json"] = histograms_document(evidence.runs_by_side)
         for side in evidence.sides:
             runs = runs_document(side.side, side.runs, side.stops)
             documents[folder / f"{side.side.label}.runs.json"] = runs
@@ -46,10 +51,11 @@ def write_check(result: CheckResult, folder: Path) -> list[Path]:
         subject=comparison.shared.name,
         rungs=result.rungs,
         versions=result.versions,
-        command=comparison.command(*result.selected),
+        command=command or comparison.command(*result.selected),
         picture=picture,
         tables=list(evidence_tables(evidence)) if evidence else [],
         error=result.error,
+        run_report=run_report,
     )
     files[folder / "report.html"] = render_page(page)
     for path, content in files.items():

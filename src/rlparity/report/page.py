@@ -28,6 +28,7 @@ class Page:
     tables: Sequence[str]  # beneath it
     error: str | None = None
     allowable: bool = True  # whether the command takes --allow
+    run_report: str | None = None  # a link, if this is one test of a pytest run
 
 
 def render_page(page: Page) -> bytes:
