@@ -66,10 +66,12 @@ class _ScriptsFixture(_Fixture):
         __tracebackhide__ = True
 
         def run() -> ScriptResult:
-            timeout = optional_count(self.options.rlparity_timeout, "--rlparity-timeout")
-            defaults: dict[str, Any] = {"out": self.folder, "timeout": timeout}
+            running = running_from(self.options)
+            defaults: dict[str, Any] = {"out": self.folder, "timeout": running.timeout}
+            if arguments.get("seeds"):
+                defaults |= {"jobs": running.jobs, "scheduler": running.scheduler, "resume": running.resume}
             request = scripts.make_request(commands, folders, **defaults | arguments)
-            return scripts.carry_out(request, progress=self.options.capture == "no")[0]
+            return scripts.carry_out(request, progress=running.progress)[0]
 
         return _assert_equivalent(run)
 

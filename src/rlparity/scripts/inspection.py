@@ -66,6 +66,8 @@ def _with_early_endings(runner: Runner, command: Command, job: Job) -> Measured 
 def _conclude(
     side: Measured, outcomes: Sequence[Outcome], early: Measured | None, allow: Sequence[str]
 ) -> Inspection:
+    if side.on_policy and not side.on_policy.advantage_fits:
+        early = None  # whose loss would be searched for as long, and in vain too
     found = [one for one in outcomes if isinstance(one, Difference)]
     known = {one.cause for one in found}
     is_spoilt = bool(known.intersection(SPOILING).difference(allow))

@@ -82,12 +82,14 @@ def candidate_rewards(batch: Batch, experience: Experience) -> dict[str, Array]:
         own[relabelled] = experience.goal_rewards(steps[relabelled], batch.goal_time[relabelled], 1 + offset)
         return own
 
-    # What a shifted buffer holds at an episode's edge is anyone's guess.
+    # What a shifted buffer holds at an episode's edge, or for its newest step, is anyone's guess.
+    following = experience.tick[(steps + 1).clip(max=len(experience) - 1)]
+    has_next = ~experience.is_last[steps] & (following < batch.anchor.update.steps[0].tick)
     return {
         OWN_REWARD: shifted(0),
         STALE_REWARD: experience.reward[steps],
         "the previous step's reward": np.where(experience.time[steps] == 0, np.nan, shifted(-1)),
-        "the next step's reward": np.where(experience.is_last[steps], np.nan, shifted(1)),
+        "the next step's reward": np.where(has_next, shifted(1), np.nan),
     }
 
 

@@ -169,12 +169,14 @@ def repeated_randomness(side: Measured) -> Iterator[Difference]:
     if sites := _reused_state(side):
         explanation = "draws twice from one key or seed, and so gets the same numbers"
         yield fault("batch", "the random numbers", "repeated-randomness", explanation, sites)
-    # An on-policy script may well train on its whole rollout again, and so may one with a buffer of few rows.
-    anchors = [one for one in side.batches.anchors.values() if one.update.clock > one.rows > 1]
+    # A script may well train on its whole rollout again, or on its whole buffer.
+    anchors = [
+        one for one in side.batches.anchors.values() if not one.rows <= one.update.clock < 2 * one.rows
+    ]
     repeats = [
         other
         for one, other in itertools.pairwise(() if side.on_policy else anchors)
-        if np.array_equal(one.batch, other.batch) and len(np.unique(one.batch, axis=0)) > one.rows / 4
+        if np.array_equal(one.batch, other.batch) and len(np.unique(one.batch, axis=0)) > max(one.rows / 4, 1)
     ]
     if repeats and not sites:
         explanation = (

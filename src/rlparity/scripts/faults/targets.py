@@ -14,7 +14,8 @@ def _targets(side: Measured) -> Iterator[tuple[Target, Callable[[str, str], Diff
     """A fixed network of a trained one's shape is a target only if a TD target is seen to be made of it."""
     bootstraps = any(map(side.value_loss, side.transitions))
     for network, target in side.targets.items():
-        if any(tensor.moved for tensor in network.tensors) and (target.moves or bootstraps):
+        learns = any(tensor.moved and len(tensor.steps) > 1 for tensor in network.tensors)
+        if learns and (target.moves or bootstraps):
             yield (
                 target,
                 partial(fault, "targets", f"the target of {network.name}", where=target_sites(side, target)),

@@ -95,7 +95,7 @@ class LightProbe(RunLog):
         return result
 
     def _forget(self, key: int) -> None:
-        playing = self._playing.pop(key)
+        playing = self._playing.pop(key, _Playing())
         if playing.rewards and (any(playing.last[2:4]) or len(playing.rewards) == self._plan["time_limit"]):
             self._end_episode(playing)
 
