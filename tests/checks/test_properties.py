@@ -64,7 +64,7 @@ def test_a_fault_fails_its_property_only_on_a_config_that_shows_it(
     [
         ("StaleReward", "has the reward -1, but the environment pays 0 for its new goal"),
         ("RewardBeforeAction", "for its new goal"),
-        ("KeepsGoals", "none of 256 sampled rows is relabelled"),
+        ("KeepsGoals", "none of 320 sampled rows is relabelled"),
         ("SamplesOneTooMany", "has an action that no step took"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from rlparity.environments.building import make_env
 from rlparity.environments.playing import Episode, GoalEnvironment
 from rlparity.experimental import State
 
-FEWEST_ROWS = 256  # so that small batches hold relabelled rows too
+LARGE_BATCH = 256  # sampled too: SB3 rounds a batch's relabelled rows down, which leaves a small one none
 ROUNDING = {"rtol": 1e-5, "atol": 1e-6}  # a buffer may store goals and rewards in float32
 
 
@@ -31,18 +32,18 @@ def audit_rewards(
     lengths = [len(episode.actions) for episode in episodes]
     # Room for two episodes, so that one is always whole; and no more than is needed, which saves memory.
     capacity = max(2 * max(lengths), min(config.buffer_size, sum(lengths)))
-    batches = range(-(-FEWEST_ROWS // config.batch_size))
+    sizes = config.batch_size, LARGE_BATCH
     if buffer_class is None:
         replay = Replay(capacity, config.her_k, env.rewards)
         for episode in episodes:
             replay.add(episode)
-        return _judge([replay.sample(config.batch_size, rng) for _ in batches], episodes, env)
+        return _judge([replay.sample(size, rng) for size in sizes], episodes, env)
     environments = TrainerEnvironments(lambda: make_env(config.env_id), seed, has_goals=True)
     spec = trainer_spec(config.model_copy(update={"buffer_size": capacity}), seed, environments)
     buffer = guarded("__init__", lambda: buffer_class(spec))
     for episode, states in played:
         _add(buffer, episode, states)
-    sampled = [guarded("sample", lambda: buffer.sample(config.batch_size)) for _ in batches]
+    sampled = [guarded("sample", partial(buffer.sample, size)) for size in sizes]
     return _judge([read_rows(rows, environments)[0] for rows in sampled], episodes, env)
 
 
