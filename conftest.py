@@ -70,7 +70,8 @@ def pytest_collection_modifyitems(config, items):
         params = item.callspec.params if hasattr(item, "callspec") else {}
         pair = params.get("pair") or params.get("main_pair") or params.get("grid")
         turn = backends.index([side.backend for side in pair.sides]) if pair else len(backends)
-        return turn, CHEAPEST_FIRST.index(item.path.stem.removeprefix("test_"))
+        subject = item.path.stem.removeprefix("test_")
+        return turn, (*CHEAPEST_FIRST, subject).index(subject)
 
     ordered = iter(sorted(filter(is_suite, items), key=place))
     items[:] = [next(ordered) if is_suite(item) else item for item in items]

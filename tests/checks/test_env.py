@@ -8,6 +8,7 @@ from rlparity.baselines import BaselinesFolder
 
 
 @pytest.mark.parametrize("task", ["FetchReach-v4", "PointMaze_UMaze-v3"])
+@pytest.mark.nightly_except("PointMaze")  # `make check` audits FetchReach
 def test_the_installed_simulator_repeats_a_golden_rollout(run_rung, task):
     result = run_rung(
         "env", "numpy", "numpy", shared=[f"env_id={task}"], baselines=BaselinesFolder.open(None)

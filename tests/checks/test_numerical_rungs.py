@@ -7,7 +7,7 @@ from support import FETCH, only_finding
 @pytest.mark.parametrize("backend", ["torch", "tensorflow"])
 class TestCorrectLearners:
     @pytest.mark.parametrize("rung", ["structure", "update"])
-    @pytest.mark.nightly_except("torch")
+    @pytest.mark.nightly  # `make check` draws sizes for both backends
     def test_networks_and_updates_pass_at_several_sizes(self, run_rung, backend, rung):
         results = [
             run_rung(rung, "numpy", backend, shared=[f"hidden_sizes={sizes}"], first_seed=seed)
