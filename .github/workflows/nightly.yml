@@ -27,6 +27,8 @@ jobs:
           - {python: "3.11", cell: garage}
           - {python: "3.11", cell: metaworld}
           - {python: "3.11", cell: tests}
+          - {python: "3.11", cell: scripts-pinned}
+          - {python: "3.11", cell: scripts-newest}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -138,6 +138,8 @@ def outcomes(sides: Sequence[Trained], curves: Curves, earlier: Sequence[Differe
     for found in curves.judged.rung.findings:
         explanation = ": ".join(filter(None, [found.message, found.explanation])) + reason
         yield Difference("curves", "the learning curves", found.cause, explanation, NOWHERE, found.side)
-    if (outcome := curves.judged.outcome).verdict != "equivalent":
+    # A finding with a cause may be allowed, which does not make the curves equivalent.
+    outcome = curves.judged.outcome
+    if outcome.verdict != "equivalent" and all(found.cause for found in curves.judged.rung.findings):
         reason = "they diverge" if outcome.verdict == "diverged" else outcome.reason
         yield Gap("curves", f"The curves were not shown to be equivalent: {reason}.")

@@ -1,4 +1,4 @@
-"""Fills a replay buffer from the config's own environment, and asks that what each sampled row should pay."""
+"""Fills a replay buffer from the config's own environment, and checks the reward of each sampled row."""
 
 import copy
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from rlparity.environments.playing import Episode, GoalEnvironment
 from rlparity.experimental import State
 
 LARGE_BATCH = 256  # sampled too: SB3 rounds a batch's relabelled rows down, which leaves a small one none
-ROUNDING = {"rtol": 1e-5, "atol": 1e-6}  # a buffer may store goals and rewards in float32
+is_close = partial(np.isclose, rtol=1e-5, atol=1e-6)  # a buffer may store goals and rewards in float32
 
 
 def audit_rewards(
@@ -88,17 +88,18 @@ def _judge(samples: Sequence[Sample], episodes: Sequence[Episode], env: GoalEnvi
         if not gaps.min() <= SAME_ACTION:
             return _wrong(f"sampled row {row:,} has an action that no step took")
         episode, step = steps[gaps.argmin()]
-        if np.allclose(goal, episode.desired_goals[step], **ROUNDING):
+        if is_close(goal, episode.desired_goals[step]).all():
             paid, which = [episode.rewards[step]], "its own"
         else:
             relabelled += 1
+            achieved, infos = episode.achieved_goals[step + 1], np.array([episode.infos[step]])
             # In float32 too, since that rounding can carry a goal across the threshold of a sparse reward.
-            pair, infos = (
-                np.array([[episode.achieved_goals[step + 1]], [goal]]),
-                np.array([episode.infos[step]]),
-            )
-            paid, which = [env.rewards(*pair.astype(dtype), infos)[0] for dtype in "df"], "its new"
-        if not np.isclose(reward, paid, **ROUNDING).any():
+            paid = [
+                env.rewards(np.array([achieved], dtype), np.array([goal], dtype), infos)[0]
+                for dtype in (np.float64, np.float32)
+            ]
+            which = "its new"
+        if not is_close(reward, paid).any():
             return _wrong(
                 f"sampled row {row:,} has the reward {reward + 0.0:g}, "
                 f"but the environment pays {paid[0] + 0.0:g} for {which} goal"

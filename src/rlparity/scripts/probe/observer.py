@@ -57,6 +57,7 @@ class Observer(Recorder):
         self._callers: dict[tuple[Any, ...], _Caller] = {}
         self._occurrences: Counter[tuple[Any, ...]] = Counter()
         self._detailed_calls: set[int] = set()
+        self._frozen: set[bytes] = set()  # weights of the policy that are not meant to move, nor their copies
 
     @property
     def _detailed(self) -> bool:
@@ -88,6 +89,8 @@ class Observer(Recorder):
             }
         if self.updates and not acting:
             self._watch((call.site, call.row_shape), weights.tobytes())
+        elif acting and call.layer.frozen:
+            self._frozen.add(weights.tobytes())
         design = {
             "kind": call.layer.kind,
             "input_shape": fields.pop("input_shape"),
@@ -159,7 +162,8 @@ class Observer(Recorder):
     ) -> Sequence[Array | None]:
         names = self._follow_by_value(old, new) if identities is None else identities
         store, tensors = self.writer.store, []
-        for position, gradient in enumerate(self._gradients.pop(step)):
+        gradients = self._gradients.pop(step)
+        for position, gradient in enumerate(gradients):
             tensor = self._tensors.setdefault(names[position], len(self._tensors))
             self._steps[tensor] += 1
             self._provoked_steps[tensor] += self._phase == "provoked"
@@ -169,7 +173,7 @@ class Observer(Recorder):
             if gradient.stored:
                 entry |= {"old": store(before), "gradient": gradient.stored, "new": store(after)}
             tensors.append(entry)
-        if self._phase == "plain" and not np.isfinite([entry["norm"] for entry in tensors]).all():
+        if self._phase == "plain" and not np.isfinite([gradient.norm for gradient in gradients]).all():
             self.job["watch"] = False  # no target will move again
         self.write("step", index=step, tensors=tensors, site=self.site(site), made_at=self.site(made_at))
         self.updates = max(self._steps.values(), default=0)
@@ -200,7 +204,7 @@ class Observer(Recorder):
             len(self._bursts) >= BURSTS
             and (len(self._provoked_actions) >= PROVOKED_ACTIONS or not self.job["provoke"])
             and all(
-                caller.moves >= 2
+                caller.moves >= 2 or (not caller.moves and caller.weights in self._frozen)
                 for caller in self._callers.values()
                 if caller.update >= self.updates - RECENT_UPDATES
             )
