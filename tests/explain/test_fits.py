@@ -8,16 +8,17 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rlparity.explain.fits import differ
+from rlparity.explain.gradients import BY_VALUE
 from rlparity.explain.initialiser import initialised_alike
 from rlparity.explain.links import Actions, fit_actions, fit_activation
 from rlparity.explain.loss import OWN_REWARD, Transitions, fit_value_loss
-from rlparity.explain.optimiser import Steps, fit_optimiser
+from rlparity.explain.optimiser import Optimiser, Steps, fit_optimiser
 from rlparity.explain.targets import History, fit_averaging
 
 PRECISION, ROUNDING = 1e-5, float(np.finfo(np.float32).eps)
 
 
-def fitted_optimiser(make, **options):
+def fitted_optimiser(make, hints=(), **options):
     rng = np.random.default_rng(0)
     weights = torch.nn.Parameter(torch.tensor(rng.normal(0, 0.1, 300), dtype=torch.float32))
     optimiser = make([weights], **options)
@@ -30,7 +31,7 @@ def fitted_optimiser(make, **options):
     norms = np.linalg.norm(gradients, axis=1, keepdims=True)
     old, new = np.array(history[:-1]), np.array(history[1:])
     return fit_optimiser(
-        Steps(old, gradients.astype(float), np.ones(300, bool), norms, norms, new, ROUNDING), PRECISION
+        Steps(old, gradients.astype(float), np.ones(300, bool), norms, norms, new, ROUNDING), PRECISION, hints
     )
 
 
@@ -88,6 +89,12 @@ def test_a_decay_as_small_as_the_rounding_of_a_weight_is_found(make):
 def test_two_roundings_of_one_small_decay_do_not_differ(rate):
     fits = [fitted_optimiser(make, lr=rate, weight_decay=1e-4) for make in (torch.optim.AdamW, AdamWInOneSum)]
     assert not differ(*fits, "decay_kind", "decay")
+
+
+def test_a_clip_or_a_decay_without_any_effect_is_not_reported():
+    idle = Optimiser(beta_1=0.66, clipping=BY_VALUE, threshold=2e9, decay_kind="decoupled", decay=1e-20)
+    found = fitted_optimiser(torch.optim.Adam, [idle], lr=1e-3, betas=(0.66, 0.999)).formula
+    assert found == Optimiser(rate=1e-3, beta_1=0.66)
 
 
 def test_an_optimiser_without_a_formula_gets_none():

@@ -243,12 +243,20 @@ class _Search:
                 yield from self.with_clipping(min(decayed, key=self.cost))
 
 
+def _simplest_first(guess: Optimiser) -> Iterator[Optimiser]:
+    """A search can end on the right numbers with a clip that never bites, or a decay too small to matter."""
+    unclipped: dict[str, object] = {"clipping": None, "threshold": np.inf}
+    undecayed: dict[str, object] = {"decay_kind": None, "decay": 0.0, "decays_biases": True}
+    drops = (unclipped | undecayed, unclipped, undecayed)
+    yield from dict.fromkeys([*(changed(guess, **dropped) for dropped in drops), guess])
+
+
 def fit_optimiser(steps: Steps, precision: float, hints: Sequence[Optimiser] = ()) -> Fit[Optimiser] | None:
     """Where the steps cannot tell two sets of numbers apart, those of the first hint are preferred."""
     search = _Search(steps, precision)
 
     def candidates() -> Iterator[Optimiser]:
-        for guess in search.guesses(hints):
+        for guess in (simple for found in search.guesses(hints) for simple in _simplest_first(found)):
             # Clipping scales SGD's step as a schedule does, so only Adam's is called one.
             scheduled = not search.holds(search.rated(guess)) and "SGD" not in guess.family
             if guess.clipping and search.holds(search.rated(guess, scheduled)):
