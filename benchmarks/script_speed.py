@@ -1,6 +1,6 @@
 """The cost of `rlparity inspect` and of the light probe, against running a script plainly.
 
-python benchmarks/script_speed.py [inspect] [light]
+python benchmarks/script_speed.py [inspect] [watch] [light]
 """
 
 import json
@@ -25,7 +25,7 @@ from rlparity.scripts.survey import survey
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "fixtures"))
 
-from script_faults import command
+from script_faults import command, edited
 
 ROUNDS = 3
 UPDATES_PER_CYCLE = 40
@@ -39,7 +39,7 @@ def run(*words: object) -> None:
     subprocess.run([*map(str, words)], env=variables, check=True, capture_output=True)
 
 
-def inspect_cost(script: str) -> tuple[float, float]:
+def inspect_cost(script: str | Path) -> tuple[float, float]:
     """Wall seconds. The plain run goes as far as `inspect` watched."""
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
@@ -47,7 +47,8 @@ def inspect_cost(script: str) -> tuple[float, float]:
         middle = time.perf_counter()
         horizon = json.loads(Path(out, "result.json").read_text())["compared"]["not_exercised"][-1]
     steps, updates = (int(count.replace(",", "")) for count in re.findall(r"\d[\d,]*", horizon))
-    length = ["--cycles", math.ceil(updates / UPDATES_PER_CYCLE)] if "her" in script else ["--steps", steps]
+    is_her = Path(script).name.startswith("her")
+    length = ["--cycles", math.ceil(updates / UPDATES_PER_CYCLE)] if is_her else ["--steps", steps]
     run(*shlex.split(command(script, *length)))
     return middle - start, time.perf_counter() - middle
 
@@ -72,9 +73,13 @@ def row(name: str, pairs: list[tuple[float, float]]) -> list[object]:
     return [name, *map(statistics.median, (*zip(*pairs, strict=True), ratios)), min(ratios), max(ratios)]
 
 
-parts, rows = sys.argv[1:] or ["inspect", "light"], []
+parts, rows = sys.argv[1:] or ["inspect", "watch", "light"], []
 if "inspect" in parts:
     rows += [row(f"inspect {name}", [inspect_cost(name) for _ in range(ROUNDS)]) for name in INSPECTED]
+if "watch" in parts:  # a target that does not move keeps `inspect` watching for as long as it ever does
+    with tempfile.TemporaryDirectory() as folder:
+        rare = edited("dqn_torch", folder, ("TARGET_EVERY = ", "TARGET_EVERY = 1000 * "))
+        rows += [row("inspect dqn_torch, 2,000 updates", [inspect_cost(rare) for _ in range(ROUNDS)])]
 if "light" in parts:
     rows += [row(f"light probe, {words[0]}", light_costs(command(*words))) for words in TRAINED]
 print(tabulate(rows, ["", "seconds", "plain seconds", "median ratio", "least", "most"], floatfmt=".2f"))

@@ -102,6 +102,16 @@ def test_the_fixture_passes_sound_code_and_fails_with_the_fault(tmp_path):
     assert FAULTS["half-a-batch"]["cause"] in finished.stdout
 
 
+@pytest.mark.nightly
+@pytest.mark.parametrize(
+    ("script", "epsilon", "threshold"),
+    [("ppo_torch", 1e-5, "0.5"), ("ppo_jax", "not seen", "50000 × epsilon")],
+)
+def test_a_clip_that_hides_epsilon_is_not_given_as_measured(tmp_path, script, epsilon, threshold):
+    optimiser = rlparity.inspect(command(script), out=tmp_path).recipes["a"]["optimisers"]["actor"]
+    assert (optimiser["epsilon"], optimiser["clipping"]) == (epsilon, f"by the global norm at {threshold}")
+
+
 def decimals(low, high, exponents):
     return st.builds(
         lambda digits, exponent: float(f"{digits}e{exponent}"), st.integers(low, high), exponents

@@ -11,7 +11,9 @@ from rlparity.explain.fits import Fit, changed, exact, least_squares, number
 from rlparity.explain.gaussian import Gaussian
 
 FIXED = "a fixed weight"
-ROUNDING = 2.5e-7  # of a tanh near 1, squared, in float32
+ROUNDING = 2.5e-7  # relative, of a few operations in float32
+# Of 1 - tanh². XLA's tanh is a polynomial, with which this is off by up to 5.5e-7, and NumPy's by 1.4e-7.
+TANH_ROUNDING = 6e-7
 USUAL_EPSILON, LARGEST_EPSILON = 1e-6, 1e-5
 FEWEST_STEPS = 4
 
@@ -77,7 +79,8 @@ class Draws:
                 correction = np.log(4 * scale) - 2 * np.logaddexp(sample, -sample)
                 if form.epsilon:
                     correction = np.logaddexp(correction, np.log(form.epsilon))
-                rounding = LARGEST_EPSILON if form.epsilon is None else ROUNDING * scale * bool(form.epsilon)
+                rounding = TANH_ROUNDING * scale * bool(form.epsilon)
+                rounding = LARGEST_EPSILON if form.epsilon is None else rounding
                 values = values - form.sign * correction
                 slack = slack + rounding * np.exp(-correction.clip(-50)) + 2 * ROUNDING * np.abs(sample)
             reduce = np.mean if form.averaged else np.sum

@@ -1,7 +1,7 @@
 """A Gaussian policy, from its outputs, its noise and the actions that it made of them."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -89,8 +89,10 @@ class Gaussian:
         return f"clipped to {interval(self.low, self.high)}" if is_clipped else "not clipped"
 
 
-def fit_gaussian(data: Samples, bounds: tuple[Array, Array], precision: float) -> Fit[Gaussian] | None:
-    """`bounds` are the environment's, which are the usual source of a scale."""
+def fit_gaussian(
+    data: Samples, bounds: tuple[Array, Array], precision: float, hints: Sequence[Gaussian] = ()
+) -> Fit[Gaussian] | None:
+    """`bounds` are the environment's, which are the usual source of a scale. `hints` are tried last."""
     if len(data.action) < FEWEST_ROWS:
         return None
 
@@ -131,7 +133,7 @@ def fit_gaussian(data: Samples, bounds: tuple[Array, Array], precision: float) -
         plainest = sorted(
             candidates(), key=lambda one: (one.bounding != "clip", np.ptp(one.log_std_bounds) < 1)
         )
-    return exact(plainest, holds)
+    return exact([*plainest, *hints], holds)
 
 
 def _with_std(start: Gaussian, data: Samples) -> Iterator[Gaussian]:

@@ -220,7 +220,7 @@ class _Search:
     def guesses(self, hints: Sequence[Optimiser]) -> Iterator[Optimiser]:
         """From the cheapest and simplest on."""
         yield from FAMILIES
-        yield from hints
+        yield from (hint for hint in hints if not hint.clipping)
         starts = sorted(FAMILIES, key=self.cost)
         refined = []
         for start in starts:
@@ -230,6 +230,8 @@ class _Search:
                 )
             )
             yield refined[-1]
+        # Only now: on gradients that were clipped beforehand, another clip can stand in for another epsilon.
+        yield from (hint for hint in hints if hint.clipping)
         for start in dict.fromkeys([*starts[:3], *FAMILIES[:3], min(refined, key=self.cost)]):
             decayed, clipped = [], []
             for guess in self.with_decay(start):

@@ -222,11 +222,14 @@ def _optimiser(side: Measured, network: Network) -> Recipe:
         described["kind"] += ", with epsilon before bias correction" * optimiser.early_epsilon
         described |= {"betas": [optimiser.beta_1, optimiser.beta_2], "epsilon": optimiser.epsilon}
     described |= {"weight_decay": describe_decay(optimiser).removeprefix("has ")} if optimiser.decay else {}
-    return described | (
-        {"clipping": describe_clipping(optimiser).removeprefix("clips gradients ")}
-        if optimiser.clipping
-        else {}
-    )
+    if optimiser.clipping:
+        described["clipping"] = describe_clipping(optimiser).removeprefix("clips gradients ")
+    # Adam undoes a common factor, so a clip inside it that acts on every step shows only beside epsilon.
+    tenths = {"epsilon": optimiser.epsilon / 10, "threshold": optimiser.threshold / 10}
+    if fit.formula.clipping and "epsilon" in described and not rules_out(fit, **tenths):
+        ratio = number(optimiser.threshold / optimiser.epsilon)
+        described |= {"epsilon": NOT_SEEN, "clipping": f"{optimiser.clipping} at {ratio} × epsilon"}
+    return described
 
 
 def _target(side: Measured, network: Network) -> Recipe:

@@ -65,10 +65,12 @@ class StochasticPolicy:
         return "F" if self._size > 1 and not fits("C") and fits("F") else "C"
 
     def while_acting(self, acting: Acting) -> Fit[Gaussian] | None:
-        return self._fit(acting.samples(self.order))
+        """A few actions may reach a bound of σ too seldom to measure it, unlike the rows of the batches."""
+        trained = self.into_critics("policy")
+        return self._fit(acting.samples(self.order), [trained.formula] if trained else ())
 
-    def _fit(self, samples: Samples | None) -> Fit[Gaussian] | None:
-        return fit_gaussian(samples, self._bounds, self._precision) if samples else None
+    def _fit(self, samples: Samples | None, hints: Sequence[Gaussian] = ()) -> Fit[Gaussian] | None:
+        return fit_gaussian(samples, self._bounds, self._precision, hints) if samples else None
 
     def passes(self, role: Role) -> list[Pass]:
         own = self._model.all_passes(role, self.head.network)

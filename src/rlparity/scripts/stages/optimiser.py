@@ -90,14 +90,14 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
         and (scopes := _clipped_together(comparison, ours, theirs, assemblies, optimisers))
     ):
         yield report(gradients or new, "the gradient of")("gradient-clipping", scopes)
+    # torch clips before the optimiser and optax inside it, which comes to the same.
+    effects = [
+        joined(assembly.formula, optimiser.formula)
+        for assembly, optimiser in zip(assemblies or (), optimisers or (), strict=False)
+    ]
     for found, seen, subject in ((before, gradients, "the gradient of"), (inside, new, "the step of")):
         for cause, explanation in found:
-            if assemblies and optimisers and cause in ("weight-decay", "gradient-clipping"):
-                # torch clips before the optimiser and optax inside it, which comes to the same.
-                effects = [
-                    joined(assembly.formula, optimiser.formula)
-                    for assembly, optimiser in zip(assemblies, optimisers, strict=True)
-                ]
+            if effects and cause in ("weight-decay", "gradient-clipping"):
                 describe = describe_decay if cause == "weight-decay" else describe_clipping
                 if _same_effect(cause, *effects):
                     continue
@@ -122,8 +122,11 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
             "and could not be compared past the other gradient.",
         )
         return
+    # If b clips before its optimiser, lockstep hands that an unclipped gradient, and the formulas decide.
+    only_a_clips_inside = optimisers and optimisers[0].formula.clipping and not optimisers[1].formula.clipping
     if (
         new
+        and not (only_a_clips_inside and effects and _same_effect("gradient-clipping", *effects))
         and not unpaired
         and all(entry == scheduled for entry in inside)
         and not (scheduled and scheduled[0] == "schedule-offset")
