@@ -24,8 +24,8 @@ from rlparity.scripts.stages import (
 from rlparity.scripts.stages.comparison import Comparison, wrong_side
 
 ALL = (environment, networks, acting, batch, layers, forward, loss, optimiser, targets, schedule)
-# Those that depend on how episodes end.
-WITH_ENDINGS = (batch, loss)
+# Those that depend on how episodes end. `layers` tells `loss` which gradients it cannot compare.
+WITH_ENDINGS = (batch, layers, loss)
 WITH_KEPT_WEIGHTS = (environment, checkpoint, layers, acting)
 
 

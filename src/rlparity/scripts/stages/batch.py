@@ -40,15 +40,17 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
 
     rows = Rows(comparison)
     found = list(rows.compare())
-    # A faulty buffer spoils rows that nothing else can then be said about.
+    order = list(_minibatch_order(a.on_policy, b.on_policy, report)) if a.on_policy and b.on_policy else []
+    # Either gives other rows, about which nothing else can then be said.
+    reason = "a faulty buffer spoilt" if faults else "come in another order" if order else None
     yield from (
-        Gap("batch", "The rows that a faulty buffer spoilt could not be compared.")
-        if faults and isinstance(one, Difference) and not one.cause
+        Gap("batch", f"The rows that {reason} could not be compared.")
+        if reason and isinstance(one, Difference) and not one.cause
         else one
         for one in found
     )
     if a.on_policy and b.on_policy:
-        yield from _minibatch_order(a.on_policy, b.on_policy, report)
+        yield from order
     elif (rows.resampled or not comparison.in_lockstep) and not faults:
         differences = list(compare_sampling(comparison, report))
         yield from differences

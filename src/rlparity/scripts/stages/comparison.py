@@ -97,6 +97,8 @@ class Comparison:
         self.has_mismatches = bool(lockstep and any(one.field != "old" for one in lockstep.trace.mismatches))
         self.outcomes: list[Outcome] = []
         self.same_rows: dict[Update, Array] = {}  # by b's update: rows that hold one transition on both sides
+        # Of b. Such a layer also gives other gradients, to its weights and to the layers before it.
+        self.unlike_layers: set[Layer] = set()
         self._expected: Mapping[str, Stored] = (lockstep and lockstep.job.expected) or {}
         self._other_weights = lockstep.trace.other_weights if lockstep else set()
         self._mismatches: dict[str, list[Mismatch]] = defaultdict(list)
@@ -134,19 +136,20 @@ class Comparison:
         return self.seen(f"call {theirs.call.index}", field, ours.within.update)
 
     def seen_gradients(self, pairs: Iterable[tuple[Use, Use]]) -> list[Seen]:
-        """Except those that came back through a layer while it still had b's own weights."""
+        """Except those that came back through a layer that differs, or that still had b's own weights."""
         return [
             seen
             for ours, theirs in pairs
-            if theirs not in self._behind_other_weights
+            if theirs not in self._behind_a_difference
             for seen in self.seen_at(ours, theirs, "gradient")
         ]
 
     @cached_property
-    def _behind_other_weights(self) -> set[Use]:
+    def _behind_a_difference(self) -> set[Use]:
         behind: set[Use] = set()
         for _, use in self.pairing.uses:
-            if f"call {use.call.index}" in self._other_weights and use.within.role in ("value", "policy"):
+            differs = use.layer in self.unlike_layers or f"call {use.call.index}" in self._other_weights
+            if differs and use.within.role in ("value", "policy"):
                 behind |= {source for source, _ in use.sources}
                 if use.layer.design.kind in RECURRENT:  # whose sources need not show
                     earlier = uses_of(self.b.model.passes[use.within.update])

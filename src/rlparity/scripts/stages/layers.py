@@ -38,6 +38,7 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
             for name, text in _conventions(call, other, situation)
         }
         if conventions:
+            comparison.unlike_layers.add(layer)
             yield report(twin.name, "layer-convention", ". ".join(conventions.values()))
         for field in ("state", "output", "next state")[: 1 if conventions else None]:
             seen = [
@@ -46,6 +47,7 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
                 for found in comparison.seen(f"call {other.index}", field, update, call.provoked)
             ]
             if seen:
+                comparison.unlike_layers.add(layer)
                 updates = [update for _, _, update, _ in pairs if update]
                 yield report(
                     f"the {field} of {twin.name}", None, example(seen), **comparison.extent(seen, updates)

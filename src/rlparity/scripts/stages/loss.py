@@ -282,23 +282,14 @@ def _link_differs(comparison: Comparison, ours: Use, theirs: Use) -> bool:
 def _between_layers(comparison: Comparison) -> Iterator[Outcome]:
     """A gradient that is cut or scaled inside a network, or a loss on a hidden layer."""
     uses = comparison.uses
-    unlike = {
-        found.layers[1]
-        for found in comparison.outcomes
-        if isinstance(found, Difference) and found.cause == "layer-convention" and found.layers
-    }
-    # Another activation, or a norm with another epsilon, also passes another gradient back.
-    explained = {
-        source.layer
-        for ours, theirs in uses
-        if theirs.layer.name in unlike or _link_differs(comparison, ours, theirs)
-        for source, _ in theirs.sources
+    other_activation = {
+        source.layer for pair in uses if _link_differs(comparison, *pair) for source, _ in pair[1].sources
     }
     found: dict[object, list[tuple[Use, Use, Seen]]] = {}
     for ours, theirs in uses:
         if (
             theirs.layer not in theirs.layer.network.heads
-            and theirs.layer not in explained
+            and theirs.layer not in other_activation
             and theirs.within.role in ("value", "policy")
         ):
             for one in comparison.seen_gradients([(ours, theirs)]):

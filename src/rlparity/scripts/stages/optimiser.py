@@ -39,7 +39,10 @@ def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator
     gradients, old, new = (
         [seen for pair in among for seen in comparison.seen(pair.place, field, pair.update)]
         for field, among in (
-            ("gradient", [pair for pair in later if pair.layer]),
+            (
+                "gradient",
+                [pair for pair in later if pair.layer and pair.layer not in comparison.unlike_layers],
+            ),
             ("old", later),
             ("new", pairs),
         )
