@@ -7,7 +7,7 @@ import pytest
 from support import TOY
 
 from rlparity.baselines import BaselinesFolder
-from rlparity.baselines.formats import AcceptedDifference
+from rlparity.baselines.formats import AcceptedDifference, ScriptRun
 from rlparity.checks.accepted import accept
 from rlparity.checks.comparison import Comparison, RungResult, make_sides
 from rlparity.core.errors import RlparityError
@@ -51,6 +51,9 @@ def test_files_of_format_1_still_open():
     assert len(folder.band("numpy", config).curves()) == 3
     assert len(folder.golden(config.config.env_id).behaviours[0].rewards) == 12
     assert [difference.cause for difference in folder.accepted_differences()] == ["action-scale"]
+    script = folder.script_band("fixtures/scripts/her_torch.py --seed '{seed}'", "")
+    assert (len(script.curves()), len(script.first_steps.actions)) == (20, 20)
+    assert ScriptRun.model_validate_json((folder.path / "script-run.json").read_bytes()).steps[-1] == 576
 
 
 @pytest.mark.parametrize(

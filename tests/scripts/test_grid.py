@@ -5,15 +5,18 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from distributed import LocalCluster
 from script_faults import command, edited
 
+from rlparity.baselines import BaselinesFolder
 from rlparity.baselines.formats import ScriptRun
 from rlparity.execution.pool import Running
 from rlparity.scripts import curves
+from rlparity.scripts.baselines import Held, stored_band
 from rlparity.scripts.command import parse_command
 from rlparity.scripts.findings import Difference, Gap
 from rlparity.scripts.grid import Grid, Plan, Trained
@@ -203,16 +206,45 @@ def test_a_survey_finds_the_rewards_and_the_probe_a_nan_that_no_action_shows(tmp
     assert trained.unfinished[1].reason == "non-finite"
 
 
+@pytest.mark.parametrize("framework", ["torch", "keras", "jax"])
+def test_a_bundled_band_fails_a_script_that_never_learns_and_says_if_it_cannot(framework):
+    script = parse_command("a", command(f"her_{framework}", "--seed", "{seed}"))
+    folder = BaselinesFolder.open(None, required=True)
+    band = stored_band(script, folder)
+    trace = SimpleNamespace(ending=SimpleNamespace(versions=band.versions | {"numpy": "9"}))
+    surveyed = SimpleNamespace(
+        side=SimpleNamespace(side="a", trace=trace, run=SimpleNamespace(command=script))
+    )
+
+    def held(stored, curves):
+        fields = {"format_version": 1, "command": "", "steps": band.steps, "intervals": []}
+        runs = [
+            ScriptRun(seed=seed, digest=str(seed), returns=curve, successes=curve, **fields)
+            for seed, curve in enumerate(curves)
+        ]
+        return Held(surveyed, stored, folder).curves(Trained(script, runs, {}, 0))[1]
+
+    assert held(band, band.values[:8]) == []
+    (found,) = held(band, np.zeros((8, len(band.steps))))
+    assert "is below its stored band" in found.message
+    assert f"numpy from {band.versions['numpy']} to 9" in found.message
+    few = band.model_copy(update={"seeds": band.seeds[:2], "values": band.values[:2]})
+    (gap,) = held(few, np.zeros((8, len(band.steps))))
+    assert "never learns would lie within it" in gap.reason
+
+
 def point_reach(folder, *edits):
     folder.mkdir(exist_ok=True)
-    script = edited("her_torch", folder, ('"FetchReach-v4"', '"tasks:PointReach-v0"'), *edits)
+    actions = "lambda action: np.float32(2 * action + 2), gym.spaces.Box(-1, 1, (2,))"
+    made = f'gym.wrappers.TransformAction(gym.make("tasks:PointReach-v0"), {actions})'
+    script = edited("her_torch", folder, ('gym.make("FetchReach-v4")', made), *edits)
     return command(script, "--cycles", 24, "--width", 32, "--seed", "{seed}")
 
 
 @pytest.mark.nightly
 def test_a_baseline_holds_a_script_and_says_what_moved(rlparity, tmp_path):
     text, held = point_reach(tmp_path), ("--baselines", "baselines", "--json")
-    assert rlparity("baselines", text, "--seeds", 4).status == 0
+    assert rlparity("baselines", text, "--seeds", 12).status == 0
     assert rlparity("diff", text, text, *held).status == 0
 
     point_reach(

@@ -1,6 +1,7 @@
 """Records a script's band, its recipe and a few steps of its environment, and holds later runs to them."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from rlparity.explain.fits import number
 from rlparity.scripts.command import Command
 from rlparity.scripts.curves import NOWHERE, as_run, spacing
 from rlparity.scripts.experience import LARGEST_OBSERVATION
-from rlparity.scripts.findings import Difference, NotExercised, Outcome, Stage, listed
+from rlparity.scripts.findings import Difference, Gap, NotExercised, Outcome, Stage, listed
 from rlparity.scripts.grid import Grid, Trained
 from rlparity.scripts.measured import Measured
 from rlparity.scripts.probe.storage import Writer, step_dtype
@@ -194,26 +195,22 @@ class Held:
         runs = [as_run(run, band.spacing) for run in trained.runs]
         if not runs or trained.repeats_one_run:
             return None, [], []
+        moved = partial(self._moved, "curves", "the curves")
         has_metric = band.metric == "mean_return" or choose_metric(runs) == band.metric
         fit = fit_band(band.curves(), as_curves(runs, band.metric)) if has_metric else None
         if fit is None or len(fit.steps) < len(band.steps) / 2:
-            return (
-                None,
-                [self._moved("curves", "the curves", f"it has no {band.metric} at most steps of its band")],
-                [],
-            )
+            return None, [moved(f"it has no {band.metric} at most steps of its band")], []
         if len(fit.below):
-            return (
-                fit,
-                [self._moved("curves", "the curves", f"its {band.metric} {fit.describe_shortfall()}")],
-                [],
+            return fit, [moved(f"its {band.metric} {fit.describe_shortfall()}")], []
+        if fit.lower.max() <= np.mean(band.values, axis=0)[0]:
+            reason = (
+                f"With {len(band.seeds)} stored seeds and {len(runs)} new ones, the band of {label} "
+                "is so wide that a script that never learns would lie within it. Use more seeds."
             )
+            return fit, [Gap("curves", reason)], []
         if len(fit.above):
-            return (
-                fit,
-                [],
-                [f"{label} is above its band at step {fit.steps[fit.above[0]]:,.0f}{self._advice}"],
-            )
+            step = fit.steps[fit.above[0]]
+            return fit, [], [f"{label} is above its band at step {step:,.0f}{self._advice}"]
         return fit, [], [f"{label} is within its stored band"]
 
 
