@@ -151,7 +151,7 @@ def test_a_divergence_shows_its_histograms_and_the_run_ends_with_its_cause(suite
 @pytest.mark.nightly
 def test_two_sides_that_agree_but_fall_short_of_solving_the_environment_fail(suites, pytester):
     pytester.makepyfile(
-        out_of_reach="def pytest_itemcollected(item): item.module.SOLVED['point-reach'] = 'mean_return', 0"
+        out_of_reach="def pytest_runtest_setup(item): item.module.SOLVED['point-reach'] = 'mean_return', 0"
     )
     result = suites("-p", "out_of_reach", "-k", "curves", "--rlparity-seeds=16")
     result.assert_outcomes(failed=1, deselected=TESTS - 1)

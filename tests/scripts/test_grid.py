@@ -52,7 +52,7 @@ def plan_of(folder, more="", arguments="{seed}", side="a"):
     light = Light(
         training_sites=[((str(script), TRAINING_LINE),)],
         time_limit=2,
-        rewards=(("__main__", "sample"), "the result[reward]"),
+        rewards=[(("__main__", "never_defined"), "reward"), (("__main__", "sample"), "the result[reward]")],
         trains_on_every_step=False,
         uses_jax=False,
         kernel_shapes=[],

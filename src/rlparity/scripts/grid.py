@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
@@ -185,8 +186,11 @@ def _record(order: _Order, trace: Trace) -> ScriptRun:
 
 def _intervals(trace: Trace, last_step: int, reached_reward: float | None) -> list[Interval]:
     ends, logs = np.linspace(0, last_step, INTERVALS + 1)[1:].round(), [BatchLog() for _ in range(INTERVALS)]
+    # Several functions may have been seen to hold the same batches.
+    samples = Counter(vector.holder for vector in trace.vectors)
+    holder = max(samples, key=samples.__getitem__, default=None)
     for vector in trace.vectors:
-        if np.isfinite(rewards := vector.values.load()).all():
+        if vector.holder == holder and np.isfinite(rewards := vector.values.load()).all():
             log = logs[min(int(np.searchsorted(ends, vector.tick)), INTERVALS - 1)]
             log.reached_reward = reached_reward
             log.note_batch(rewards)

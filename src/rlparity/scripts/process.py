@@ -61,7 +61,7 @@ class Light(TypedDict):
 
     training_sites: list[Site]  # at which it steps the environments that it trains on
     time_limit: int | None
-    rewards: tuple[tuple[str, ...], str] | None  # the function and the variable that hold a batch's
+    rewards: list[tuple[tuple[str, ...], str]]  # functions, and the variable of each that holds a batch's
     trains_on_every_step: bool  # so that the batches' rewards are the environment's
     uses_jax: bool
     kernel_shapes: list[tuple[int, ...]]

@@ -16,6 +16,7 @@ from rlparity.scripts.probe.rewards import RETURNED
 from rlparity.scripts.process import Job, Light, Runner
 
 UPDATES = 20  # whatever --updates says, so that a stored recipe stays comparable
+WATCHED_FUNCTIONS = 3  # as a script may call one through a reference that it took before the probe wrapped it
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def survey(runner: Runner, command: Command, steps: int) -> Survey:
     light = Light(
         training_sites=[side.trace.sites[site] for site in np.unique(side.experience.site)],
         time_limit=env.time_limit,
-        rewards=None if side.on_policy else _reward_variable(side),
+        rewards=[] if side.on_policy else _reward_variables(side),
         trains_on_every_step=bool(side.on_policy),
         uses_jax="flax" in side.trace.ending.versions,
         kernel_shapes=[one.shape[-2:] for one in side.timeline.versions.values() if is_matrix(one.shape)],
@@ -42,8 +43,8 @@ def survey(runner: Runner, command: Command, steps: int) -> Survey:
     return Survey(side, Plan(command, job, max(at_goals, default=None)))
 
 
-def _reward_variable(side: Measured) -> tuple[tuple[str, ...], str] | None:
-    """One that held nothing but the rewards of traced batches."""
+def _reward_variables(side: Measured) -> list[tuple[tuple[str, ...], str]]:
+    """Some that held nothing but the rewards of traced batches."""
     batches = [rewards for rewards in audit.batch_rewards(side).values() if np.isfinite(rewards).mean() > 0.5]
 
     def is_a_batch(values: Array) -> bool:
@@ -62,4 +63,7 @@ def _reward_variable(side: Measured) -> tuple[tuple[str, ...], str] | None:
         named = [place for place in found if "rew" in place[1].lower()]
         found = named or ([] if np.nanmax(batches[0]) == 0 else found)
     # What a sampling function returns is cheaper to watch than the inside of an update.
-    return min(found, key=lambda place: not place[1].startswith(RETURNED), default=None)
+    names: dict[tuple[str, ...], str] = {}
+    for holder, name in sorted(found, key=lambda place: not place[1].startswith(RETURNED)):
+        names.setdefault(holder, name)
+    return list(names.items())[:WATCHED_FUNCTIONS]

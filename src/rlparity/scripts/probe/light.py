@@ -36,7 +36,7 @@ class LightProbe(RunLog):
         super().__init__(job)
         self._plan = plan = job["light"]
         self._training_sites = [tuple(map(tuple, site)) for site in plan["training_sites"]]
-        self._sampler = Sampler(self, *plan["rewards"]) if plan["rewards"] else None
+        self._samplers = [Sampler(self, *place) for place in plan["rewards"]]
         self._playing: dict[int, _Playing] = {}
         self._is_inside = False  # of an environment, which may hold another
         self._optimisers: list[Any] = []
@@ -89,8 +89,8 @@ class LightProbe(RunLog):
         playing.rewards.append(result[1])
         if playing.trains:
             playing.tick = self.tick = self.tick + 1
-            if self._sampler:
-                self._sampler.at_step()
+            for sampler in self._samplers:
+                sampler.at_step()
         self.report_progress()
         return result
 

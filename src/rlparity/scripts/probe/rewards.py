@@ -1,7 +1,7 @@
 """Finds the variable in which a script holds a batch's rewards, and samples it in a whole run.
 
 Taps on the layers would slow a run down many times. So an observed run notes every vector that the script's
-functions hold, rlparity picks the one that is the traced rewards, and the light probe reads just that one.
+functions hold, rlparity picks a few that are the traced rewards, and the light probe reads just those.
 """
 
 import contextlib
