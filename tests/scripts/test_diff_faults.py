@@ -51,6 +51,20 @@ def test_one_run_finds_every_fault_and_an_allowance_excuses_only_its_own(runner,
 
 
 @pytest.mark.nightly
+def test_an_allowed_layer_convention_does_not_pass_a_wrong_gradient_before_that_layer(runner, tmp_path):
+    script = edited(
+        "sac_torch",
+        tmp_path,
+        ("nn.LayerNorm(args.width)", "nn.LayerNorm(args.width, eps=1e-6)"),
+        ("self.norm(self.first(", "self.norm((lambda h: h / 2 + h.detach() / 2)(self.first("),
+        ("action], dim=-1))))", "action], dim=-1)))))"),
+    )
+    result = runner.diff(command("sac_torch"), command(script), allow=["layer-convention"])
+    assert result.verdict == "inconclusive"
+    assert "could not be compared past that difference" in result.gaps[0]
+
+
+@pytest.mark.nightly
 def test_a_fault_at_a_time_limit_is_provoked(runner, tmp_path):
     result = runner.diff(command("dqn_torch"), command(planted(tmp_path, "timeout-as-terminal")))
     assert [(found.cause, found.side, found.provoked) for found in result.findings] == [

@@ -146,10 +146,28 @@ class Comparison:
 
     @cached_property
     def _behind_a_difference(self) -> set[Use]:
+        return self._behind(self._has_other_weights) | self._behind(self._is_unlike)
+
+    def unlike_layers_hide_a_mismatch(self) -> bool:
+        """Of a gradient, which another fault could have caused just as well."""
+        hidden = self._behind(self._is_unlike) - self._behind(self._has_other_weights)
+        steps = self.pairing.steps
+        return any(self.seen_at(*pair, "gradient") for pair in self.uses if pair[1] in hidden) or any(
+            self.seen(pair.place, "gradient", pair.update)
+            for pair in steps
+            if pair.layer in self.unlike_layers and pair.update is not steps[0].update
+        )
+
+    def _is_unlike(self, use: Use) -> bool:
+        return use.layer in self.unlike_layers
+
+    def _has_other_weights(self, use: Use) -> bool:
+        return f"call {use.call.index}" in self._other_weights
+
+    def _behind(self, differs: Callable[[Use], bool]) -> set[Use]:
         behind: set[Use] = set()
         for _, use in self.pairing.uses:
-            differs = use.layer in self.unlike_layers or f"call {use.call.index}" in self._other_weights
-            if differs and use.within.role in ("value", "policy"):
+            if differs(use) and use.within.role in ("value", "policy"):
                 behind |= {source for source, _ in use.sources}
                 if use.layer.design.kind in RECURRENT:  # whose sources need not show
                     earlier = uses_of(self.b.model.passes[use.within.update])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from rlparity.explain.fits import number
-from rlparity.scripts.findings import Difference, Outcome, between, listed
+from rlparity.scripts.findings import Difference, Gap, Outcome, between, listed
 from rlparity.scripts.layers import Layer
 from rlparity.scripts.stages.comparison import Comparison, each, example
 from rlparity.scripts.trace import Call
@@ -53,6 +53,9 @@ def compare(comparison: Comparison) -> Iterator[Outcome]:
                     f"the {field} of {twin.name}", None, example(seen), **comparison.extent(seen, updates)
                 )
                 break
+    if comparison.unlike_layers and comparison.unlike_layers_hide_a_mismatch():
+        names = listed(sorted(layer.name for layer in comparison.unlike_layers))
+        yield Gap("loss", f"The gradients in and before {names} could not be compared past that difference.")
 
 
 def _conventions(ours: Call, theirs: Call, situation: str) -> Iterator[tuple[str, str]]:
