@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -58,3 +59,23 @@ def request_of(set=(), set_a=(), set_b=(), **options):
 def learners_causes(algorithm):
     """Those of the environment and of the curves have tests of their own."""
     return {cause: rung for cause, rung in rungs_by_cause(algorithm).items() if rung not in ("env", "curves")}
+
+
+# What the example scripts do at the first line at which a stage no longer agrees.
+CODE_OF_STAGES = {
+    "environment": r"envs?\.step\(",
+    "networks": r"hidden|critic\(|update\(",
+    "acting": r"envs?\.step\(|act\(",
+    "batch": r"update\w*\(|critic\w*[(.]|online\(|target\w*\(|policy\(|random\.|act\(",
+    "forward": r"hidden|critic\(",
+    "loss": r"backward\(|grad\(|gradient\(|descend\(",
+    "optimiser": r"optimiser\.|apply_gradients\(|descend\(|backward\(|update\w*\(",
+    "targets": r"target|update\w*\(",
+    "schedule": r"update\w*\(|envs?\.step\(",
+}
+
+
+def assert_at_the_code_of_its_stage(stage, script, place):
+    file, line = place
+    assert file == str(script)
+    assert re.search(CODE_OF_STAGES[stage], script.read_text().splitlines()[int(line) - 1])

@@ -123,7 +123,7 @@ def test_recording_says_if_a_band_is_too_wide_unless_the_margin_is_as_wide():
     def notes(margin):
         runs = learning_curves(np.random.default_rng(0), 20, top=np.linspace(0.4, 1, 20)[:, None])
         fields = band_fields("noisy", runs, "success_rate", Terms(seeds=20, margin=margin), None)
-        return band_change("noisy", Path(), BandCurves(versions={}, **fields), None).notes
+        return band_change("noisy", Path(), BandCurves(format_version=2, versions={}, **fields), None).notes
 
     assert "will be inconclusive" in notes(None)[0]
     assert notes(Margin(0.3)) == []

@@ -13,7 +13,7 @@ from rlparity.explain.initialiser import initialised_alike
 from rlparity.explain.optimiser import Optimiser, Steps, fit_optimiser
 from rlparity.explain.targets import History, fit_averaging
 from rlparity.formulas.actions.links import Actions, fit_actions, fit_activation
-from rlparity.formulas.td.loss import OWN_REWARD, Transitions, fit_value_loss
+from rlparity.formulas.td.loss import Reward, Transitions, fit_value_loss
 
 PRECISION, ROUNDING = 1e-5, float(np.finfo(np.float32).eps)
 
@@ -109,7 +109,7 @@ def fitted_loss(target=lambda reward, bootstrap: reward + 0.99 * bootstrap, loss
     values, targets = torch.tensor(value, requires_grad=True), torch.tensor(target(reward, mask * next_value))
     sum(map(loss, values, targets)).backward()
     value, gradient, next_value, reward = np.float64([value, values.grad.numpy(), next_value, reward])
-    known, choices = np.ones(value.shape, bool), ({OWN_REWARD: reward}, {"the target": next_value})
+    known, choices = np.ones(value.shape, bool), ({Reward.OWN: reward}, {"the target": next_value})
     return fit_value_loss(Transitions(value, gradient, known, terminated, truncated, *choices), PRECISION)
 
 

@@ -1,6 +1,7 @@
 """`inspect` names each fault that needs no second script, and stays quiet on sound code."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from script_faults import FAULTS, SOUND, WRONG_ALONE, command, edited, planted
-from support import sampled
+from support import assert_at_the_code_of_its_stage, sampled
 
 import rlparity
 from rlparity.inspection.faults import RULES
@@ -26,6 +27,28 @@ for _ in range(50):
 """
 
 
+WORDS = {
+    "non-finite": "a NaN or an infinity",
+    "unwritten-slot": "that no step wrote",
+    "aliased-observation": "overwr",
+    "reset-observation": "next episode|first of the next",
+    "repeated-randomness": "draws twice|last batch again",
+    "normaliser": "in the batches that it trains on",
+    "stale-reward": "before relabelling",
+    "reward-shift": "step's reward",
+    "terminals-ignored": "bootstraps through terminal states",
+    "timeout-as-terminal": "treats a time limit as terminal",
+    "gae-done-shift": "masks a step with",
+    "loss-broadcast": "to n × n",
+    "partial-batch": "gets no gradient from",
+    "stale-gradients": "adds each gradient|keeps the gradient",
+    "untrained-parameter": "never changes|no gradient reaches|from the old ones again",
+    "target-init": "starts it with other weights",
+    "target-frozen": "never moves|has not moved",
+    "target-statistics": "the statistics of its batch norms",
+}
+
+
 def test_each_cause_is_planted_in_two_frameworks():
     for cause in RULES:
         scripts = [fault["script"] for fault in WRONG_ALONE.values() if fault["cause"] == cause]
@@ -40,8 +63,8 @@ def test_a_fault_is_named_with_nothing_beside_it(tmp_path, name, fault):
     result = rlparity.inspect(command(script), out=tmp_path)
     (finding,) = result.findings
     assert (result.verdict, finding.cause, finding.side) == ("diverged", fault["cause"], "a")
-    assert fault.get("says", "") in finding.message
-    assert any(line.startswith(f"{script}:") for line in finding.where["a"])
+    assert re.search(fault.get("says") or WORDS[fault["cause"]], finding.message)
+    assert_at_the_code_of_its_stage(finding.stage, script, finding.where["a"][1].rsplit(":", 1))
 
 
 @pytest.mark.parametrize(("name", "entry"), sampled(SOUND.items(), quick=("never-terminates",)))

@@ -11,7 +11,7 @@ from script_faults import (
     judge,
     planted,
 )
-from support import sampled
+from support import assert_at_the_code_of_its_stage, sampled
 
 pytestmark = pytest.mark.xdist_group("diff-faults")  # one runner, so that a clean script is recorded once
 
@@ -30,8 +30,8 @@ def test_a_fault_is_found_and_nothing_else(runner, tmp_path, name, fault):
     (finding,) = result.findings
     assert finding.cause == fault.get("cause")
     assert finding.side == ("b" if fault.get("wrong") else "both")
-    assert fault.get("says", "") in finding.message
-    assert str(script) in {file for file, _ in finding.where[1]}
+    assert fault["says"] in finding.message
+    assert_at_the_code_of_its_stage(finding.stage, script, finding.where[1][1])
 
 
 @pytest.mark.parametrize(("name", "bug"), sampled(PUBLIC_BUGS.items(), quick=()))

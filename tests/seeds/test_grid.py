@@ -160,7 +160,7 @@ def test_only_whole_and_equivalent_grids_leave_no_gap():
 
     assert of_kind((Gap, Difference), synthetic("a", 100), synthetic("b", 100)) == []
     assert "too few seeds" in of_kind(Gap, synthetic("a", 100, range(8)), synthetic("b", 100))[0].reason
-    earlier = [Difference("loss", "the loss", "discount", "", ((), ()))]
+    earlier = [Difference(stage="loss", subject="the loss", cause="discount", explanation="", where=((), ()))]
     (found,) = of_kind(Difference, synthetic("a", 100), synthetic("b", 50), earlier=earlier)
     assert (found.stage, found.cause) == ("curves", None)
     assert "The likely reason is discount" in found.message

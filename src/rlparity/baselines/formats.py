@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from rlparity.baselines.sentences import values_in_sentences
 from rlparity.core.allowances import Allowance
 from rlparity.core.findings import Value
 from rlparity.core.records import Curve, Interval
@@ -74,10 +75,16 @@ class FirstSteps(Stored):
 
 
 class ScriptBand(BandCurves):
+    newest_format = 3  # which has the values of the recipe
+
     command: str  # without its Python
     spacing: Annotated[int, Field(gt=0)]  # the steps over which a point of a curve is averaged
-    recipe: dict[str, dict[str, Any]]
+    recipe: dict[str, dict[str, Any]]  # in words, which are only shown
+    settings: dict[str, Any] | None = None  # the values of each entry of the recipe, by its path
     first_steps: FirstSteps | None
+
+    def migrated_settings(self) -> dict[str, Any]:
+        return values_in_sentences(self.recipe) if self.settings is None else self.settings
 
 
 class ScriptRun(Stored):

@@ -13,7 +13,7 @@ from rlparity.baselines.formats import BandCurves, Golden, Metric
 from rlparity.core.files import write_atomically, write_json
 from rlparity.core.records import Curve
 from rlparity.curves.align import align
-from rlparity.curves.band import band_margin, band_width, describe_width, fit_band
+from rlparity.curves.band import band_margin, band_width, describe_width, fit_band, judge_band
 from rlparity.curves.equivalence import SEEDS_FOR_EQUIVALENCE, Margin
 from rlparity.curves.shape import MARGIN, curve_scale, describe, most_learn
 
@@ -76,7 +76,6 @@ def band_fields(
     if terms.margin:
         margin = terms.margin.size * (scale if terms.margin.of_range else 1)
     return {
-        "format_version": BandCurves.newest_format,
         "seeds": list(range(FIRST_SEED, FIRST_SEED + len(curves))),
         "metric": metric,
         "margin": margin,
@@ -88,10 +87,8 @@ def band_fields(
 def require_no_worse(name: str, old: BandCurves, curves: Sequence[Curve] | None) -> None:
     """`curves` are the new runs in the old band's metric, if they have it."""
     fit = fit_band(old.curves(), curves, old.margin) if curves else None
-    if fit is None:
-        problem = f"has no {old.metric} at the steps of its stored band"
-    elif len(fit.below) or fit.is_cut_short:
-        problem = fit.describe()
+    if fit is None or len(fit.below) or fit.is_cut_short:
+        problem = judge_band(fit, old.metric)[1]
     elif fit.baseline[-1] - fit.mean[-1] > fit.margin:  # however wide the old band is
         problem = f"ends at {fit.mean[-1]:.3g}, where its stored band ends at {fit.baseline[-1]:.3g}"
     else:

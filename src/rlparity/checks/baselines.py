@@ -135,6 +135,7 @@ def _band_change(grid: Grid, backend: str, old: Band | None, folder: BaselinesFo
         raise Refused(*(f"{backend}, seed {seed}: {stop.message}" for seed, stop in trained.stops.items()))
     metric = choose_metric(trained.runs)
     band = Band(
+        format_version=Band.newest_format,
         backend=str(backend_identity(backend, folder.root)),
         loop=grid.loop,
         config=grid.shared.config.settings(),

@@ -19,7 +19,7 @@ from rlparity.checks.comparison import (
 from rlparity.core.errors import RlparityError
 from rlparity.core.findings import Extent, Finding
 from rlparity.core.records import Curve, Job, NotRun, Run, Stop, Stopped, Training
-from rlparity.curves.band import fit_band
+from rlparity.curves.band import fit_band, judge_band
 from rlparity.curves.equivalence import (
     INTERIM_ANALYSIS,
     SEEDS_AT_ANALYSES,
@@ -238,12 +238,12 @@ def _judge_band(side: SideRuns, comparison: Comparison) -> RungResult:
         return RungResult(
             "skipped", notes=[f"{side.side}: band skipped, as none is stored for this backend and config"]
         )
-    how = fit.describe() if fit else f"has no {stored.metric} at the steps of its stored band"
-    if fit is None or fit.status == "failed":
+    status, how = judge_band(fit, stored.metric)
+    if status == "failed":
         message = f"{side.side} {how}. If that is intended, refresh it with: {refresh} --accept-worse"
         return RungResult("failed", [Finding(side.side.label, None, message, against_baseline=True)])
-    advice = f". Refresh it with: {refresh}" if len(fit.above) or fit.is_too_wide else ""
-    return RungResult(fit.status, notes=[f"{side.side} {how}{advice}"])
+    advice = f". Refresh it with: {refresh}" if fit and (len(fit.above) or fit.is_too_wide) else ""
+    return RungResult(status, notes=[f"{side.side} {how}{advice}"])
 
 
 def describe_speed(jobs: Sequence[Job], records: Records) -> str | None:

@@ -142,6 +142,15 @@ def fit_band(baseline: Sequence[Curve], runs: Sequence[Curve], margin: float | N
     )
 
 
+def judge_band(fit: BandFit | None, metric: str) -> tuple[Literal["passed", "failed", "inconclusive"], str]:
+    """Returns the status, and words that go on from the name of the side. No fit is a failure."""
+    return (
+        (fit.status, fit.describe())
+        if fit
+        else ("failed", f"has no {metric} at the steps of its stored band")
+    )
+
+
 def _with_final(runs: Array) -> Array:
     return np.column_stack([runs, runs[:, -max(runs.shape[1] // 4, 1) :].mean(axis=1)])
 

@@ -4,11 +4,11 @@ import contextlib
 import importlib.util
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
@@ -47,17 +47,34 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Pool(contextlib.ExitStack):
+class Slots(contextlib.ExitStack):
+    """A thread for each job that may run at once, on this machine's cores or on a cluster's workers."""
+
+    def __init__(self, running: Running, patience: float) -> None:
+        super().__init__()
+        self._cluster = None if running.scheduler is None else connect(running.scheduler, patience)
+        self._jobs = running.jobs or (self._cluster.jobs_at_once if self._cluster else available_cores())
+        self._aborted = threading.Event()
+        self._threads = ThreadPoolExecutor(self._jobs)
+
+    def _stop(self, futures: Iterable[Future[Any]], interrupt: Callable[[], None] = lambda: None) -> None:
+        """Ends these jobs, whether they are running or waiting."""
+        if running := [future for future in futures if not (future.cancel() or future.done())]:
+            self._aborted.set()
+            interrupt()
+            wait(running)
+            self._aborted.clear()
+
+
+class Pool(Slots):
     """`session` is a folder that other processes of the same command share, as under pytest-xdist."""
 
     def __init__(self, running: Running, session: Path | None = None) -> None:
-        super().__init__()
         path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *running.python_path]))
         self._workspace = Workspace(Path.cwd(), path) if running.python_path else None
         cache = None if running.fresh else Cache()
         self._progress, self._timeout = running.progress, running.timeout or DEFAULT_TIMEOUT
-        self._cluster = None if running.scheduler is None else connect(running.scheduler, self._timeout)
-        self._jobs = running.jobs or (self._cluster.jobs_at_once if self._cluster else available_cores())
+        super().__init__(running, self._timeout)
         self._workers = self._cluster or Workers(self._jobs)
         self.enter_context(unwinding_on_sigterm())
         scratch = self.enter_context(contextlib.closing(Scratch())).path
@@ -65,8 +82,7 @@ class Pool(contextlib.ExitStack):
         self.store = Store(
             session or scratch, cache, self._cluster is not None, running.resume, running.starter
         )
-        self._aborted = threading.Event()
-        self._threads = self.enter_context(ThreadPoolExecutor(self._jobs))
+        self.enter_context(self._threads)
         self._started: dict[Job, Future[Record]] = {}
         self.callback(self.abort)
 
@@ -98,13 +114,8 @@ class Pool(contextlib.ExitStack):
 
     def abort(self) -> None:
         """Ends every job that is running or waiting."""
-        running = [future for future in self._started.values() if not (future.cancel() or future.done())]
-        self._started = {}
-        if running:
-            self._aborted.set()
-            self._workers.interrupt()
-            wait(running)
-            self._aborted.clear()
+        started, self._started = self._started, {}
+        self._stop(started.values(), self._workers.interrupt)
 
     def _fetch(self, job: Job) -> Record:
         return self.store.fetch(job, self._compute, self._aborted.is_set)

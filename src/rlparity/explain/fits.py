@@ -86,6 +86,15 @@ def interval(low: Any, high: Any) -> str:
     return f"[{number(low)}, {number(high)}]"
 
 
+def reached(low: Any, high: Any) -> str:
+    """Words the bounds of a clip. One that no value reached may be there all the same."""
+    if np.isinf(low).all():
+        return f"at most {number(high)} (no lower bound was reached)"
+    if np.isinf(high).all():
+        return f"at least {number(low)} (no upper bound was reached)"
+    return interval(low, high).replace("-inf", "inf").replace("inf", "not reached")
+
+
 def least_squares(columns: Iterable[Array], target: Array, weights: Array | float = 1.0) -> Array:
     matrix = np.column_stack(list(columns)) * np.reshape(weights, (-1, 1))
     if not (np.isfinite(matrix).all() and np.isfinite(target).all()):

@@ -3,14 +3,21 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 
 import numpy as np
 
 from rlparity.core.records import Array
 from rlparity.explain.fits import Fit, changed, exact, least_squares
 
-CLIPPINGS = ("by the global norm", "by each tensor's norm", "by value")
-BY_GLOBAL_NORM, BY_TENSOR_NORM, BY_VALUE = CLIPPINGS
+
+class Clipping(StrEnum):
+    GLOBAL_NORM = "by the global norm"
+    TENSOR_NORM = "by each tensor's norm"
+    VALUE = "by value"
+
+
+BY_GLOBAL_NORM, BY_TENSOR_NORM, BY_VALUE = CLIPPINGS = tuple(Clipping)
 
 
 @dataclass(frozen=True)

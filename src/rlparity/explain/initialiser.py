@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import scipy
@@ -113,10 +114,21 @@ def is_orthogonal(kernel: Array) -> bool:
     return bool(np.abs(gram / gram[0, 0] - np.eye(len(gram))).max() < 1e-4)
 
 
-def describe_initial(tensor: Array, digits: int = 3) -> str:
+def initial_scheme(tensor: Array, digits: int = 3) -> list[Any]:
+    """Returns the kind of draw, and then its numbers."""
     if np.ptp(tensor) == 0:
-        return f"all {number(round(float(tensor.flat[0]), 6))}"
+        return ["constant", round(float(tensor.flat[0]), 6)]
     if is_orthogonal(tensor):
         rank = min(tensor.shape[-1], tensor.size / tensor.shape[-1])
-        return f"orthogonal with gain {np.linalg.norm(tensor) / np.sqrt(rank):.3g}"
-    return f"within ±{np.abs(tensor).max():.{digits}g} with standard deviation {tensor.std():.{digits}g}"
+        return ["orthogonal", float(f"{np.linalg.norm(tensor) / np.sqrt(rank):.3g}")]
+    return ["random", *(float(f"{size:.{digits}g}") for size in (np.abs(tensor).max(), tensor.std()))]
+
+
+def describe_initial(tensor: Array, digits: int = 3) -> str:
+    kind, *numbers = initial_scheme(tensor, digits)
+    wording = {
+        "constant": "all {}",
+        "orthogonal": "orthogonal with gain {}",
+        "random": "within ±{} with standard deviation {}",
+    }
+    return wording[kind].format(*map(number, numbers))

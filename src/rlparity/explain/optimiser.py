@@ -261,7 +261,7 @@ def fit_optimiser(steps: Steps, precision: float, hints: Sequence[Optimiser] = (
         for guess in (simple for found in search.guesses(hints) for simple in _simplest_first(found)):
             # Clipping scales SGD's step as a schedule does, so only Adam's is called one.
             scheduled = not search.holds(search.rated(guess)) and "SGD" not in guess.family
-            if guess.clipping and search.holds(search.rated(guess, scheduled)):
+            if guess.clipping and guess.epsilon and search.holds(search.rated(guess, scheduled)):
                 # If every step is clipped, only the ratio of the threshold to epsilon shows.
                 for epsilon in [
                     *(hint.epsilon for hint in hints[:1]),
@@ -316,11 +316,11 @@ def optimiser_candidates() -> Iterator[Candidate]:
         betas,
     )
     threshold = [FittedNumber("threshold", decades(-2, 2, each=2))]
-    for kind, text in zip(CLIPPINGS, ("a global norm", "a norm per tensor", "a value"), strict=True):
+    for clipping, text in zip(CLIPPINGS, ("a global norm", "a norm per tensor", "a value"), strict=True):
         yield Candidate(
             "gradient-clipping",
             f"gradients are clipped to {text} of {{threshold:.9g}}",
-            {"clipping": kind},
+            {"clipping": clipping},
             threshold,
         )
     decay = [FittedNumber("decay", decades(-6, -1))]

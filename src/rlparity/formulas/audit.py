@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlparity.formulas.measured import Measured
-from rlparity.formulas.td.loss import OWN_REWARD
+from rlparity.formulas.td.loss import Reward
 from rlparity.formulas.td.transitions import candidate_rewards
 from rlparity.probe.storage import Array
 from rlparity.training.batches import CLIPPED_GOAL, NO_GOAL, OTHER_EPISODE, UNKNOWN, Batch
@@ -29,11 +29,11 @@ def traced_share(side: Measured) -> float:
 
 def batch_rewards(side: Measured) -> dict[Update, Array]:
     """The reward for each row's step and goal, or a wrong one that the loss shows. NaN if unknown."""
-    fit = next(filter(None, map(side.value_loss, side.transitions)), None)
+    fit = next(filter(None, side.value_losses.values()), None)
     found = {}
     for update in side.batches.anchors:
         if not side.on_policy and (batch := side.batches.batches.get(update)):
-            rewards = candidate_rewards(batch, side.experience)[fit.formula.reward if fit else OWN_REWARD]
+            rewards = candidate_rewards(batch, side.experience)[fit.formula.reward if fit else Reward.OWN]
             found[update] = np.where(batch.traced, rewards, np.nan)
         elif (steps := steps_of(side, update)) is not None:
             found[update] = np.where(steps >= 0, side.experience.reward[steps], np.nan)
@@ -55,7 +55,7 @@ def valid_rows(side: Measured, batch: Batch | None, rows: int) -> Array:
 
 def unused_next_observations(side: Measured, batch: Batch) -> Array:
     """Rows whose TD target does not bootstrap, and so may hold any next observation."""
-    fit = side.value_loss(batch.anchor.network)
+    fit = side.value_losses.get(batch.anchor.network)
     terminated = side.experience.terminated[batch.steps] & (not (fit and fit.formula.bootstraps_terminated))
     unused: Array = batch.traced & (
         terminated

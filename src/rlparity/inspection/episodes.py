@@ -10,7 +10,7 @@ RESETS = "resets when an episode ends"
 
 def repeats_a_seed(env: Environment) -> bool | None:
     played = np.unique(env.steps["episode"][env.steps["by_script"]])
-    seeds = [env.resets[episode]["asked"] for episode in played]
+    seeds = [env.resets[episode].asked for episode in played]
     return None if len(seeds) < 2 else seeds[0] is not None and len(set(seeds)) == 1
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from rlparity.core.findings import Finding
 from rlparity.probe.sites import Site, shared_frames
 
 Stage = Literal[
@@ -23,9 +24,9 @@ STAGES = get_args(Stage)
 Side = Literal["a", "b", "both"]
 
 
-@dataclass(frozen=True)
-class Difference:
-    """Between two scripts, or between one script and sound training."""
+@dataclass(frozen=True, kw_only=True)
+class Difference(Finding):
+    """A finding with its place in the scripts: between two of them, or between one and sound training."""
 
     stage: Stage
     subject: str  # what differs
@@ -33,19 +34,18 @@ class Difference:
     explanation: str  # with both sides' values
     where: tuple[Site, ...]  # each side's last line that agreed and first that did not, then inner lines
     side: Side = "both"
-    extent: str = ""  # in how many of the updates
+    how_often: str = ""  # in how many of the updates, or from which on
     provoked: bool = False  # only a provocation showed it
     layers: tuple[str, ...] = ()  # the layer of each side at which it shows
+    message: str = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", f"{self.heading}: {self.explanation}")
 
     @property
     def heading(self) -> str:
-        return ", ".join(
-            filter(None, [self.subject, self.extent, "shown only by a provocation" * self.provoked])
-        )
-
-    @property
-    def message(self) -> str:
-        return f"{self.heading}: {self.explanation}"
+        provoked = "shown only by a provocation" if self.provoked else ""
+        return ", ".join(filter(None, [self.subject, self.how_often, provoked]))
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,9 @@ Outcome = Difference | Gap | NotExercised
 
 def fault(stage: Stage, subject: str, cause: str, explanation: str, where: Site) -> Difference:
     """Of one script. The explanation goes on from the script's name, as in "bootstraps through ..."."""
-    return Difference(stage, subject, cause, explanation, (where,), "a")
+    return Difference(
+        stage=stage, subject=subject, cause=cause, explanation=explanation, where=(where,), side="a"
+    )
 
 
 def between(before: Site, after: Site, *others: Site) -> Site:
@@ -121,7 +123,9 @@ def merge(differences: Sequence[Difference]) -> list[Difference]:
                 explanation=first.explanation if alike else "; ".join(explanations),
                 where=tuple(where),
                 side=first.side if all(found.side == first.side for found in group) else "both",
-                extent=first.extent if all(found.extent == first.extent for found in group) else "",
+                how_often=first.how_often
+                if all(found.how_often == first.how_often for found in group)
+                else "",
                 provoked=all(found.provoked for found in group),
             )
         )

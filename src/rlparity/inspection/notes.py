@@ -9,7 +9,7 @@ from rlparity.core.records import Array, Interval
 from rlparity.curves.batches import SATURATED, BatchLog, impossible_values
 from rlparity.explain.fits import number, rules_out
 from rlparity.formulas import audit
-from rlparity.formulas.actions.acting import GREEDY
+from rlparity.formulas.actions.acting import DiscreteRule
 from rlparity.formulas.actions.gaussian import Gaussian
 from rlparity.formulas.actions.links import ActionRule
 from rlparity.formulas.measured import Measured
@@ -64,7 +64,7 @@ def _values(side: Measured) -> Iterator[str]:
     rewards = sampled_rewards(side)
     for network, data in () if side.stochastic else side.transitions.items():  # entropy adds to the rewards
         plain = [one for one in side.model.all_passes("value", network) if not one.update.provoked]
-        fit = side.value_loss(network)
+        fit = side.value_losses.get(network)
         if fit and plain and rewards and (rewards.min or rewards.max):
             loss = fit.formula
             worst, best = np.sort(
@@ -107,7 +107,7 @@ def _exploration(side: Measured) -> Iterator[str]:
     later = acting.random[acting.warm_up :]
     if not later.size or later.mean() > FEW_RANDOM_ACTIONS:
         return
-    if acting.discrete_rule == GREEDY and not later.any():
+    if acting.discrete_rule == DiscreteRule.GREEDY and not later.any():
         yield f"After its warm-up, the script took the greedy action in all {later.size:,} steps."
     noise, width = _noise(side), np.subtract(env.high, env.low)
     if (

@@ -36,7 +36,7 @@ def observe(runner: Runner, command: Command, job: Job, label: str) -> Run:
                 job = dataclasses.replace(job, on_the_cpu=False)
             elif job.provoke and trace.past_plain_updates:
                 job = dataclasses.replace(job, provoke=False)
-            elif job.feeds and any(env.outcomes for env in trace.environments):
+            elif job.feeds and any(env.deviations for env in trace.environments):
                 job = dataclasses.replace(job, feeds={})
             else:
                 raise

@@ -2,11 +2,15 @@
 
 import itertools
 from collections import Counter
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlparity.formulas.measured import Measured, Target
+from rlparity.formulas.entries import Worded
+from rlparity.formulas.measured import Measured
+from rlparity.formulas.optimiser import rates
+from rlparity.formulas.targets import Target
 from rlparity.inspection.findings import listed
 from rlparity.training.layers import Network
 
@@ -19,48 +23,52 @@ def stepping_updates(side: Measured, network: Network) -> list[int]:
     return [update.number for update in side.timeline.updates[:-1] if steps.intersection(update.steps)]
 
 
-def describe_schedule(side: Measured) -> str:
+def describe_schedule(side: Measured) -> Worded:
     bursts = Counter(update.clock for update in side.timeline.updates)
     clocks, sizes = list(bursts), list(bursts.values())[:-1] or list(bursts.values())
-    text = f"first after {clocks[0]:,} steps"
+    text, values = f"first after {clocks[0]:,} steps", dict[str, Any](first=clocks[0], delayed=[])
     if len(clocks) > 1:
-        gaps = np.diff(clocks)
-        every = "after each step" if set(gaps) == {1} else f"every {_span(gaps)} steps"
-        text += f", {'once' if set(sizes) == {1} else f'{_span(sizes)} times'} {every}"
+        values |= {"times": _span(sizes), "every": _span(np.diff(clocks))}
+        times = "once" if values["times"] == (1, 1) else f"{_worded(values['times'])} times"
+        every = "after each step" if values["every"] == (1, 1) else f"every {_worded(values['every'])} steps"
+        text += f", {times} {every}"
     for network in (*side.model.networks, *side.model.parameters):
         numbers = stepping_updates(side, network)
-        if len(numbers) > 1 and (set(np.diff(numbers)) != {1} or numbers[0] != 1):
-            text += f"; {network.name} every {_span(np.diff(numbers))} updates, from update {numbers[0]}"
-    return text
+        if len(numbers) > 1 and ((period := _span(np.diff(numbers))) != (1, 1) or numbers[0] != 1):
+            text += f"; {network.name} every {_worded(period)} updates, from update {numbers[0]}"
+            values["delayed"].append([network.name.removeprefix("the "), period, numbers[0]])
+    return Worded(text, **values)
 
 
-def _span(values: ArrayLike) -> str:
-    low, high = np.min(values), np.max(values)
-    return f"{low:,}" if low == high else f"{low:,} to {high:,}"
+def _span(values: ArrayLike) -> tuple[int, int]:
+    return int(np.min(values)), int(np.max(values))
 
 
-def describe_period(side: Measured, target: Target) -> str:
+def _worded(span: tuple[int, int]) -> str:
+    return " to ".join(f"{end:,}" for end in dict.fromkeys(span))
+
+
+def describe_period(side: Measured, target: Target) -> Worded:
     numbers = [move.number - 1 for move in target.moves]
     gaps = set(np.diff(numbers).tolist())
     if len(gaps) != 1:
-        return f"after update{'s' * (len(numbers) > 1)} {listed(map(str, numbers[:4]))}" + " and so on" * (
-            len(numbers) > 4
-        )
-    period, steps = gaps.pop(), set(np.diff([move.clock for move in target.moves]).tolist())
-    in_steps = f" ({steps.pop():,} steps)" if len(steps) == 1 and period > 1 else ""
-    return (
-        "after every update"
-        if period == 1
-        else f"every {period:,} updates{in_steps}, first after update {numbers[0]:,}"
-    )
+        text = f"after {'updates' if len(numbers) > 1 else 'update'} {listed(map(str, numbers[:4]))}"
+        return Worded(f"{text} and so on" if len(numbers) > 4 else text, after=numbers[:4])
+    period, spans = gaps.pop(), set(np.diff([move.clock for move in target.moves]).tolist())
+    if period == 1:
+        return Worded("after every update", every=1)
+    steps = spans.pop() if len(spans) == 1 else None
+    in_steps = "" if steps is None else f" ({steps:,} steps)"
+    text = f"every {period:,} updates{in_steps}, first after update {numbers[0]:,}"
+    return Worded(text, every=period, steps=steps, first=numbers[0])
 
 
 def rates_by_rollout(side: Measured, network: Network) -> list[float]:
     """Until one changes within a rollout. That may follow the data, which is each side's own by then."""
     by_rollout: dict[int, list[float]] = {}
-    for step, rate in side.rates(network).items():
+    for step, rate in rates(side, network, side.optimisers[network]).items():
         by_rollout.setdefault(step.tick, []).extend([rate] * bool(np.isfinite(rate)))
     steady = itertools.takewhile(
-        lambda rates: rates and np.ptp(rates) <= 10 * SAME_RATE * rates[0], by_rollout.values()
+        lambda own: own and np.ptp(own) <= 10 * SAME_RATE * own[0], by_rollout.values()
     )
-    return [float(np.median(rates)) for rates in steady]
+    return [float(np.median(own)) for own in steady]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rlparity.core.records import Interval
 from rlparity.formulas import audit
+from rlparity.formulas.families import loss_terms
 from rlparity.formulas.measured import Measured
 from rlparity.inspection.episodes import RESETS, episode_habit
 from rlparity.inspection.faults import ENDING_CAUSES, RULES, has_fault
@@ -105,11 +106,9 @@ def _conclude(
 
 
 def _loss_fits(side: Measured) -> dict[str, bool]:
-    """For each network that is trained on a TD target or on returns."""
-    if side.on_policy:
-        return {"the policy": bool(side.on_policy.surrogate), "the value": bool(side.on_policy.return_loss)}
-    trained = dict.fromkeys(one.network for one in side.model.all_passes("value"))
-    return {network.name: bool(side.value_loss(network)) for network in trained}
+    """Says for each network that learns from rewards whether its loss has a fit."""
+    terms = [term for term in loss_terms(side) if term.has_rewards]
+    return {term.network.name: all(one.fit for one in terms if one.network is term.network) for term in terms}
 
 
 def _gaps(side: Measured) -> Iterator[str]:

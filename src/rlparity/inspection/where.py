@@ -1,6 +1,7 @@
 """The source lines at which each part of a script's training is reported."""
 
-from rlparity.formulas.measured import Measured, Target
+from rlparity.formulas.measured import Measured
+from rlparity.formulas.targets import Target
 from rlparity.inspection.findings import between
 from rlparity.probe.sites import Site
 from rlparity.training.layers import Layer, Network
@@ -56,3 +57,9 @@ def target_sites(side: Measured, target: Target) -> Site:
     """From the online network's step to the target's next use."""
     steps = side.steps(target.first_pass.network)
     return between(steps[0].site, target.first_pass.uses[0].call.site)
+
+
+def parameter_sites(side: Measured, network: Network) -> Site:
+    """From the last call of any layer to the step of a parameter that is trained alone."""
+    step = network.tensors[0].steps[0][0]
+    return between([call for call in side.trace.calls if call.order < step.order][-1].site, step.site)

@@ -315,6 +315,41 @@ class Pairing:
             for j in range(states.shape[1])
         }
 
+    @cached_property
+    def calls(self) -> dict[Layer, list[tuple[Call, Call, Pass | None]]]:
+        """These are the calls of each of b's layers that is not dense, with a's pass unless they act."""
+        calls: dict[Layer, list[tuple[Call, Call, Pass | None]]] = {}
+        for a, b in self.uses:
+            calls.setdefault(b.layer, []).append((a.call, b.call, a.within))
+        for layer, call_a, call_b in self.acting_calls:
+            calls.setdefault(layer, []).append((call_a, call_b, None))
+        return {layer: made for layer, made in calls.items() if layer.design.kind != "dense"}
+
+    @cached_property
+    def disagreements(self) -> list[tuple[Choice, Choice]]:
+        """At these steps one side surely took a random action, and the other surely did not."""
+        return [
+            (a, b)
+            for a, b in self.choices
+            if (self.a.acting.is_random(a) and b.calls and not b.random_draw)
+            or (self.b.acting.is_random(b) and a.calls and not a.random_draw)
+        ]
+
+    @cached_property
+    def shares_rollouts(self) -> bool:
+        """Says whether lockstep can make b's advantages and old probabilities of a's values throughout."""
+        a, b, last = self.a, self.b, self.b.model.window[-1].clock
+        asides = [
+            made for clock, calls in b.acting.asides.items() if clock <= last for made in calls.values()
+        ]
+        batched = [[len(side.model.all_passes(role)) for role in ("target", "other")] for side in (a, b)]
+        return (
+            {call for *_, call in self.aside_calls}.issuperset(itertools.chain(*asides))
+            and batched[0] == batched[1]
+            and self.parameters_start_alike
+            and a.timeline.updates[0].clock == b.timeline.updates[0].clock
+        )
+
     def both_by_policy(self, ours: Choice, theirs: Choice) -> bool:
         return bool(ours.calls and theirs.calls) and not (ours.random_draw or theirs.random_draw)
 

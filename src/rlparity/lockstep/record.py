@@ -1,5 +1,6 @@
 """The record that b is run against: a's value for each of b's places, in b's layout."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,9 +9,34 @@ import numpy as np
 
 from rlparity.lockstep.pairing import Pairing
 from rlparity.probe.storage import Array, Stored, Writer
-from rlparity.tracing.trace import Call, Draw
+from rlparity.tracing.runner import Run, Runner
+from rlparity.tracing.trace import Call, Draw, Environment
 from rlparity.training.drawn_rows import clocks_of
 from rlparity.training.layers import Layer
+
+
+def feeds_of(environments: Sequence[Environment], by_index: bool = False) -> dict[str, dict[str, object]]:
+    return {str(env.index if by_index else slot): env.as_feed() for slot, env in enumerate(environments)}
+
+
+def run_in_lockstep(runner: Runner, pairing: Pairing, tolerance: float, label: str) -> Run:
+    """b replays the episodes of its observed run, and so makes the same calls in the same order."""
+    observed = pairing.b.run
+    expected, provoked = make_record(pairing, runner.new_folder())
+    ticks = [theirs.tick for _, theirs in pairing.compared_choices] + [
+        theirs.update.steps[-1].tick for _, theirs in pairing.passes
+    ]
+    job = dataclasses.replace(
+        observed.job,
+        watch=False,
+        feeds=feeds_of(observed.trace.environments, by_index=True),
+        expected=expected,
+        provoked=provoked,
+        tolerance=tolerance,
+        last_tick=max(ticks, default=0),
+        last_step=max((pair.steps[1].index for pair in pairing.steps), default=-1),
+    )
+    return runner.run(observed.command, job, label)
 
 
 def make_record(pairing: Pairing, folder: Path) -> tuple[dict[str, Stored], list[str]]:

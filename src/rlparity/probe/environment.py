@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from .feeds import Feed, RecordedFeed
 from .hooks import wrap
 from .recorder import Recorder
 from .sites import Site, here
-from .storage import Array, Stored, read_steps, step_dtype
+from .storage import Array, step_dtype
 
 EARLY_ENDING = 7  # steps, where endings are provoked
 EXTRA_EPISODES, EXTRA_STEPS, MOST_REPLAYED_STEPS = 2, 2000, 20_000
@@ -41,22 +42,6 @@ def _refill(like: Any, values: Array) -> Any:
     return values.reshape(np.shape(like)).astype(np.asarray(like).dtype)[()]
 
 
-class Feed:
-    """The episodes that one environment of a record played."""
-
-    def __init__(self, description: dict[str, Any]) -> None:
-        self.sizes: tuple[int, int] = tuple(description["sizes"])
-        self.resets: list[dict[str, Any]] = description["resets"]
-        self.dtype: str = description["dtype"]
-        self.steps = read_steps(description["file"], step_dtype(*self.sizes, self.dtype))
-        self._starts = np.searchsorted(self.steps["episode"], np.arange(len(self.resets) + 1))
-
-    def step(self, episode: int, time: int) -> Any:
-        if episode >= len(self.resets) or self._starts[episode] + time >= self._starts[episode + 1]:
-            return None
-        return self.steps[self._starts[episode] + time]
-
-
 class Tapped:
     """One environment, with all of its wrappers."""
 
@@ -73,23 +58,23 @@ class Tapped:
         self._achieved: list[list[Array]] = []
         self._file: Any = None
 
+    @property
+    def _record(self) -> RecordedFeed | None:
+        return self._feed if isinstance(self._feed, RecordedFeed) else None
+
     def reset(self, original: Callable[..., Any], seed: int | None = None, **kwargs: Any) -> Any:
-        asked, site = seed, self._recorder.site(here())
+        asked, site = None if seed is None else int(seed), self._recorder.site(here())
         if self._first is not None and self._time == 0 and kwargs.get("options") is None:
             # Scripts reset more or less often before they start, which must not change their episodes.
             return copy.deepcopy(self._first)
-        if self._feed and self._episode >= 0 and self._feed.step(self._episode, self._time) is not None:
+        if self._record and self._record.has_step(self._episode, self._time):
             self._in_step = False
         self._episode += self._time > 0 or self._episode < 0
         self._time, self._own_ended, self._ended = 0, False, False
-        recorded = (
-            self._feed.resets[self._episode]
-            if self._feed and self._episode < len(self._feed.resets)
-            else None
-        )
+        recorded = self._feed.reset(self._episode, asked) if self._feed else None
         # Each episode has a seed, so that the other side can play it whatever came before.
         if recorded:
-            seed = recorded["seed"]
+            seed = recorded.seed
         elif seed is None:
             seed = zlib.crc32(f"{self._seed} {self.index} {self._episode}".encode()) >> 1
         self._seed = seed = int(seed)
@@ -98,7 +83,7 @@ class Tapped:
         self._recorder.resets += 1
         observation, info = original(self.env, seed=seed, **kwargs)
         values = flatten(observation)
-        if recorded and values.size == (expected := Stored(*recorded["observation"]).load()).size:
+        if recorded and values.size == (expected := recorded.observation).size:
             self._compare(values, expected)
             observation, values = _refill(observation, expected), expected
         self._first, self._last = copy.deepcopy((observation, info)), (observation, info)
@@ -107,7 +92,7 @@ class Tapped:
         self._remember_goal(observation)
         self._recorder.write(
             "reset", environment=self.index, episode=self._episode, seed=seed, site=site,
-            observation=self._recorder.writer.store(values), asked=None if asked is None else int(asked),
+            observation=self._recorder.writer.store(values), asked=asked,
         )  # fmt: skip
         self._recorder.moved_on(self.steps)
         return observation, info
@@ -124,7 +109,7 @@ class Tapped:
         executed, dtype = own_action, "f8" if is_nested else np.asarray(action).dtype.str
         if recorded is not None:
             # Physics may be computed in the action's dtype, which changes when a warm-up ends.
-            executed, dtype = recorded["executed"], str(recorded["dtype"])
+            executed, dtype = recorded.action, recorded.dtype
             like = copy.deepcopy(action) if is_nested else np.zeros(np.shape(action), dtype)[()]
             action = _refill(like, executed)
         self._time += 1
@@ -139,7 +124,7 @@ class Tapped:
         outcome = np.concatenate([flatten(observation), flatten(reward), [terminated, truncated]])
         ended_before, self._own_ended = self._own_ended, bool(terminated or truncated)
         if recorded is not None:
-            own, outcome = outcome, np.concatenate([recorded["observation"], recorded["ending"]])
+            own, outcome = outcome, recorded.outcome
             if not ended_before:
                 self._compare(own, outcome)
             terminated, truncated = bool(outcome[-2]), bool(outcome[-1])
@@ -173,9 +158,10 @@ class Tapped:
         """A few updates may not reach an episode's end, so the environments are compared a little further."""
         step, reset = _untapped(type(self.env).step), _untapped(type(self.env).reset)
         episodes = self._episode + EXTRA_EPISODES
-        for _ in range(MOST_REPLAYED_STEPS if self._feed else EXTRA_STEPS):
-            if self._feed.step(self._episode, self._time) is None if self._feed else self._ended:
-                if self._episode + 1 >= (len(self._feed.resets) if self._feed else episodes):
+        record = self._record
+        for _ in range(MOST_REPLAYED_STEPS if record else EXTRA_STEPS):
+            if not record.has_step(self._episode, self._time) if record else self._ended:
+                if self._episode + 1 >= (record.episodes if record else episodes):
                     return
                 self.reset(reset)
             self.step(step, self.env.action_space.sample(), by_script=False)
@@ -202,11 +188,11 @@ class Tapped:
     def _describe(self, action: Any) -> None:
         env, observation = self.env, self._last[0]
         sizes = (flatten(action).size, flatten(observation).size)
-        if self._feed and self._feed.sizes != sizes:
+        if self._feed and not self._feed.fits(sizes):
             self._feed = None
         parts = observation if isinstance(observation, Mapping) else {"observation": observation}
         are_bytes = all(getattr(part, "dtype", None) == np.uint8 for part in parts.values())
-        dtype = self._feed.dtype if self._feed else "u1" if are_bytes else "f8"
+        dtype = self._record.dtype if self._record else "u1" if are_bytes else "f8"
         self._dtype = step_dtype(*sizes, dtype)
         self._file = (self._recorder.folder / f"steps{self.index}.bin").open("wb")
         space, wrappers = env.action_space, list(_wrappers(env))
@@ -316,12 +302,10 @@ class Environments:
             return self._stepping.step(lambda env, action: original(env, action, *others, **kwargs), action)
 
     def _find(self, env: Any) -> Tapped:
-        key, job = id(env.unwrapped), self._recorder.job
+        key = id(env.unwrapped)
         if key not in self._tapped:
-            index, feeds = len(self._tapped), job["feeds"]
-            # Which environment trains is not known yet, so another script's episodes go to all of them.
-            slot = index if self._recorder.swaps else self._slots.get(key, index) % max(len(feeds), 1)
-            feed = Feed(feeds[str(slot)]) if str(slot) in feeds else None
+            index = len(self._tapped)
+            feed = self._recorder.feed_for(index, self._slots.get(key, index))
             self._tapped[key] = Tapped(self._recorder, env, index, feed, self._made_at.get(id(env), ()))
             self._recorder.environments += 1
         self._tapped[key].env = env

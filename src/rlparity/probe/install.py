@@ -46,7 +46,7 @@ def install(job: dict[str, Any]) -> RunLog:
     faulthandler.register(signal.SIGUSR1, (Path(job["folder"]) / "stack.txt").open("w"))
     if job["light"]:
         return LightProbe(job)
-    recorder = Observer(job) if job["expected"] is None else Lockstep(job)
+    recorder = recorder_class(job)(job)
     if job["seeks_rewards"]:
         recorder.before_step = Search(recorder).at_step
     os.register_at_fork(after_in_child=recorder.detach)
@@ -56,6 +56,10 @@ def install(job: dict[str, Any]) -> RunLog:
     for library, (module, function) in TAPS.items():
         after_import(library, partial(_tap, module, function, recorder))
     return recorder
+
+
+def recorder_class(job: dict[str, Any]) -> type[Recorder]:
+    return Observer if job["expected"] is None else Lockstep
 
 
 def _require_supported(library: Any) -> None:

@@ -51,6 +51,9 @@ class Layer:
     frozen: bool = False  # the script has told its framework not to train it
 
 
+DENSE = Layer("dense")
+
+
 def convolution(
     size: Sequence[int],
     kernel: Sequence[int],

@@ -56,10 +56,9 @@ class Lockstep(Recorder):
         self._backward_passes[index] += 1
         return self._compare(f"call {index}", f"gradient {self._backward_passes[index] - 1}", table)
 
-    def operands(self, index: int, input: Array, kernel: Array) -> tuple[Array, Array]:
-        rows = self._swap(f"call {index}", "input", input.reshape(-1, input.shape[-1]))
-        swapped = self._swap(f"call {index}", "kernel", kernel)
-        return input if rows is None else rows.reshape(input.shape), kernel if swapped is None else swapped
+    def kernel(self, index: int, weights: dict[str, Array]) -> Array:
+        swapped = self._swap(f"call {index}", "kernel", weights["kernel"])
+        return weights["kernel"] if swapped is None else swapped
 
     def begin_step(self, gradients: Sequence[Array]) -> tuple[int, Sequence[Array | None]]:
         index = self.count("step")
@@ -112,8 +111,8 @@ class Lockstep(Recorder):
         expected = self._load(place, field, own)
         if expected is None:
             return None
-        alarm = self.job["alarm"] * (PROVOKED_SLACK if place in self._provoked else 1)
-        wrong = differing(own, expected, alarm, field, before, floor)
+        tolerance = self.job["tolerance"] * (PROVOKED_SLACK if place in self._provoked else 1)
+        wrong = differing(own, expected, tolerance, field, before, floor)
         if wrong.any():
             self.write(
                 "mismatch",

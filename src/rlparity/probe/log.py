@@ -88,6 +88,9 @@ class RunLog:
                 **details,
             )
             self.writer.close()
+        self.leave()
+
+    def leave(self) -> NoReturn:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()

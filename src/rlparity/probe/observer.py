@@ -11,6 +11,7 @@ import numpy as np
 from .recorder import LayerCall, Recorder
 from .sites import Site
 from .storage import Array, Stored, sketch, weights_sketch
+from .trained import Trained
 
 PROVOKED_UPDATES, MOST_PROVOKED_UPDATES = 5, 20
 PROVOKED_ACTIONS = 32
@@ -48,10 +49,8 @@ class Observer(Recorder):
         self._designs: dict[str, int] = {}
         self._kept: dict[object, dict[str, Stored]] = {}
         self._gradients: dict[int, Sequence[_Gradient]] = {}
-        self._tensors: dict[object, int] = {}
-        self._steps: Counter[int] = Counter()
+        self._trained = Trained()
         self._provoked_steps: Counter[int] = Counter()
-        self._optimisers: list[tuple[Array, Array]] = []  # the weights before and after each one's last step
         self._bursts: set[int] = set()
         self._provoked_actions: set[int] = set()
         self._callers: dict[tuple[Any, ...], _Caller] = {}
@@ -160,12 +159,10 @@ class Observer(Recorder):
         site: Site,
         made_at: Site,
     ) -> Sequence[Array | None]:
-        names = self._follow_by_value(old, new) if identities is None else identities
+        numbers = self._trained.step(old, new, identities)
         store, tensors = self.writer.store, []
         gradients = self._gradients.pop(step)
-        for position, gradient in enumerate(gradients):
-            tensor = self._tensors.setdefault(names[position], len(self._tensors))
-            self._steps[tensor] += 1
+        for position, (tensor, gradient) in enumerate(zip(numbers, gradients, strict=True)):
             self._provoked_steps[tensor] += self._phase == "provoked"
             before, after = old[position], new[position]
             entry = {"tensor": tensor, "position": position, "shape": after.shape, "norm": gradient.norm}
@@ -176,7 +173,7 @@ class Observer(Recorder):
         if self._phase == "plain" and not np.isfinite([gradient.norm for gradient in gradients]).all():
             self.job["watch"] = False  # no target will move again
         self.write("step", index=step, tensors=tensors, site=self.site(site), made_at=self.site(made_at))
-        self.updates = max(self._steps.values(), default=0)
+        self.updates = self._trained.updates
         self._bursts.add(self.tick)
         self._occurrences.clear()
         self._advance()
@@ -247,19 +244,3 @@ class Observer(Recorder):
         caller = self._callers.setdefault((*line, self._occurrences[line]), _Caller(weights, self.updates))
         caller.moves += caller.weights != weights
         caller.weights, caller.update = weights, self.updates
-
-    def _follow_by_value(self, old: Sequence[Array], new: Sequence[Array]) -> list[object]:
-        """JAX's weights are values. A step belongs to the optimiser whose last step left these weights."""
-        before, after = (np.concatenate([sketch(tensor) for tensor in tensors]) for tensors in (old, new))
-        alike = [i for i, (_, last) in enumerate(self._optimisers) if last.shape == before.shape]
-        alike.sort(
-            key=lambda i: (np.linalg.norm(self._optimisers[i][1] - before), self._steps[self._tensors[i, 0]])
-        )
-        distance = np.linalg.norm(self._optimisers[alike[0]][1] - before) if alike else np.inf
-        # A twin that starts as a copy is one step behind; weights that the script changed by hand are near.
-        is_twin = distance > 0 and any(np.array_equal(self._optimisers[i][0], before) for i in alike)
-        if is_twin or distance > np.linalg.norm(before) / 2:
-            alike = [len(self._optimisers)]
-            self._optimisers.append((before, after))
-        self._optimisers[alike[0]] = (before, after)
-        return [(alike[0], position) for position in range(len(old))]

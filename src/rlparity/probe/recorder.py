@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .feeds import Feed, RecordedFeed
 from .layers import Layer, Rows
 from .log import RunLog
 from .sites import Site, here
@@ -36,6 +37,9 @@ class Recorder(RunLog, ABC):
     """A method that returns None for a value leaves it as it is."""
 
     swaps: bool
+    watches_gradients = True  # at the outputs of layers
+    # The input and kernel of a dense layer. A run and its control must agree in this, to round alike.
+    takes_operands = True
 
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__(job)
@@ -70,14 +74,26 @@ class Recorder(RunLog, ABC):
         swapped = self._outputs(index, layer.output.table(outputs[0]), outputs[1:], call)
         return _restored(layer.output, outputs, swapped)
 
+    def dense_call(
+        self, layer: Layer, input: Array, output: Array, weights: dict[str, Array], dtype: str, site: Site
+    ) -> tuple[int, Array, Array, Array]:
+        """Reports a whole call. Returns its number, and the output, input and kernel to go on with."""
+        if not output.size:
+            return -1, output, input, weights["kernel"]
+        index, (input,) = self.begin_call(layer, [input])
+        kernel = self.kernel(index, weights)
+        return index, self.end_call(index, layer, [output], weights, dtype, site)[0], input, kernel
+
     def backward(self, index: int, layer: Layer, gradient: Array, site: Site) -> Array:
         """The loss's gradient at a call's output. Returns the one to go on with."""
+        if index < 0:
+            return gradient
         swapped = self._gradient(index, layer.output.table(gradient), site)
         return _restored(layer.output, [gradient], [swapped])[0]
 
-    def operands(self, index: int, input: Array, kernel: Array) -> tuple[Array, Array]:
-        """Those from which a dense layer is to pass its gradient on."""
-        return input, kernel
+    def kernel(self, index: int, weights: dict[str, Array]) -> Array:
+        """Returns the kernel through which a dense layer is to pass its gradient on."""
+        return weights["kernel"]
 
     @abstractmethod
     def _inputs(
@@ -152,6 +168,12 @@ class Recorder(RunLog, ABC):
         if shapes and not self.paused and (key := f"{name} {shapes}") not in self._other_layers:
             self._other_layers.add(key)
             self.write("other layer", name=name, shapes=shapes, built_in=built_in, site=self.site(here()))
+
+    def feed_for(self, index: int, slot: int) -> Feed | None:
+        """Which environment trains is not known yet, so another script's episodes go to all of them."""
+        feeds = self.job["feeds"]
+        key = str(index if self.swaps else slot % max(len(feeds), 1))
+        return RecordedFeed(feeds[key]) if key in feeds else None
 
     def moved_on(self, clock: int) -> None:
         """An environment has been stepped or reset."""

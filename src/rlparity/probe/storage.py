@@ -96,17 +96,17 @@ def weights_sketch(weights: dict[str, Array]) -> Array:
 
 
 def differing(
-    own: Array, expected: Array, alarm: float, field: str, before: Array | None = None, floor: float = 0
+    own: Array, expected: Array, tolerance: float, field: str, before: Array | None = None, floor: float = 0
 ) -> Array:
     """Which entries differ by more than rounding. A NaN in `expected` stands for no expectation."""
     size = np.abs(expected if before is None else expected - before)
     if not np.isfinite(size.max(initial=0)):
         size = np.nan_to_num(size)
-    tolerance = alarm * size.max(initial=floor)
+    limit = tolerance * size.max(initial=floor)
     if field == "input":  # observations have columns of any scale
-        tolerance = np.maximum(alarm * size.max(axis=0), tolerance / 100)
-    elif before is not None and alarm:  # a step is small beside the weight, whose last digit rounds it
-        tolerance = 3 * tolerance + 2 * np.finfo(expected.dtype).eps * np.abs(expected)
+        limit = np.maximum(tolerance * size.max(axis=0), limit / 100)
+    elif before is not None and tolerance:  # a step is small beside the weight, whose last digit rounds it
+        limit = 3 * limit + 2 * np.finfo(expected.dtype).eps * np.abs(expected)
     with np.errstate(invalid="ignore"):
-        wrong: Array = ~(np.abs(own - expected) <= tolerance) & np.isfinite(expected)
+        wrong: Array = ~(np.abs(own - expected) <= limit) & np.isfinite(expected)
     return wrong

@@ -18,8 +18,8 @@ from rlparity.explain.fits import number
 from rlparity.inspection.findings import Difference
 from rlparity.inspection.result import Conclusion
 from rlparity.inspection.verdict import Inspection
-from rlparity.lockstep.diff import DiffResult
 from rlparity.lockstep.request import Request
+from rlparity.lockstep.verdict import DiffResult
 from rlparity.probe.sites import Site
 from rlparity.report import render
 from rlparity.report.recipes import condensed, side_by_side

@@ -24,12 +24,13 @@ from rlparity.baselines.recording import (
 from rlparity.checks.curves import as_curves, choose_metric, curves_in
 from rlparity.core.errors import RlparityError
 from rlparity.core.records import Curve
-from rlparity.curves.band import BandFit, fit_band
+from rlparity.curves.band import BandFit, fit_band, judge_band
 from rlparity.execution.pool import Running
 from rlparity.explain.fits import number
+from rlparity.formulas.entries import NOT_SEEN
 from rlparity.formulas.measured import Measured
 from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome, Stage, listed
-from rlparity.inspection.recipe import NOT_SEEN, flattened, recipe, shown
+from rlparity.inspection.recipe import flattened, recipe, shown, values_of
 from rlparity.lockstep.stages.environment import describe_part
 from rlparity.probe.storage import Writer, step_dtype
 from rlparity.seeds.curves import NOWHERE, as_run, spacing
@@ -42,7 +43,8 @@ from rlparity.training.experience import LARGEST_OBSERVATION
 
 STORED_STEPS = 20  # over more, a chaotic simulator's rounding would grow into a difference
 # These are counted in a few batches or steps, and so vary with the episodes.
-SHARES, SHARE_TOLERANCE = ("relabelled", "random_share"), 0.05
+SHARES, SHARE_TOLERANCE = ("relabelled", "random share"), 0.05
+ABSENT = object()
 STAGES: dict[str, Stage] = {
     "environment": "environment",
     "networks": "networks",
@@ -97,10 +99,12 @@ def _change(
     runs = [as_run(run, width) for run in trained.runs]
     metric = choose_metric(runs)
     band = ScriptBand(
+        format_version=ScriptBand.newest_format,
         command=str(identity),
         spacing=width,
         versions=side.trace.ending.versions,
         recipe=recipe(side),
+        settings=values_of(recipe(side)),
         first_steps=_first_steps(side),
         **band_fields(command.text, as_curves(runs, metric), metric, terms, old),
     )
@@ -121,10 +125,10 @@ def _first_steps(side: Measured) -> FirstSteps | None:
     return FirstSteps(
         environment=env.index,
         last_tick=int(steps["tick"][-1]),
-        seed=env.resets[0]["seed"],
+        seed=env.resets[0].seed,
         dtypes=steps["dtype"].tolist(),
         actions=steps["executed"].tolist(),
-        observations=[env.resets[0]["observation"].load().tolist(), *steps["observation"].tolist()],
+        observations=[env.resets[0].observation.load().tolist(), *steps["observation"].tolist()],
         endings=steps["ending"].tolist(),
     )
 
@@ -155,19 +159,29 @@ class Held:
         label = self._side.side
         subject = f"{subject} of {label}, against its baseline"
         return Difference(
-            stage, subject, cause, explanation + self._advice, NOWHERE, "a" if label == "a" else "b"
+            stage=stage,
+            subject=subject,
+            cause=cause,
+            explanation=explanation + self._advice,
+            where=NOWHERE,
+            side="a" if label == "a" else "b",
         )
 
     def recipe(self) -> Iterator[Outcome]:
-        old, new = dict(flattened(self._band.recipe)), dict(flattened(recipe(self._side)))
+        recipes = self._band.recipe, recipe(self._side)
+        words = [{"/".join(path): shown(entry) for path, entry in flattened(one)} for one in recipes]
+        old, new = self._band.migrated_settings(), values_of(recipes[1])
         moved: dict[str, list[str]] = {}
         for path in old | new:
-            name = " ".join(path[1:]).replace("_", " ")
-            before, now = old.get(path, "absent"), new.get(path, "absent")
-            if before != now and NOT_SEEN in (before, now):
+            section, *names = path.split("/")
+            name, values = " ".join(names).replace("_", " "), (old.get(path, ABSENT), new.get(path, ABSENT))
+            if _is_same(name, *values):
+                continue
+            if NOT_SEEN.values in values:
                 yield NotExercised(f"The {name} of {self._side.side} was seen only now or only before.")
-            elif not _is_same(path[-1], before, now):
-                moved.setdefault(path[0], []).append(f"{name} was {shown(before)} and is now {shown(now)}")
+            else:
+                before, now = (one.get(path, "absent") for one in words)
+                moved.setdefault(section, []).append(f"{name} was {before} and is now {now}")
         for section, changes in moved.items():
             yield self._moved(STAGES.get(section, "networks"), f"the {section}", "; ".join(changes))
 
@@ -192,7 +206,7 @@ class Held:
         env = next((env for env in played if env.index == stored.environment and env.fed), None)
         if env is None:
             explanation = "its observations or its actions have another size"
-        elif first := next(iter(env.outcomes), None):
+        elif first := next(iter(env.deviations), None):
             explanation = (
                 f"from one seed and the same actions, {describe_part(env, first.wrong[0])} "
                 f"at step {first.time} "
@@ -209,17 +223,13 @@ class Held:
             return None, [], []
         curves = _curves_for(band, trained)
         fit = fit_band(band.curves(), curves, band.margin) if curves else None
-        if fit is None or fit.status == "failed":
-            how = (
-                f"its {band.metric} {fit.describe()}"
-                if fit
-                else f"it has no {band.metric} at most steps of its band"
-            )
-            found = self._moved("curves", "the curves", how)
+        status, how = judge_band(fit, band.metric)
+        if status == "failed":
+            found = self._moved("curves", "the curves", f"its {band.metric} {how}" if fit else f"it {how}")
             return fit, [dataclasses.replace(found, explanation=f"{found.explanation} --accept-worse")], []
-        if fit.status == "inconclusive":
-            return fit, [Gap("curves", f"The {band.metric} of {label} {fit.describe()}.")], []
-        return fit, [], [f"{label} {fit.describe()}{self._advice if len(fit.above) else ''}"]
+        if status == "inconclusive":
+            return fit, [Gap("curves", f"The {band.metric} of {label} {how}.")], []
+        return fit, [], [f"{label} {how}{self._advice if fit and len(fit.above) else ''}"]
 
 
 def _is_same(name: str, before: Any, now: Any) -> bool:

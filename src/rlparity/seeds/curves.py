@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -20,6 +21,7 @@ from rlparity.seeds.grid import Trained
 
 MOST_POINTS, FEWEST_EPISODES = 20, 8  # of a curve, and for each of its points
 NOWHERE = ((), ())
+_in_the_curves = partial(Difference, stage="curves", where=NOWHERE)
 
 
 @dataclass(frozen=True)
@@ -114,9 +116,8 @@ def outcomes(sides: Sequence[Trained], curves: Curves, earlier: Sequence[Differe
         if broken := {seed: one for seed, one in side.unfinished.items() if one.reason == "non-finite"}:
             seeds, first = listed(map(str, broken)), min(broken)
             explanation = f"seed {first} of {label} {broken[first].message}"
-            yield Difference(
-                "curves", f"seed{'s' * (len(broken) > 1)} {seeds}", "non-finite", explanation, NOWHERE, label
-            )
+            subject = f"seeds {seeds}" if len(broken) > 1 else f"seed {seeds}"
+            yield _in_the_curves(subject=subject, cause="non-finite", explanation=explanation, side=label)
         if side.runs and not any(run.intervals for run in side.runs):
             yield NotExercised(
                 f"No variable of {label} was seen to hold its batches' rewards, so they have no histograms."
@@ -137,7 +138,9 @@ def outcomes(sides: Sequence[Trained], curves: Curves, earlier: Sequence[Differe
     reason = f". The likely reason is {listed(causes)}, though the curves cannot prove that" if causes else ""
     for found in curves.judged.rung.findings:
         explanation = ": ".join(filter(None, [found.message, found.explanation])) + reason
-        yield Difference("curves", "the learning curves", found.cause, explanation, NOWHERE, found.side)
+        yield _in_the_curves(
+            subject="the learning curves", cause=found.cause, explanation=explanation, side=found.side
+        )
     # A finding with a cause may be allowed, which does not make the curves equivalent.
     outcome = curves.judged.outcome
     if outcome.verdict != "equivalent" and all(found.cause for found in curves.judged.rung.findings):

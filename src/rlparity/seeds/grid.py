@@ -5,10 +5,9 @@ import dataclasses
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Event
 from typing import Literal
 
 import numpy as np
@@ -19,7 +18,7 @@ from rlparity.core.errors import RlparityError
 from rlparity.core.files import file_digests, slug, write_json
 from rlparity.core.records import Interval
 from rlparity.curves.batches import BatchLog
-from rlparity.execution.pool import Running, available_cores, connect
+from rlparity.execution.pool import Running, Slots
 from rlparity.tracing.command import Command
 from rlparity.tracing.runner import Job, Progress, Runner, ScriptFailed
 from rlparity.tracing.trace import Trace
@@ -75,19 +74,15 @@ def _fingerprint(plan: Plan, seed: int) -> str:
     return hashlib.sha256(repr(words).encode()).hexdigest()
 
 
-class Grid(contextlib.ExitStack):
+class Grid(Slots):
     """`folder` keeps each run that has finished, for `--resume`."""
 
     def __init__(self, running: Running, timeout: float, folder: Path, progress: Progress) -> None:
-        super().__init__()
+        super().__init__(running, min(timeout, CLUSTER_PATIENCE))
         self._resume, self._timeout, self._folder, self._progress = running.resume, timeout, folder, progress
-        self._cluster = (
-            None if running.scheduler is None else connect(running.scheduler, min(timeout, CLUSTER_PATIENCE))
-        )
-        self._jobs = running.jobs or (self._cluster.jobs_at_once if self._cluster else available_cores())
-        self._cancelled = Event()
         if self._cluster:
             self.callback(self._cluster.close)
+        self.enter_context(self._threads)
 
     def train(self, plans: Sequence[Plan], seeds: range) -> list[Trained]:
         """A command that stands on both sides is trained once."""
@@ -125,21 +120,18 @@ class Grid(contextlib.ExitStack):
         return None
 
     def _run(self, orders: Mapping[str, _Order], results: dict[str, ScriptRun | Unfinished]) -> None:
-        with ThreadPoolExecutor(self._jobs) as threads:
-            futures = {threads.submit(self._run_and_keep, order): key for key, order in orders.items()}
-            try:
-                results |= {futures[future]: future.result() for future in as_completed(futures)}
-            except BaseException:
-                self._cancelled.set()
-                threads.shutdown(cancel_futures=True)
-                raise
+        futures = {self._threads.submit(self._run_and_keep, order): key for key, order in orders.items()}
+        try:
+            results |= {futures[future]: future.result() for future in as_completed(futures)}
+        finally:
+            self._stop(futures)
 
     def _run_and_keep(self, order: _Order) -> ScriptRun | Unfinished:
         if self._cluster:
             subject = f"seed {order.seed} of {order.plan.command.text}"
-            result = self._cluster.call(_train, order, subject, self._cancelled.is_set)
+            result = self._cluster.call(_train, order, subject, self._aborted.is_set)
         else:
-            result = _train(order, self._cancelled.is_set, self._progress)
+            result = _train(order, self._aborted.is_set, self._progress)
         if isinstance(result, ScriptRun):
             write_json(self._folder / order.file_name, result.model_dump(mode="json"))
         return result

@@ -10,8 +10,9 @@ from rlparity.core.output import RUNS
 from rlparity.execution.pool import Running
 from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome
 from rlparity.inspection.result import unneeded
-from rlparity.lockstep.diff import DiffResult, diff_scripts
+from rlparity.lockstep.diff import diff_scripts
 from rlparity.lockstep.request import Request
+from rlparity.lockstep.verdict import DiffResult
 from rlparity.seeds import curves
 from rlparity.seeds.baselines import Held, stored_band
 from rlparity.seeds.grid import Grid

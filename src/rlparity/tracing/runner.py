@@ -23,7 +23,8 @@ from rlparity.execution.termination import start_tied
 from rlparity.probe.sites import Site
 from rlparity.probe.storage import ARRAYS, PROGRESS, Stored
 from rlparity.tracing.command import Command
-from rlparity.tracing.trace import FAILURES, Trace, read_trace
+from rlparity.tracing.reading import read_trace
+from rlparity.tracing.trace import FAILURES, Trace
 
 LAUNCHER = Path(__file__).parents[1] / "probe" / "launcher.py"
 VARIABLES = {
@@ -92,7 +93,7 @@ class Job:
     # For lockstep:
     expected: Mapping[str, Stored] | None = None
     provoked: Sequence[str] = ()
-    alarm: float = 0.0
+    tolerance: float = 0.0
     last_tick: int = 0
     last_step: int = 0
 

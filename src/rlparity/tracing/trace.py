@@ -1,18 +1,15 @@
 """What the probe wrote during one run of a script."""
 
-import json
 import math
-from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from rlparity.probe.layers import STATISTICS
 from rlparity.probe.sites import Site
-from rlparity.probe.storage import EVENTS, Array, Stored, read_steps, sketch_size, step_dtype
+from rlparity.probe.storage import Array, Stored, read_steps, sketch_size, step_dtype
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +124,7 @@ class Draw:
     order: int
     tick: int
     site: Site
-    kind: str
+    kind: Literal["uniform", "integer", "normal", "order", "dropout"]
     size: int
     span: float
     state: str
@@ -135,7 +132,16 @@ class Draw:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Unserved:
+    """A draw that the two sides cannot share."""
+
+    tick: int
+    function: str
+    site: Site
+
+
+@dataclass(frozen=True)
+class Deviation:
     """A reset or a step in which an environment gave something else than the record's did."""
 
     episode: int
@@ -143,6 +149,14 @@ class Outcome:
     own: float  # in the first wrong column
     expected: float
     wrong: list[int]
+
+
+@dataclass(frozen=True)
+class Reset:
+    order: int
+    seed: int  # that it got
+    asked: int | None  # the seed that the script gave
+    observation: Stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,8 +174,8 @@ class Environment:
     file: str
     fed: bool  # with a record's episodes
     made_at: Site
-    resets: list[dict[str, Any]]
-    outcomes: list[Outcome]
+    resets: list[Reset]
+    deviations: list[Deviation]
     rewards: dict[int, Stored]  # by episode: for each state, with each state as the goal
 
     @cached_property
@@ -169,7 +183,8 @@ class Environment:
         return read_steps(self.file, step_dtype(*self.sizes, self.dtype))
 
     def as_feed(self) -> dict[str, Any]:
-        return {"sizes": self.sizes, "dtype": self.dtype, "resets": self.resets, "file": self.file}
+        resets = [vars(reset) for reset in self.resets]
+        return {"sizes": self.sizes, "dtype": self.dtype, "resets": resets, "file": self.file}
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,7 +232,16 @@ FAILURES = ("crashed", "sandboxed", "unsupported", "starts a program")
 
 @dataclass(frozen=True)
 class Ending:
-    reason: str  # "stopped", "step limit", "ended", "non-finite", or one of FAILURES
+    reason: Literal[
+        "stopped",
+        "step limit",
+        "ended",
+        "non-finite",
+        "crashed",
+        "sandboxed",
+        "unsupported",
+        "starts a program",
+    ]
     versions: dict[str, str]
     untapped: list[str]  # libraries that the script imported and no probe knows
     sources: list[str]  # the files of the user's own that it imported
@@ -227,14 +251,14 @@ class Ending:
     site: Site = ()
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Trace:
     ending: Ending
     sites: list[Site]
     calls: list[Call]
     steps: list[Step]
     draws: list[Draw]
-    unserved: list[tuple[int, str, Site]]  # tick, function, site
+    unserved: list[Unserved]
     environments: list[Environment]
     mismatches: list[Mismatch]
     unseen: list[str]  # the first value of the record that the run did not get to
@@ -248,125 +272,3 @@ class Trace:
 def load(stored: Stored | None) -> Array:
     assert stored is not None
     return stored.load()
-
-
-def _stored(reference: list[Any] | None) -> Any:
-    return reference and Stored(reference[0], reference[1], reference[2], tuple(reference[3]))
-
-
-def read_trace(folder: Path) -> Trace | None:
-    """None if the run did not get to write its end."""
-    events: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    try:
-        with (folder / EVENTS).open() as lines:
-            for order, event in enumerate(map(json.loads, lines)):
-                events[event.pop("event")].append(event | {"order": order})
-    except (OSError, ValueError):
-        return None
-    if not events["end"]:
-        return None
-    sites = [tuple((file, line) for file, line in event["frames"]) for event in events["site"]]
-    designs = [*map(_design, events["design"])]
-    calls = {event["index"]: _call(event, sites, designs) for event in events["call"]}
-    for event in events["gradient"]:
-        gradient = Gradient(
-            event["order"], sites[event["site"]], _stored(event["gradient"]), event["overflowed"]
-        )
-        calls[event["call"]].gradients.append(gradient)
-    end = events["end"][0]
-    details = (end["error"], end["message"], sites[end["site"]]) if "error" in end else ()
-    return Trace(
-        Ending(end["reason"], end["versions"], end["untapped"], end["sources"], end["missing"], *details),
-        sites,
-        [*calls.values()],
-        [_step(event, sites) for event in events["step"]],
-        [_draw(event, sites) for event in events["draw"]],
-        [(event["tick"], event["function"], sites[event["site"]]) for event in events["unserved"]],
-        [_environment(event, events, sites) for event in events["environment"]],
-        [
-            Mismatch(event["place"], event["field"], _stored(event["own"]), _stored(event["wrong"]))
-            for event in events["mismatch"]
-        ],
-        [place for event in events["unseen"] for place in event["places"]],
-        bool(events["plain updates done"]),
-        [
-            OtherLayer(event["name"], [*map(tuple, event["shapes"])], event["built_in"], sites[event["site"]])
-            for event in events["other layer"]
-        ],
-        {event["place"] for event in events["other weights"]},
-        [
-            Vector(one["tick"], tuple(one["holder"]), one["name"], _stored(one["values"]))
-            for one in events["vector"]
-        ],
-        [Episode(one["step"], one["total"], one["success"], one["digest"]) for one in events["episode"]],
-    )
-
-
-def _common(event: dict[str, Any], sites: list[Site]) -> tuple[int, int, int, Site]:
-    return event["index"], event["order"], event["tick"], sites[event["site"]]
-
-
-def _design(event: dict[str, Any]) -> Design:
-    rows = tuple(event["input_shape"]), tuple(event["output_shape"])
-    weights = {name: tuple(shape) for name, shape in event["weights"].items()}
-    return Design(event["kind"], *rows, weights, event["settings"], event["dtype"])
-
-
-def _call(event: dict[str, Any], sites: list[Site], designs: list[Design]) -> Call:
-    facts = (event[name] for name in ("rows", "identity", "frozen", "provoked"))
-    arrays = (_stored(event.get(name)) for name in ("sketch", "input", "output"))
-    states: list[Any] = [[*map(_stored, event.get(name, ()))] for name in ("state", "next_state")]
-    weights = {name: _stored(tensor) for name, tensor in event.get("weights", {}).items()}
-    fields: tuple[Any, ...] = (
-        sites[event["made_at"]],
-        designs[event["design"]],
-        *facts,
-        *arrays,
-        *states,
-        weights,
-    )
-    return Call(*_common(event, sites), *fields)
-
-
-def _step(event: dict[str, Any], sites: list[Site]) -> Step:
-    tensors = {
-        entry["tensor"]: TensorStep(
-            entry["tensor"],
-            entry["position"],
-            tuple(entry["shape"]),
-            entry["norm"],
-            *(_stored(entry.get(name)) for name in ("sketches", "old", "gradient", "new")),
-        )
-        for entry in event["tensors"]
-    }
-    return Step(*_common(event, sites), sites[event["made_at"]], tensors)
-
-
-def _draw(event: dict[str, Any], sites: list[Site]) -> Draw:
-    values = np.array(event["values"]) if "values" in event else None
-    if "stored" in event:
-        values = _stored(event["stored"]).load()
-    return Draw(*_common(event, sites), event["kind"], event["size"], event["span"], event["state"], values)
-
-
-def _environment(
-    event: dict[str, Any], events: dict[str, list[dict[str, Any]]], sites: list[Site]
-) -> Environment:
-    def own(kind: str) -> list[dict[str, Any]]:
-        return [other for other in events[kind] if other["environment"] == event["index"]]
-
-    facts = {name: value for name, value in event.items() if name not in ("tick", "order")}
-    facts |= {"made_at": sites[event["made_at"]], "sizes": tuple(event["sizes"])}
-    return Environment(
-        **facts,
-        resets=list(
-            {
-                one["episode"]: one | {"observation": _stored(one["observation"])} for one in own("reset")
-            }.values()
-        ),
-        outcomes=[
-            Outcome(*(other[name] for name in ("episode", "time", "own", "expected", "wrong")))
-            for other in own("outcome")
-        ],
-        rewards={other["episode"]: _stored(other["table"]) for other in own("rewards")},
-    )

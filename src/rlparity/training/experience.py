@@ -69,7 +69,7 @@ class Experience:
         def reset(env: Environment, episode: int) -> Array:
             if episode >= len(env.resets):
                 return np.full(self.next_observation.shape[1], np.nan)
-            return np.asarray(_observations(env, env.resets[episode]["observation"].load()[None])[0])
+            return np.asarray(_observations(env, env.resets[episode].observation.load()[None])[0])
 
         first = [reset(env, steps["episode"][0]) for env, steps in episodes]
         self.states = np.insert(self.next_observation, np.flatnonzero(self.time == 0), first, axis=0)

@@ -42,18 +42,17 @@ class Layer:
         kind = f" ({self.design.kind})" * (self.design.kind != "dense")
         return f"layer {self.network.layers.index(self) + 1}{kind} of {self.network.name}"
 
-    def describe(self) -> str:
+    def part(self) -> list[Any]:
+        """Returns its kind, and the numbers that tell it from others of that kind."""
         design = self.design
         if design.kind == "convolution":
             *window, _, channels = design.weights["kernel"]
-            return f"{channels} convolutions of {' × '.join(map(str, window))}"
+            return [design.kind, channels, *window]
         biases = sum("bias" in name for name in design.trainable)
-        if design.kind in RECURRENT:
-            return f"{design.kind} of {self.shape[1]} with {biases} biases"
-        size = str(self.shape[1]) if design.kind == "dense" else design.kind
-        return (
-            f"{size} of {self.shape[1]}" if design.kind == "embedding" else size + " (no bias)" * (not biases)
-        )
+        return [design.kind, biases] if "norm" in design.kind else [design.kind, self.shape[1], biases]
+
+    def describe(self) -> str:
+        return _describe_part(*self.part())
 
     def distance(self, call: Call) -> float:
         """Of the call's kernel from this layer's, as it is at that time or was at the start."""
@@ -108,15 +107,33 @@ class Network:
 
         return before(layer), after(layer)
 
-    def describe(self) -> str:
-        pieces = []
+    def parts(self) -> list[list[Any]]:
+        """Lists its layers and parameters, with an input before each layer that does not follow the last."""
+        parts = []
         for previous, layer in zip([None, *self.layers], self.layers, strict=False):
             follows = previous and [parent for parent, _ in layer.parents] == [previous]
             if not (previous and follows and previous.shape[1] == layer.shape[0]):
-                pieces.append(f", {' × '.join(map(str, layer.design.input_shape)) or 1}")
-            pieces.append(f" → {layer.describe()}")
-        pieces += [f", a parameter of size {tensor.size}" for tensor in self.parameters]
-        return "".join(pieces).removeprefix(", ")
+                parts.append(["input", *(layer.design.input_shape or [1])])
+            parts.append(layer.part())
+        return parts + [["parameter", tensor.size] for tensor in self.parameters]
+
+    def describe(self) -> str:
+        joints = {"input": ", ", "parameter": ", "}
+        return "".join(
+            joints.get(part[0], " → ") + _describe_part(*part) for part in self.parts()
+        ).removeprefix(", ")
+
+
+def _describe_part(kind: str, *numbers: int) -> str:
+    if kind == "input":
+        return " × ".join(map(str, numbers))
+    if kind == "convolution":
+        return f"{numbers[0]} convolutions of {_describe_part('input', *numbers[1:])}"
+    if kind in RECURRENT:
+        return f"{kind} of {numbers[0]} with {numbers[1]} biases"
+    if kind in ("embedding", "parameter"):
+        return f"embedding of {numbers[0]}" if kind == "embedding" else f"a parameter of size {numbers[0]}"
+    return (str(numbers[0]) if kind == "dense" else kind) + ("" if numbers[-1] else " (no bias)")
 
 
 def kernel_sketch(call: Call) -> Array:

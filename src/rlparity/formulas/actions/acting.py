@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cached_property
 from typing import Literal
 
@@ -22,7 +23,11 @@ from rlparity.training.updates import Line, Versions, lines_of
 Order = Literal["C", "F"]  # in which a draw fills the noise of several actions: by rows, or by columns
 
 MOST_FITTED = 600  # steps, from the start and from the end
-GREEDY, SOFTMAX = "the largest output", "a draw from the softmax of the outputs"
+
+
+class DiscreteRule(StrEnum):
+    GREEDY = "the largest output"
+    SOFTMAX = "a draw from the softmax of the outputs"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +51,7 @@ class Acting:
         trace = model.timeline.trace
         calls, draws = defaultdict(list), defaultdict(list)
         # Before the first reset, a script calls its networks only to build them.
-        started = min(env.resets[0]["order"] for env in environments)
+        started = min(env.resets[0].order for env in environments)
         for call in model.timeline.acting_calls:
             if call.order > started:
                 calls[call.tick].append(call)
@@ -219,7 +224,7 @@ class Acting:
         return None if noise is None else Samples(output, spread, noise, action)
 
     @cached_property
-    def discrete_rule(self) -> str | None:
+    def discrete_rule(self) -> DiscreteRule | None:
         """How a discrete action follows from the outputs, unless it is drawn outright."""
 
         def uniform(choice: Choice, size: int) -> Array:
@@ -238,10 +243,10 @@ class Acting:
             scores = outputs - np.log(-np.log(uniform(choice, outputs.size).clip(1e-30)))
             return bool(scores[int(choice.action[0])] >= scores.max() - 1e-4)
 
-        rules: list[tuple[str, Callable[[Choice, Array], bool]]] = [
-            (GREEDY, lambda choice, outputs: int(outputs.argmax()) == choice.action[0]),
-            (SOFTMAX, by_one_draw),
-            (SOFTMAX, by_gumbel),
+        rules: list[tuple[DiscreteRule, Callable[[Choice, Array], bool]]] = [
+            (DiscreteRule.GREEDY, lambda choice, outputs: int(outputs.argmax()) == choice.action[0]),
+            (DiscreteRule.SOFTMAX, by_one_draw),
+            (DiscreteRule.SOFTMAX, by_gumbel),
         ]
         holding = (name for name, holds in rules if all(holds(*pair) for pair in self._sample))
         return next(holding, None) if self._sample and self.environment.choices else None
@@ -282,16 +287,11 @@ def noise_candidates(draws: Sequence[Draw], shape: tuple[int, int], order: Order
         values = [draw.values for draw in draws if draw.kind == kind and draw.values is not None]
         singles = [part for part in values if part.size == 1]
         for part in [np.concatenate(singles), *values] if len(singles) > 1 else values:
-            spreads = {
-                "": shape,
-                ", the same for all rows": (1, shape[1]),
-                ", the same for all of an action's dimensions": (shape[0], 1),
-                ", one value for all": (1, 1),
-            }
-            text = next(
-                (text for text, spread in spreads.items() if part.size == spread[0] * spread[1]), None
+            spreads = {"": shape, "/rows": (1, shape[1]), "/dimensions": (shape[0], 1), "/all": (1, 1)}
+            shared = next(
+                (shared for shared, spread in spreads.items() if part.size == spread[0] * spread[1]), None
             )
-            if text is not None:
+            if shared is not None:
                 centred = part if kind == "normal" else 2 * part - 1
-                found[kind + text] = np.broadcast_to(centred.reshape(spreads[text], order=order), shape)
+                found[kind + shared] = np.broadcast_to(centred.reshape(spreads[shared], order=order), shape)
     return found

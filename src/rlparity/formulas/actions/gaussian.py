@@ -7,7 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlparity.core.records import Array
-from rlparity.explain.fits import UNBOUNDED, Fit, at_a_bound, changed, exact, interval, least_squares, number
+from rlparity.explain.fits import (
+    UNBOUNDED,
+    Fit,
+    at_a_bound,
+    changed,
+    exact,
+    interval,
+    least_squares,
+    number,
+    reached,
+)
 from rlparity.formulas.actions.links import ACTIVATIONS, FEWEST_ROWS, floats
 
 MEASURABLE_STD = 1e-3  # a smaller one is lost in the rounding of the mean
@@ -72,7 +82,7 @@ class Gaussian:
         return (
             "reached no bound of log σ"
             if (low, high) == UNBOUNDED
-            else f"clips log σ to {interval(low, high)}"
+            else f"clips log σ to {reached(low, high)}"
         )
 
     def describe_shape(self) -> str:
@@ -86,7 +96,7 @@ class Gaussian:
 
     def describe_clip(self) -> str:
         is_clipped = np.isfinite([self.low, self.high]).any()
-        return f"clipped to {interval(self.low, self.high)}" if is_clipped else "not clipped"
+        return f"clipped to {reached(self.low, self.high)}" if is_clipped else "not clipped"
 
 
 def fit_gaussian(

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.special
 
 from rlparity.core.records import Array
-from rlparity.explain.fits import Fit, at_a_bound, changed, exact, interval, least_squares, number
+from rlparity.explain.fits import Fit, at_a_bound, changed, exact, least_squares, number, reached
 
 FEWEST_ROWS = 8  # a formula of three numbers must be confirmed by more rows than that
 
@@ -31,6 +31,12 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "softplus": lambda y: np.logaddexp(0, y),
     "mish": lambda y: y * np.tanh(np.logaddexp(0, y)),
     "relu6": lambda y: y.clip(0, 6),
+}
+SHARED_NOISE = {
+    "": "",
+    "rows": ", the same for all rows",
+    "dimensions": ", the same for all of an action's dimensions",
+    "all": ", one value for all",
 }
 OUTPUT_ACTIVATIONS = ("none", "tanh", "sigmoid", "hard tanh", "softsign")
 
@@ -109,7 +115,7 @@ class ActionRule:
 
     @property
     def bounds(self) -> str:
-        return interval(self.low, self.high)
+        return reached(self.low, self.high)
 
     def describe_scale(self) -> str:
         return f"{number(self.scale)} × output" + (f" + {number(self.shift)}" if any(self.shift) else "")
@@ -117,7 +123,8 @@ class ActionRule:
     def describe_noise(self) -> str:
         if self.draws is None:
             return "no noise"
-        text = f"noise of size {number(self.noise)} ({self.draws})"
+        kind, _, shared = self.draws.partition("/")
+        text = f"noise of size {number(self.noise)} ({kind}{SHARED_NOISE[shared]})"
         text += f", clipped to ±{number(self.noise_bound)}" if np.isfinite(self.noise_bound).any() else ""
         return text + (f", correlated by {number(self.correlation)} over time" if self.correlation else "")
 
@@ -227,6 +234,9 @@ class Penalty:
 
     action: float = 0.0  # of the mean squared action, before its scale
     output: float = 0.0  # of the mean squared output, before its activation
+    # These make a penalty larger without being one. The scale counts as its square.
+    action_scale: float = 1.0
+    loss_weight: float = 1.0
 
     def __str__(self) -> str:
         terms = [
@@ -264,4 +274,5 @@ def fit_penalty(
     rest, weights = (gradient - passed).ravel(), 1 / (upstream_size.ravel() + upstream_size.mean() + 1e-30)
     alone = [float(least_squares([term.ravel()], rest, weights)[0]) for term in terms]
     both = map(float, least_squares((term.ravel() for term in terms), rest, weights))
-    return exact([Penalty(), Penalty(action=alone[0]), Penalty(output=alone[1]), Penalty(*both)], holds)
+    sizes = [(0.0, 0.0), (alone[0], 0.0), (0.0, alone[1]), tuple(both)]
+    return exact((Penalty(*size) for size in sizes), holds)

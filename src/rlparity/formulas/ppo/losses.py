@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cache, partial
 
 import numpy as np
@@ -17,17 +18,29 @@ NEAR_ONE = 0.04  # a log-ratio that no clip range reaches
 USUAL_CLIP = 0.2
 SMALLEST_ENTROPY_WEIGHT = 1e-5
 ROLLOUT, MINIBATCH = "rollout", "minibatch"
-LARGER_LOSS, CLIPPED_LOSS = "the larger of that loss and the plain one", "only that loss"
-PESSIMISTIC = "only where that makes the objective smaller"
+
+
+class ValueClip(StrEnum):
+    LARGER = "the larger of that loss and the plain one"
+    CLIPPED = "only that loss"
+    UNKNOWN = "clips values in a way that could not be measured"
+
+
+class ClippedRows(StrEnum):
+    PESSIMISTIC = "only where that makes the objective smaller"
+    OPTIMISTIC = "only where that makes the objective larger"
+    BOTH_SIDES = "on both sides, whatever the advantage"
+    FROM_ABOVE = "only from above, whatever the advantage"
+
+
 # How far a row reaches into the clip, from the sign of its advantage and its ratio less one.
 REACHES: dict[str, Callable[[Array, Array], Array]] = {
-    PESSIMISTIC: lambda sign, change: sign * change,
-    "only where that makes the objective larger": lambda sign, change: -sign * change,
-    "on both sides, whatever the advantage": lambda sign, change: np.abs(change),
-    "only from above, whatever the advantage": lambda sign, change: change,
+    ClippedRows.PESSIMISTIC: lambda sign, change: sign * change,
+    ClippedRows.OPTIMISTIC: lambda sign, change: -sign * change,
+    ClippedRows.BOTH_SIDES: lambda sign, change: np.abs(change),
+    ClippedRows.FROM_ABOVE: lambda sign, change: change,
 }
 SAMPLED = "the action as it was drawn"
-UNKNOWN_CLIP = "clips values in a way that could not be measured"
 
 
 @dataclass(frozen=True)
@@ -85,7 +98,7 @@ class Surrogate:
     clip_range: float = np.inf
     entropy_weight: float = 0.0
     averages_log_prob: bool = False
-    clipped_rows: str = PESSIMISTIC
+    clipped_rows: str = ClippedRows.PESSIMISTIC
     estimates_entropy: bool = False  # as the mean of -log π over the stored actions
     stored_action: str = SAMPLED
 
@@ -295,13 +308,13 @@ def fit_return_loss(data: Rollouts, batches: ValueBatches, precision: float) -> 
         outside: Array = np.abs(value - old) > loss.clip_range
         return (
             outside & (np.abs(held - target) > np.abs(value - target))
-            if loss.clipping == LARGER_LOSS
+            if loss.clipping == ValueClip.LARGER
             else outside
         )
 
     def holds(loss: ReturnLoss) -> bool:
         target = loss.scale * targets(loss.gae.advantages(data), loss.broadcast) + loss.shift
-        silent = ~active if loss.clipping == UNKNOWN_CLIP else is_clipped(loss, target)
+        silent = ~active if loss.clipping == ValueClip.UNKNOWN else is_clipped(loss, target)
         tolerance = precision * (np.abs(value) + np.abs(target) + np.abs(target).mean() + abs(loss.shift))
         right = np.abs(np.where(silent, 0, value - target) - gradient / loss.weight) <= tolerance
         return bool((right | (np.abs(np.abs(value - old) - loss.clip_range) < tolerance)).all())
@@ -329,9 +342,10 @@ def fit_return_loss(data: Rollouts, batches: ValueBatches, precision: float) -> 
             if not active.all():
                 for clip in (USUAL_CLIP, float(reach[~active].min()) * 0.99):
                     yield from (
-                        changed(loss, clipping=kind, clip_range=clip) for kind in (CLIPPED_LOSS, LARGER_LOSS)
+                        changed(loss, clipping=kind, clip_range=clip)
+                        for kind in (ValueClip.CLIPPED, ValueClip.LARGER)
                     )
-                yield from [changed(loss, clipping=UNKNOWN_CLIP)] * rescaled
+                yield from [changed(loss, clipping=ValueClip.UNKNOWN)] * rescaled
 
     return exact(candidates(), holds) if active.sum() >= FEWEST_ROWS else None
 
@@ -339,13 +353,13 @@ def fit_return_loss(data: Rollouts, batches: ValueBatches, precision: float) -> 
 def describe_ratio_clip(loss: Surrogate) -> str:
     return (
         f"clips the ratio at about {number(loss.clip_range)}"
-        + f", {loss.clipped_rows}" * (loss.clipped_rows != PESSIMISTIC)
+        + f", {loss.clipped_rows}" * (loss.clipped_rows != ClippedRows.PESSIMISTIC)
         if np.isfinite(loss.clip_range)
         else "does not clip the ratio"
     )
 
 
 def describe_value_clip(loss: ReturnLoss) -> str:
-    if loss.clipping in (None, UNKNOWN_CLIP):
+    if loss.clipping in (None, ValueClip.UNKNOWN):
         return loss.clipping or "does not clip values"
     return f"holds values within about {number(loss.clip_range)} of the old ones, and takes {loss.clipping}"

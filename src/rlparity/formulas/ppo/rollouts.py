@@ -1,6 +1,7 @@
 """What an on-policy script such as PPO collected, which of it went into each minibatch, and its losses."""
 
 from collections.abc import Sequence
+from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +31,12 @@ from rlparity.training.experience import Experience
 from rlparity.training.layers import Layer
 from rlparity.training.passes import Model, Pass
 from rlparity.training.updates import Update
+
+
+class MinibatchOrder(StrEnum):
+    IN_ORDER = "takes its minibatches in the order of the steps"
+    SHUFFLED = "shuffles its steps"
+    WITH_REPLACEMENT = "samples its steps with replacement"
 
 
 def _keys(rows: Array) -> Array:
@@ -95,22 +102,22 @@ class OnPolicy:
         return found
 
     @cached_property
-    def order(self) -> str | None:
+    def order(self) -> MinibatchOrder | None:
         """In which the first rollout's steps are trained on."""
         first = [clocks for update, clocks in self.clocks.items() if update.clock == self._ends[0]]
         if not first or len(first[0]) >= self._ends[0]:
             return None
         every = np.concatenate(first)
         if np.isin(np.diff(first[0]), (1, self._copies)).mean() > 0.5:
-            return "takes its minibatches in the order of the steps"
+            return MinibatchOrder.IN_ORDER
         epoch = every[: self._ends[0] // len(first[0]) * len(first[0])]
-        return "shuffles its steps" if len(set(epoch)) == len(epoch) else "samples its steps with replacement"
+        return MinibatchOrder.SHUFFLED if len(set(epoch)) == len(epoch) else MinibatchOrder.WITH_REPLACEMENT
 
     @cached_property
     def reshuffles(self) -> bool | None:
         """None if no second epoch was seen."""
         first = [clocks for update, clocks in self.clocks.items() if update.clock == self._ends[0]]
-        if self.order != "shuffles its steps" or sum(map(len, first[:-1])) < self._ends[0]:
+        if self.order != MinibatchOrder.SHUFFLED or sum(map(len, first[:-1])) < self._ends[0]:
             return None
         return not any(np.array_equal(first[0], later) for later in first[1:])
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 import numpy as np
 
@@ -10,12 +11,18 @@ from rlparity.core.records import Array
 from rlparity.explain.fits import Fit, changed, exact, least_squares, number
 from rlparity.formulas.actions.gaussian import Gaussian
 
-FIXED = "a fixed weight"
 ROUNDING = 2.5e-7  # relative, of a few operations in float32
 # Of 1 - tanh². XLA's tanh is a polynomial, with which this is off by up to 5.5e-7, and NumPy's by 1.4e-7.
 TANH_ROUNDING = 6e-7
 USUAL_EPSILON, LARGEST_EPSILON = 1e-6, 1e-5
 FEWEST_STEPS = 4
+
+
+class Alpha(StrEnum):
+    FIXED = "a fixed weight"
+    LEARNT = "the learnt α"
+    STEPPED = "α as this update has changed it"
+    LOG = "log α"
 
 
 @dataclass(frozen=True)
@@ -92,7 +99,7 @@ class Draws:
 class Entropy:
     """`weight` × `alpha` × log π."""
 
-    alpha: str = FIXED
+    alpha: str = Alpha.FIXED
     weight: float = 0.0
     log_prob: LogProb = PLAIN_LOG_PROB
 
@@ -103,7 +110,7 @@ class Entropy:
 
 
 def describe_entropy_weight(alpha: str, weight: float) -> str:
-    if alpha == FIXED or not weight:
+    if alpha == Alpha.FIXED or not weight:
         return f"weights the entropy by {number(weight)}" if weight else "has no entropy term"
     return f"weights the entropy by {f'{number(weight)} × '.removeprefix('1 × ')}{alpha}"
 
@@ -152,7 +159,7 @@ def fit_actor_entropy(
 
     def candidates() -> Iterator[Entropy]:
         forms = [form for form in log_prob_forms(policy) if not form.scaled]
-        learnt = [alpha for alpha in draws.alphas if alpha != FIXED]
+        learnt = [alpha for alpha in draws.alphas if alpha != Alpha.FIXED]
         yield from (Entropy(alpha, 1.0, form) for form, alpha in itertools.product(forms, learnt))
         for form, alpha in itertools.product(forms, draws.alphas):
             yield Entropy(alpha, float(least_squares([unit(alpha, form)[0][usable]], rest[usable])[0]), form)

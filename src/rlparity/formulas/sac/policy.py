@@ -16,7 +16,7 @@ from rlparity.formulas.actions.acting import (
 )
 from rlparity.formulas.actions.gaussian import Gaussian, Samples, fit_gaussian
 from rlparity.formulas.sac.entropy import (
-    FIXED,
+    Alpha,
     Draws,
     Entropy,
     LogProb,
@@ -131,19 +131,24 @@ class StochasticPolicy:
         )
         if fit is None or inputs is None:
             return None
-        alphas = {}
+        alphas: dict[str, Array] = {}
         if log_alpha := self.log_alpha:
             before = np.array([log_alpha.at(one.update.steps[0].order - 1) for one in passes])
             after = np.array([log_alpha.at(one.update.steps[-1].order) for one in passes])
             alphas = {
-                "the learnt α": np.exp(before),
-                "α as this update has changed it": np.exp(after),
-                "log α": before,
+                Alpha.LEARNT: np.exp(before),
+                Alpha.STEPPED: np.exp(after),
+                Alpha.LOG: before,
             }
         low, high = self._bounds
         scale = (high - low) / 2 if np.isfinite(self._bounds).all() else np.ones(1)
         return Draws(
-            fit.formula, inputs[0], inputs[1], inputs[2], scale, alphas | {FIXED: np.ones((len(passes), 1))}
+            fit.formula,
+            inputs[0],
+            inputs[1],
+            inputs[2],
+            scale,
+            alphas | {Alpha.FIXED: np.ones((len(passes), 1))},
         )
 
     def actor_entropy(self, loss_weight: float) -> Fit[Entropy] | None:

@@ -3,14 +3,15 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 
 import numpy as np
 
 from rlparity.core.records import Array
-from rlparity.explain.fits import UNBOUNDED, Fit, changed, exact, interval, least_squares, number
+from rlparity.explain.fits import UNBOUNDED, Fit, changed, exact, least_squares, number, reached
 from rlparity.formulas.sac.entropy import (
-    FIXED,
     PLAIN_LOG_PROB,
+    Alpha,
     Draws,
     Entropy,
     LogProb,
@@ -31,7 +32,32 @@ BROADCASTS = (
     ("reward", "next value"),
     ("masked next value",),
 )
-OWN_REWARD, STALE_REWARD = "its own reward", "the reward of the goal before relabelling"
+
+
+class Reward(StrEnum):
+    OWN = "its own reward"
+    STALE = "the reward of the goal before relabelling"
+    PREVIOUS = "the previous step's reward"
+    NEXT = "the next step's reward"
+
+
+class NextValue(StrEnum):
+    OWN = "its own target's value"
+    OTHER = "another critic's value"
+    SMALLEST = "the smallest of the critics' values"
+    LARGEST = "the largest of the critics' values"
+    MEAN = "the mean of the critics' values"
+    MEAN_OVER_ACTIONS = "the mean over actions"
+    SMALLEST_OVER_ACTIONS = "the smallest over actions"
+    DOUBLE_Q = "the target's value of the online best action (double Q)"
+    REVERSED_DOUBLE_Q = "the online value of the target's best action"
+
+
+class Aggregation(StrEnum):
+    ONE = "one critic"
+    SMALLEST = "the smallest critic"
+    LARGEST = "the largest critic"
+    MEAN = "the mean of the critics"
 
 
 @dataclass(frozen=True)
@@ -58,7 +84,7 @@ class ValueLoss:
     kind: str = "squared"  # or "Huber" or "absolute"
     delta: float = np.inf
     divided_by_delta: bool = False  # as smooth L1 is
-    reward: str = OWN_REWARD
+    reward: str = Reward.OWN
     reward_scale: float = 1.0
     reward_shift: float = 0.0
     reward_bounds: tuple[float, float] = UNBOUNDED
@@ -68,7 +94,7 @@ class ValueLoss:
     broadcast: tuple[str, ...] = ()
     silent_rows: tuple[int, ...] = ()
     # The next value is lowered by `entropy_weight` × `alpha` × log π.
-    alpha: str = FIXED
+    alpha: str = Alpha.FIXED
     entropy_weight: float = 0.0
     log_prob: LogProb = PLAIN_LOG_PROB
 
@@ -157,12 +183,12 @@ def fit_value_loss(
                 weight=largest * (rows - len(silent)),
             )
         usable = active & ~(saturated & is_robust)
-        variants = [(OWN_REWARD, broadcast) for broadcast in BROADCASTS]
+        variants: list[tuple[str, tuple[str, ...]]] = [(Reward.OWN, broadcast) for broadcast in BROADCASTS]
         # One that is only unknown where the right one fails, as under a penalty for ending, explains nothing.
         variants[1:1] = [
             (name, ())
             for name, reward in data.rewards.items()
-            if (np.abs(reward - data.rewards[OWN_REWARD]) > 0)[active].any()
+            if (np.abs(reward - data.rewards[Reward.OWN]) > 0)[active].any()
         ]
         rescaled = []
         for (reward, broadcast), next_value in itertools.product(variants, data.next_values):
@@ -236,7 +262,7 @@ def _solve(
         loss, next_value = changed(loss, entropy_weight=weight), next_value - weight * entropy
         # An average over the dimensions is a sum with a smaller weight, but α is seldom scaled.
         if (
-            start.alpha != FIXED
+            start.alpha != Alpha.FIXED
             and data.next_actions
             and abs(weight * data.next_actions.noise.shape[-1] - 1) < 1e-3 < abs(weight - 1)
         ):
@@ -318,16 +344,16 @@ def fit_policy_loss(
 ) -> Fit[PolicyLoss] | None:
     """One `(batches, rows)` array for each critic that saw the actor's action."""
     value, gradient = np.array(values), np.array(gradients)
-    shares = {
-        "one critic": np.broadcast_to(
+    shares: dict[str, Array] = {
+        Aggregation.ONE: np.broadcast_to(
             (np.arange(len(value)) == np.abs(gradient).sum(axis=(1, 2)).argmax())[:, None, None], value.shape
         )
     }
     if len(value) > 1:
         shares |= {
-            "the smallest critic": value == value.min(axis=0),
-            "the largest critic": value == value.max(axis=0),
-            "the mean of the critics": np.ones(value.shape),
+            Aggregation.SMALLEST: value == value.min(axis=0),
+            Aggregation.LARGEST: value == value.max(axis=0),
+            Aggregation.MEAN: np.ones(value.shape),
         }
 
     def holds(loss: PolicyLoss) -> bool:
@@ -352,8 +378,5 @@ def describe_kind(loss: ValueLoss) -> str:
 def describe_reward(loss: ValueLoss) -> str:
     scaled = "the reward" if loss.reward_scale == 1 else f"{number(loss.reward_scale)} × the reward"
     shifted = f" + {number(loss.reward_shift)}" if loss.reward_shift else ""
-    return (
-        scaled
-        + shifted
-        + ("" if loss.reward_bounds == UNBOUNDED else f", clipped to {interval(*loss.reward_bounds)}")
-    )
+    clipped = "" if loss.reward_bounds == UNBOUNDED else f", clipped to {reached(*loss.reward_bounds)}"
+    return scaled + shifted + clipped

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from rlparity.formulas.sac.policy import StochasticPolicy
-from rlparity.formulas.td.loss import OWN_REWARD, STALE_REWARD, Transitions
+from rlparity.formulas.td.loss import NextValue, Reward, Transitions
 from rlparity.probe.storage import Array
 from rlparity.tracing.trace import load
 from rlparity.training.batches import Batch, Batches
@@ -86,10 +86,10 @@ def candidate_rewards(batch: Batch, experience: Experience) -> dict[str, Array]:
     following = experience.tick[(steps + 1).clip(max=len(experience) - 1)]
     has_next = ~experience.is_last[steps] & (following < batch.anchor.update.steps[0].tick)
     return {
-        OWN_REWARD: shifted(0),
-        STALE_REWARD: experience.reward[steps],
-        "the previous step's reward": np.where(experience.time[steps] == 0, np.nan, shifted(-1)),
-        "the next step's reward": np.where(has_next, shifted(1), np.nan),
+        Reward.OWN: shifted(0),
+        Reward.STALE: experience.reward[steps],
+        Reward.PREVIOUS: np.where(experience.time[steps] == 0, np.nan, shifted(-1)),
+        Reward.NEXT: np.where(has_next, shifted(1), np.nan),
     }
 
 
@@ -105,18 +105,19 @@ def _next_values(one: Pass, passes: Sequence[Pass], batches: Batches) -> dict[st
             table[other.network][rows] = values
     targets = online | copies
     own = targets.get(one.network)
-    found = {} if own is None else {"its own target's value": own.max(axis=1)}
+    found: dict[str, Array] = {} if own is None else {NextValue.OWN: own.max(axis=1)}
     if others := [values for network, values in targets.items() if network is not one.network]:
-        found["another critic's value"] = others[0].max(axis=1)
+        found[NextValue.OTHER] = others[0].max(axis=1)
     if len(targets) > 1:
         best = np.array([values.max(axis=1) for values in targets.values()])
-        found["the smallest of the critics' values"] = best.min(axis=0)
-        found["the largest of the critics' values"] = best.max(axis=0)
-        found["the mean of the critics' values"] = best.mean(axis=0)
+        found[NextValue.SMALLEST] = best.min(axis=0)
+        found[NextValue.LARGEST] = best.max(axis=0)
+        found[NextValue.MEAN] = best.mean(axis=0)
     if own is not None and own.shape[1] > 1:
-        found["the mean over actions"], found["the smallest over actions"] = own.mean(axis=1), own.min(axis=1)
+        found[NextValue.MEAN_OVER_ACTIONS] = own.mean(axis=1)
+        found[NextValue.SMALLEST_OVER_ACTIONS] = own.min(axis=1)
         if one.network in online and one.network in copies:
             latest, row = online[one.network], np.arange(one.rows)
-            found["the target's value of the online best action (double Q)"] = own[row, latest.argmax(axis=1)]
-            found["the online value of the target's best action"] = latest[row, own.argmax(axis=1)]
+            found[NextValue.DOUBLE_Q] = own[row, latest.argmax(axis=1)]
+            found[NextValue.REVERSED_DOUBLE_Q] = latest[row, own.argmax(axis=1)]
     return found

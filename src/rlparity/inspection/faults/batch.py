@@ -65,7 +65,7 @@ def reset_observations(side: Measured) -> Iterator[Difference]:
         if (follows := audit.follows_the_batch(side, one)) is None or follows.all():
             continue
         # Only the loss's formula shows that the TD target makes use of these rows.
-        if side.value_loss(side.batches.anchors[one.update].network):
+        if side.value_losses.get(side.batches.anchors[one.update].network):
             with np.errstate(invalid="ignore"):
                 reset = side.batches.rows_holding(one, np.nan_to_num(side.experience.after_reset))
             assert reset is not None

@@ -10,7 +10,7 @@ from rlparity.explain.fits import Fit, rules_out
 from rlparity.formulas import audit
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.ppo.advantages import BOOTSTRAPS, STOPS, TERMINAL, Gae
-from rlparity.formulas.td.loss import OWN_REWARD, STALE_REWARD, ValueLoss
+from rlparity.formulas.td.loss import Reward, ValueLoss
 from rlparity.inspection.findings import Difference, fault
 from rlparity.inspection.where import loss_sites
 from rlparity.probe.storage import Array
@@ -27,7 +27,7 @@ def _report(side: Measured, one: Pass) -> Report:
 
 def _td_losses(side: Measured) -> Iterator[tuple[Fit[ValueLoss], Report]]:
     for network in side.transitions:
-        if fit := side.value_loss(network):
+        if fit := side.value_losses.get(network):
             yield fit, _report(side, side.model.all_passes("value", network)[0])
 
 
@@ -38,8 +38,8 @@ def _advantages(side: Measured) -> Iterator[tuple[Fit[Gae], Report]]:
 
 def rewards(side: Measured) -> Iterator[Difference]:
     for fit, report in _td_losses(side):
-        if rules_out(fit, reward=OWN_REWARD):
-            cause = "stale-reward" if fit.formula.reward == STALE_REWARD else "reward-shift"
+        if rules_out(fit, reward=Reward.OWN):
+            cause = "stale-reward" if fit.formula.reward == Reward.STALE else "reward-shift"
             yield report(cause, f"gives a row {fit.formula.reward}")
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from rlparity.formulas.measured import Measured, Target
+from rlparity.formulas.measured import Measured
+from rlparity.formulas.targets import Target
 from rlparity.inspection.findings import Difference, NotExercised, Outcome, fault, listed
 from rlparity.inspection.where import target_sites
 from rlparity.probe.layers import STATISTICS
@@ -12,7 +13,7 @@ from rlparity.training.passes import uses_of
 
 def _targets(side: Measured) -> Iterator[tuple[Target, Callable[[str, str], Difference]]]:
     """A fixed network of a trained one's shape is a target only if a TD target is seen to be made of it."""
-    bootstraps = any(map(side.value_loss, side.transitions))
+    bootstraps = any(side.value_losses.values())
     for network, target in side.targets.items():
         learns = any(tensor.moved and len(tensor.steps) > 1 for tensor in network.tensors)
         if learns and (target.moves or bootstraps):

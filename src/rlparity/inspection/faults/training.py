@@ -18,7 +18,7 @@ FEWEST_RESTARTS = 8  # from the same weights
 
 def stale_gradients(side: Measured) -> Iterator[Outcome]:
     for network in filter(side.steps, side.model.networks):
-        if (fit := side.assembly(network)) is None:
+        if (fit := side.assemblies[network]) is None:
             yield NotExercised(
                 f"The gradient of {network.name} is no known sum of those at its dense layers, "
                 "so it was not checked for leftovers of earlier gradients."

@@ -1,13 +1,13 @@
-"""The comparison of two scripts, one file for each stage of training.
+"""The comparison of two scripts, with one file for each stage of training.
 
-Lockstep shows where two scripts differ, whatever they compute. The fits say why, and they also settle what
-lockstep cannot: two sides that sampled other rows agree if one exact formula holds for both.
+A check takes the evidence and what was found before it, and returns the quantities that it compared.
 """
 
-import dataclasses
+from collections.abc import Callable, Iterable, Sequence
 
-from rlparity.inspection.faults import RULES, has_fault
 from rlparity.inspection.findings import Difference, Outcome
+from rlparity.lockstep.evidence import Evidence
+from rlparity.lockstep.quantities import Checked, Earlier, Quantity, conclude
 from rlparity.lockstep.stages import (
     acting,
     batch,
@@ -18,29 +18,52 @@ from rlparity.lockstep.stages import (
     loss,
     networks,
     optimiser,
+    rows,
     schedule,
     targets,
 )
-from rlparity.lockstep.stages.comparison import Comparison, wrong_side
 
-ALL = (environment, networks, acting, batch, layers, forward, loss, optimiser, targets, schedule)
-# Those that depend on how episodes end. `layers` tells `loss` which gradients it cannot compare.
-WITH_ENDINGS = (batch, layers, loss)
-WITH_KEPT_WEIGHTS = (environment, checkpoint, layers, acting)
+Check = Callable[[Evidence, Earlier], Iterable[Checked]]
+
+BATCH: Sequence[Check] = (batch.buffers, rows.inputs, acting.inputs)
+LOSS: Sequence[Check] = (
+    loss.from_rewards,
+    loss.bootstraps,
+    loss.from_critics,
+    loss.between_layers,
+    loss.weights_used,
+)
+ALL: Sequence[Check] = (
+    environment.results,
+    networks.architecture,
+    networks.starts,
+    networks.training,
+    acting.actions,
+    *BATCH,
+    layers.insides,
+    forward.links,
+    *LOSS,
+    optimiser.steps,
+    targets.moves,
+    schedule.times,
+)
+WITH_ENDINGS = (*BATCH, layers.insides, *LOSS)
+WITH_KEPT_WEIGHTS: Sequence[Check] = (
+    environment.results,
+    networks.architecture,
+    checkpoint.weights,
+    acting.inputs,
+    forward.links_while_acting,
+    layers.insides,
+    acting.actions,
+)
 
 
-def compare(comparison: Comparison) -> list[Outcome]:
-    job = comparison.a.run.job
-    for stage in WITH_KEPT_WEIGHTS if job.keep_weights else WITH_ENDINGS if job.endings else ALL:
-        for outcome in stage.compare(comparison):  # one at a time, as later ones depend on earlier ones
-            comparison.outcomes.append(_blamed(outcome, comparison))
-    return comparison.outcomes
-
-
-def _blamed(found: Outcome, comparison: Comparison) -> Outcome:
-    """A side is wrong if it has this fault by itself, or if the stage has shown that by the other side."""
-    if not isinstance(found, Difference) or found.side != "both" or found.cause not in RULES:
-        return found
-    return dataclasses.replace(
-        found, side=wrong_side(*(has_fault(one, found.cause) for one in comparison.sides))
-    )
+def compare(evidence: Evidence) -> list[Outcome]:
+    job = evidence.a.run.job
+    outcomes: list[Outcome] = []
+    for check in WITH_KEPT_WEIGHTS if job.keep_weights else WITH_ENDINGS if job.endings else ALL:
+        earlier = Earlier([found for found in outcomes if isinstance(found, Difference)])
+        for checked in check(evidence, earlier):
+            outcomes += conclude(checked, evidence) if isinstance(checked, Quantity) else [checked]
+    return outcomes

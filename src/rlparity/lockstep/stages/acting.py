@@ -1,35 +1,36 @@
 """From the same observation and the same random numbers, do the scripts take the same action?"""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
 from rlparity.core.records import Array
-from rlparity.explain.fits import affine, differ, number
+from rlparity.explain.fits import affine, number
 from rlparity.explain.samples import shares_differ
 from rlparity.formulas.actions.acting import Acting, Choice
-from rlparity.formulas.actions.links import ActionRule
 from rlparity.formulas.measured import Measured
-from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome, between
-from rlparity.lockstep.stages.comparison import Comparison, Seen, each, example, formulas
-from rlparity.lockstep.stages.forward import rule_differences
+from rlparity.formulas.settings import Unlike, each, unlike
+from rlparity.inspection.findings import Gap, NotExercised, between
+from rlparity.lockstep.evidence import Evidence, Seen, example, within
+from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity
+from rlparity.lockstep.stages.forward import doubted, unlike_rules
 from rlparity.probe.sites import Site
 
 WEIGHTS_CHECKED = 200  # actions
 
 
-def compare(comparison: Comparison) -> Iterator[Outcome]:
-    yield from _random_actions(comparison)
-    if not all(side.acting.by_policy for side in comparison.sides):
+def actions(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
+    yield from _random_actions(evidence)
+    if not all(side.acting.by_policy for side in evidence.sides):
         yield NotExercised(
             "Acting with the network was not compared: a script had taken only random actions."
         )
         return
-    yield from _policy_actions(comparison)
-    if not comparison.a.timeline.only_acts:
-        yield from _weights(comparison)
-        yield from _evaluation(comparison)
+    yield from _policy_actions(evidence)
+    if not evidence.a.timeline.only_acts:
+        yield from _weights(evidence)
+        yield from _evaluation(evidence)
 
 
 def _sites(choice: Choice) -> Site:
@@ -38,23 +39,17 @@ def _sites(choice: Choice) -> Site:
     return between(before[-1] if before else (), choice.site, *(draw.site[-1:] for draw in choice.draws[-2:]))
 
 
-def disagreements(comparison: Comparison) -> list[tuple[Choice, Choice]]:
-    """Steps at which one side surely took a random action, and the other surely did not."""
-    a, b = (side.acting for side in comparison.sides)
-    return [
-        (ours, theirs)
-        for ours, theirs in comparison.pairing.choices
-        if (a.is_random(ours) and theirs.calls and not theirs.random_draw)
-        or (b.is_random(theirs) and ours.calls and not ours.random_draw)
-    ]
+def _at_choices(
+    subject: str, choices: Sequence[Choice], named: Sequence[Unlike], basis: Basis = Basis.TRACES
+) -> Quantity:
+    return Quantity(stage="acting", subject=subject, where=[*map(_sites, choices)], basis=basis, unlike=named)
 
 
-def _random_actions(comparison: Comparison) -> Iterator[Outcome]:
-    a, b = comparison.sides
-    differing = disagreements(comparison)
+def _random_actions(evidence: Evidence) -> Iterator[Checked]:
+    a, b = evidence.sides
+    differing = evidence.pairing.disagreements
     if not differing:
         return
-    where = (_sites(differing[0][0]), _sites(differing[0][1]))
     warm_ups = [side.acting.warm_up for side in (a, b)]
     starts = sorted(side.timeline.updates[0].clock for side in (a, b))
     count = len(a.timeline.training)
@@ -67,18 +62,20 @@ def _random_actions(comparison: Comparison) -> Iterator[Outcome]:
 
     later = [pair for pair in differing if not in_warm_up(pair[0])]
     if len(later) < len(differing) and warm_ups[0] != warm_ups[1]:
-        explanation = each(lambda steps: f"acts at random for its first {steps:,} steps", *warm_ups)
-        yield Difference("schedule", "the warm-up", "update-schedule", explanation, where)
+        named = unlike(
+            "update-schedule", "steps", lambda n: f"acts at random for its first {n:,} steps", *warm_ups
+        )
+        yield replace(_at_choices("the warm-up", differing[0], named), stage="schedule")
     if not later:
         later = (
             differing
-            if warm_ups[0] == warm_ups[1] and len(differing) > 1 and not _schedules_differ(comparison)
+            if warm_ups[0] == warm_ups[1] and len(differing) > 1 and not _schedules_differ(evidence)
             else []
         )
     if not later:
         return
     only_a = np.array([a.acting.is_random(ours) for ours, _ in later])
-    pairs = [pair for pair in comparison.pairing.choices if a.timeline.clock(pair[0].tick) >= max(warm_ups)]
+    pairs = [pair for pair in evidence.pairing.choices if a.timeline.clock(pair[0].tick) >= max(warm_ups)]
     flags = [np.array([side.acting.is_random(pair[n]) for pair in pairs]) for n, side in enumerate((a, b))]
     # Sides that draw alike disagree only one way, where their thresholds differ. Others disagree both ways.
     same_draws = all(_first_uniform(ours) == _first_uniform(theirs) for ours, theirs in later)
@@ -88,13 +85,8 @@ def _random_actions(comparison: Comparison) -> Iterator[Outcome]:
             lambda random: f"takes a random action in {random.sum():,} of the same {len(random):,} steps",
             *flags,
         )
-        yield Difference(
-            "acting",
-            "the share of random actions",
-            "exploration-noise",
-            explanation,
-            (_sites(later[0][0]), _sites(later[0][1])),
-        )
+        named = [Unlike("exploration-noise", explanation)]
+        yield _at_choices("the share of random actions", later[0], named, Basis.DISTRIBUTIONS)
     else:
         yield NotExercised(
             "The scripts draw in different ways whether to act at random, "
@@ -102,8 +94,8 @@ def _random_actions(comparison: Comparison) -> Iterator[Outcome]:
         )
 
 
-def _schedules_differ(comparison: Comparison) -> bool:
-    return len({side.timeline.updates[0].clock for side in comparison.sides}) > 1
+def _schedules_differ(evidence: Evidence) -> bool:
+    return len({side.timeline.updates[0].clock for side in evidence.sides}) > 1
 
 
 def _first_uniform(choice: Choice) -> float | None:
@@ -111,69 +103,50 @@ def _first_uniform(choice: Choice) -> float | None:
     return float(values[0][0]) if values else None
 
 
-def seen_actions(comparison: Comparison) -> list[tuple[Choice, Choice, Seen]]:
-    return [
-        (ours, theirs, seen)
-        for ours, theirs in (comparison.pairing.compared_choices if comparison.in_lockstep else ())
-        for seen in comparison.seen(
-            f"tick {theirs.tick}", "action", None, any(call.provoked for call in ours.calls.values())
-        )
-    ]
-
-
-def _policy_actions(comparison: Comparison) -> Iterator[Outcome]:
-    a, b = comparison.sides
-    found = seen_actions(comparison)
-    ours, theirs = found[0][:2] if found else (a.acting.by_policy[-1], b.acting.by_policy[-1])
-    seen = [entry[2] for entry in found]
-    heads = tuple([*choice.calls][-1].name if choice.calls else "" for choice in (ours, theirs))
-    report = partial(
-        Difference,
-        "acting",
-        "the action taken",
-        where=(_sites(ours), _sites(theirs)),
-        layers=heads,
-        **comparison.extent(seen, ()),
-    )
+def _policy_actions(evidence: Evidence) -> Iterator[Checked]:
+    (a, b), pairing, found = evidence.sides, evidence.pairing, evidence.seen_actions
+    choices = found[0][:2] if found else (a.acting.by_policy[-1], b.acting.by_policy[-1])
     noise = "noisy-evaluation" if a.timeline.only_acts else "exploration-noise"
-    rules = [side.acting.discrete_rule for side in (a, b)]
-    if all(rules) and rules[0] != rules[1]:
-        yield report(noise, each(lambda rule: f"takes {rule}", *rules))
-        return
-    if named := list(rule_differences(a.exploration, b.exploration, "the action", noise)):
-        means = [
-            sum(draw.span for draw in choice.draws if draw.kind == "normal") / choice.action.size
-            for choice in (ours, theirs)
-        ]
-        fits = a.exploration, b.exploration
-        plain = formulas([fit if fit and isinstance(fit.formula, ActionRule) else None for fit in fits])
-        for cause, explanation in named:
-            if cause == "action-scale" and means[0] != means[1] and plain and not differ(*plain, "scale"):
-                yield report(
-                    "exploration-noise",
-                    each(lambda mean: f"draws noise with a mean of {number(mean)}", *means),
-                )
-            else:
-                yield report(cause, explanation)
-        return
-    # Where the scripts drew other numbers, their actions differ without their rules differing.
-    alike = [entry[2] for entry in found if _draws(entry[0]) == _draws(entry[1])]
-    explained = [side.exploration or side.acting.discrete_rule for side in (a, b)]
-    if alike or (seen and any(explained) and not all(explained)):
-        yield report(None, example(alike or seen).replace("entry", "action dimension"))
-    elif seen and not all(explained):
-        yield Gap(
-            "acting",
-            "The scripts draw their exploration noise in different ways, and it fits no known formula.",
-        )
-    elif (
-        comparison.in_lockstep
-        and not all(explained)
-        and not any(comparison.pairing.both_by_policy(*pair) for pair in comparison.pairing.compared_choices)
+    named = _unlike_actions(evidence, a.acting, b.acting, noise)
+    means = [
+        sum(draw.span for draw in one.draws if draw.kind == "normal") / one.action.size for one in choices
+    ]
+    if means[0] != means[1] and any(
+        one.cause == "action-scale" and "scale" not in one.values for one in named
     ):
+        named = [one for one in named if one.cause != "action-scale"]
+        named += unlike(
+            "exploration-noise", "mean", lambda mean: f"draws noise with a mean of {number(mean)}", *means
+        )
+    was_compared = any(
+        pairing.both_by_policy(*pair) and pairing.same_parameters_at(*pair)
+        for pair in pairing.compared_choices
+    )
+    quantity = replace(
+        _at_choices("the action taken", choices, named, Basis.LOCKSTEP if was_compared else Basis.FORMULAS),
+        layers=[[*choice.calls][-1].name if choice.calls else "" for choice in choices],
+        mismatches=[seen for *_, seen in found],
+    )
+    # Where the scripts drew other numbers, their actions differ without their rules differing.
+    alike = [seen for choice_a, choice_b, seen in found if _draws(choice_a) == _draws(choice_b)]
+    explained = [bool(side.exploration or side.acting.discrete_rule) for side in (a, b)]
+    if named or (not alike and explained[0] != explained[1]):
+        yield quantity
+    elif alike:
+        yield replace(quantity, mismatches=alike)
+    else:
+        doubt = "The scripts draw their exploration noise in different ways, and it fits no known formula."
+        yield doubted(quantity, quantity.mismatches, None if all(explained) else doubt)
+    if evidence.in_lockstep and not (was_compared or all(explained)):
         yield NotExercised(
             "Acting with the network was not compared: the scripts never did so at the same step."
         )
+
+
+def _unlike_actions(evidence: Evidence, a: Acting, b: Acting, noise: str) -> list[Unlike]:
+    if a.discrete_rule and b.discrete_rule:
+        return unlike(noise, "rule", lambda rule: f"takes {rule}", a.discrete_rule, b.discrete_rule)
+    return unlike_rules(evidence.a.action_rule(a), evidence.b.action_rule(b), noise)
 
 
 def _draws(choice: Choice) -> Sequence[object]:
@@ -183,44 +156,37 @@ def _draws(choice: Choice) -> Sequence[object]:
     )
 
 
-def compare_inputs(comparison: Comparison) -> Iterator[Outcome]:
-    """Called once the batches have been compared, as one normaliser usually serves both."""
-    if comparison.pairing.acts_on_sequences:
+def inputs(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
+    """Comes after the batches, as one normaliser usually serves both."""
+    if evidence.pairing.acts_on_sequences:
         yield NotExercised(
             "The scripts act on whole sequences, so the networks' inputs while acting were not compared."
         )
-    for theirs, ours in comparison.pairing.twin.items():
+    for theirs, ours in evidence.pairing.twin.items():
         columns = np.ones(theirs.shape[0], bool)
         for _, link in theirs.parents:
             columns[link.columns] = False
-        seen = (
-            [narrowed for found in comparison.seen_acting(theirs) for narrowed in found.within(columns)]
-            if columns.any()
-            else []
-        )
+        seen = within(evidence.seen_acting(theirs), columns) if columns.any() else []
         if not seen:
             continue
-        calls = {f"call {pair[1].index}": pair for _, *pair in comparison.pairing.acting_calls}
+        calls = {f"call {pair[1].index}": pair for _, *pair in evidence.pairing.acting_calls}
         pair = calls[seen[0].mismatch.place]
         sites = [
             between(side.acting.choices[0].site, call.site)
-            for side, call in zip(comparison.sides, pair, strict=True)
+            for side, call in zip(evidence.sides, pair, strict=True)
         ]
-        report = partial(
-            Difference,
-            "acting",
-            f"the input of {ours.name} while acting",
-            where=(sites[0], sites[1]),
-            layers=(ours.name, theirs.name),
+        subject = f"the input of {ours.name} while acting"
+        quantity = Quantity(
+            stage="acting", subject=subject, where=sites, layers=[ours.name, theirs.name], mismatches=seen
         )
         # A running normaliser changes between episodes, or after every step. A loaded one stays as it is.
         episodes = dict(
-            zip(comparison.b.experience.tick.tolist(), comparison.b.experience.episode.tolist(), strict=True)
+            zip(evidence.b.experience.tick.tolist(), evidence.b.experience.episode.tolist(), strict=True)
         )
         groups: dict[object, list[Seen]] = {}
         for one in seen[:1000]:
             episode = (
-                None if comparison.b.timeline.only_acts else episodes.get(calls[one.mismatch.place][1].tick)
+                None if evidence.b.timeline.only_acts else episodes.get(calls[one.mismatch.place][1].tick)
             )
             groups.setdefault(episode, []).append(one)
         arrays = [
@@ -230,18 +196,17 @@ def compare_inputs(comparison: Comparison) -> Iterator[Outcome]:
         ]
         if len(theirs.design.input_shape) > 1:
             arrays = [pixel_pairs(*seen[0].values())]
-        if arrays and all(is_rescaled(one, other, comparison.alarm) for one, other in arrays):
-            yield report(
-                "normaliser", f"the observation is scaled or shifted in another way: {example(seen)}"
-            )
+        if arrays and all(is_rescaled(one, other, evidence.tolerance) for one, other in arrays):
+            explanation = f"the observation is scaled or shifted in another way: {example(seen)}"
+            yield replace(quantity, unlike=[Unlike("normaliser", explanation)])
         # A running normaliser takes its statistics from the stored observations.
-        elif comparison.has_found("normaliser", "aliased-observation"):
+        elif earlier.has("normaliser", "aliased-observation"):
             yield Gap(
                 "acting",
                 "The networks' inputs while acting could not be compared, as their batches already differ.",
             )
         else:
-            yield report(None, example(seen))
+            yield quantity
 
 
 def pixel_pairs(ours: Array, theirs: Array) -> list[Array]:
@@ -249,25 +214,30 @@ def pixel_pairs(ours: Array, theirs: Array) -> list[Array]:
     return np.hsplit(np.unique(np.column_stack([ours[0], theirs[0]]), axis=0), 2)
 
 
-def is_rescaled(ours: Array, theirs: Array, alarm: float) -> bool:
+def is_rescaled(ours: Array, theirs: Array, tolerance: float) -> bool:
     """Whether each of b's columns is a's, scaled, shifted and perhaps clipped."""
     free = (np.abs(ours) < np.abs(ours).max()).all(axis=1) & (np.abs(theirs) < np.abs(theirs).max()).all(
         axis=1
     )
     if free.sum() < 4:
         return any(
-            affine(source, result, alarm)[2].all() for source, result in ((ours, theirs), (theirs, ours))
+            affine(source, result, tolerance)[2].all() for source, result in ((ours, theirs), (theirs, ours))
         )
-    slope, _, fitting = affine(ours[free], theirs[free], alarm)
+    slope, _, fitting = affine(ours[free], theirs[free], tolerance)
     return bool(fitting.all() and (slope[np.ptp(ours[free], axis=0) > 0] > 0).all())
+
+
+WEIGHTS = {
+    "online": "the online network",
+    "target": "the target network",
+    "other": "weights that are neither the online nor the target network's",
+}
 
 
 def _acting_weights(side: Measured) -> tuple[str, Choice] | None:
     started = side.trace.steps[0].order
     choices = [
-        choice
-        for choice in side.acting.by_policy
-        if any(call.order > started for call in choice.calls.values())
+        one for one in side.acting.by_policy if any(call.order > started for call in one.calls.values())
     ]
     calls = [
         (layer, call, choice)
@@ -276,64 +246,43 @@ def _acting_weights(side: Measured) -> tuple[str, Choice] | None:
     ]
     lagging = [entry for entry in calls if not entry[0].is_online(entry[1])]
     if not lagging:
-        return ("the online network", calls[0][2]) if calls else None
+        return ("online", calls[0][2]) if calls else None
     known = set().union(*(target.sketches for target in side.targets.values()))
     from_target = np.mean([call.sketch.tobytes() in known for _, call, _ in lagging]) > 0.5
-    return (
-        "the target network"
-        if from_target
-        else "weights that are neither the online nor the target network's",
-        lagging[0][2],
+    return "target" if from_target else "other", lagging[0][2]
+
+
+def _weights(evidence: Evidence) -> Iterator[Checked]:
+    a, b = map(_acting_weights, evidence.sides)
+    if not (a and b):
+        return
+    if a[0] == b[0] == "other":
+        yield Gap("acting", f"Both scripts act with {WEIGHTS['other']}, and those could not be compared.")
+    cause = None if "other" in (a[0], b[0]) else "acts-with-target"
+    yield Quantity(
+        stage="acting",
+        subject="the weights that choose the action",
+        where=[between(choice.site, [*choice.calls.values()][-1].site)[::-1] for _, choice in (a, b)],
+        basis=Basis.TRACES,
+        unlike=unlike(cause, "weights", lambda kind: f"acts with {WEIGHTS[kind]}", a[0], b[0]),
     )
 
 
-def _weights(comparison: Comparison) -> Iterator[Outcome]:
-    ours, theirs = map(_acting_weights, comparison.sides)
-    if not (ours and theirs):
-        return
-    if ours[0] != theirs[0]:
-        cause = None if "neither" in ours[0] + theirs[0] else "acts-with-target"
-        sites = [
-            between(choice.site, [*choice.calls.values()][-1].site)[::-1] for _, choice in (ours, theirs)
-        ]
-        yield Difference(
-            "acting",
-            "the weights that choose the action",
-            cause,
-            each(lambda found: f"acts with {found[0]}", ours, theirs),
-            (sites[0], sites[1]),
-        )
-    elif "neither" in ours[0]:
-        yield Gap("acting", f"Both scripts act with {ours[0]}, and those could not be compared.")
-
-
-def _evaluation(comparison: Comparison) -> Iterator[Outcome]:
-    evaluating: Sequence[Acting | None] = [side.evaluating for side in comparison.sides]
-    if not (evaluating[0] and evaluating[1] and evaluating[0].by_policy and evaluating[1].by_policy):
+def _evaluation(evidence: Evidence) -> Iterator[Checked]:
+    a, b = evidence.a.evaluating, evidence.b.evaluating
+    if not (a and b and a.by_policy and b.by_policy):
         yield NotExercised(
             "Evaluation was not compared: at least one script had not evaluated in a separate environment."
         )
         return
-    where = (_sites(evaluating[0].by_policy[0]), _sites(evaluating[1].by_policy[0]))
-    report = partial(Difference, "acting", "the action taken in evaluation", where=where)
-    ours, theirs = (
-        side.action_rule(acting) for side, acting in zip(comparison.sides, evaluating, strict=True)
-    )
-    rules = evaluating[0].discrete_rule, evaluating[1].discrete_rule
-    if ours and theirs:
-        yield from (
-            report(*found) for found in rule_differences(ours, theirs, "the action", "noisy-evaluation")
-        )
-    elif all(rules) and rules[0] != rules[1]:
-        yield report("noisy-evaluation", each(lambda rule: f"takes {rule}", *rules))
-    elif not all(rules):
+    named = _unlike_actions(evidence, a, b, "noisy-evaluation")
+    if not (
+        (a.discrete_rule and b.discrete_rule) or (evidence.a.action_rule(a) and evidence.b.action_rule(b))
+    ):
         yield NotExercised("Evaluation was not compared: its actions fit no known formula.")
-    if shares_differ(evaluating[0].random, evaluating[1].random):
-        yield report(
-            "noisy-evaluation",
-            each(
-                lambda acting: f"takes {acting.random.mean():.0%} of its actions at random",
-                evaluating[0],
-                evaluating[1],
-            ),
-        )
+    if shares_differ(a.random, b.random):
+        explanation = each(lambda acting: f"takes {acting.random.mean():.0%} of its actions at random", a, b)
+        named.append(Unlike("noisy-evaluation", explanation))
+    yield _at_choices(
+        "the action taken in evaluation", [a.by_policy[0], b.by_policy[0]], named, Basis.FORMULAS
+    )

@@ -1,89 +1,73 @@
-"""Do the networks get the same rows, or at least rows that are made in the same way?"""
+"""Are the batches of one size, in one order, and from buffers that are sound?"""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from rlparity.formulas.measured import Measured
-from rlparity.formulas.ppo.rollouts import OnPolicy
+from rlparity.formulas.settings import Unlike, unlike
 from rlparity.inspection.faults import RULES
-from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome
+from rlparity.inspection.findings import Difference
 from rlparity.inspection.where import batch_sites
-from rlparity.lockstep.stages import acting
-from rlparity.lockstep.stages.comparison import Comparison, each
-from rlparity.lockstep.stages.rows import Rows
-from rlparity.lockstep.stages.sampling import compare_sampling
+from rlparity.lockstep.evidence import Evidence
+from rlparity.lockstep.quantities import Basis, Earlier, Quantity
 
 AUDITED = ("unwritten-slot", "aliased-observation", "reset-observation", "repeated-randomness")
 
 
-def compare(comparison: Comparison) -> Iterator[Outcome]:
-    a, b = comparison.sides
-    if not all(side.batches.anchors for side in (a, b)):
+def buffers(evidence: Evidence, earlier: Earlier) -> Iterator[Quantity]:
+    a, b = evidence.sides
+    if not (a.batches.anchors and b.batches.anchors):
         return
-    report = partial(Difference, "batch", where=(batch_sites(a), batch_sites(b)))
-    if a.batch_size != b.batch_size:
-        trained = [
-            int(next(iter(side.batches.anchors.values())).uses[-1].call.gradient().any(axis=1).sum())
-            for side in (a, b)
-        ]
-        if trained[0] != trained[1]:
-            yield report(
-                "the number of rows",
-                "batch-size",
-                each(lambda side: f"trains on {side.batch_size} rows", a, b),
-            )
-    faults = [found for cause in AUDITED for found in _faults_of_one_side(a, b, cause)]
-    yield from faults
-    faults = [found for found in faults if found.cause != "repeated-randomness"]
-
-    rows = Rows(comparison)
-    found = list(rows.compare())
-    order = list(_minibatch_order(a.on_policy, b.on_policy, report)) if a.on_policy and b.on_policy else []
-    # Either gives other rows, about which nothing else can then be said.
-    reason = "a faulty buffer spoilt" if faults else "come in another order" if order else None
-    yield from (
-        Gap("batch", f"The rows that {reason} could not be compared.")
-        if reason and isinstance(one, Difference) and not one.cause
-        else one
-        for one in found
-    )
-    if a.on_policy and b.on_policy:
-        yield from order
-    elif (rows.resampled or not comparison.in_lockstep) and not faults:
-        differences = list(compare_sampling(comparison, report))
-        yield from differences
-        if rows.resampled and not differences:
-            yield NotExercised(
-                "The scripts turn random numbers into rows in different ways. "
-                "So their sampling was compared as distributions, and their losses by formula."
-            )
-    yield from acting.compare_inputs(comparison)
+    if _trained_rows(a) != _trained_rows(b):
+        sizes = unlike(
+            "batch-size", "rows", lambda rows: f"trains on {rows} rows", a.batch_size, b.batch_size
+        )
+        yield in_the_batch(evidence, "the number of rows", sizes)
+    for cause in AUDITED:
+        yield from _faults_of_one_side(evidence, cause)
+    yield in_the_batch(evidence, "the order of the minibatches", minibatch_order(evidence))
 
 
-def _faults_of_one_side(a: Measured, b: Measured, cause: str) -> Iterator[Difference]:
-    own = [
+def in_the_batch(
+    evidence: Evidence, subject: str, named: Sequence[Unlike], basis: Basis = Basis.TRACES
+) -> Quantity:
+    where = [batch_sites(side) for side in evidence.sides]
+    return Quantity(stage="batch", subject=subject, where=where, basis=basis, unlike=named)
+
+
+def _trained_rows(side: Measured) -> int:
+    return int(next(iter(side.batches.anchors.values())).uses[-1].call.gradient().any(axis=1).sum())
+
+
+def _faults_of_one_side(evidence: Evidence, cause: str) -> Iterator[Quantity]:
+    a, b = evidence.sides
+    faults = [
         next(
             (one for one in RULES[cause](side) if isinstance(one, Difference) and one.stage == "batch"), None
         )
         for side in (a, b)
     ]
-    if (found := own[0] or own[1]) and not all(own):
-        wrong, other = (a, b) if own[0] else (b, a)
-        if cause != "reset-observation" or _sampled_an_ending(other):
-            where = tuple(found.where[0] if side is wrong else batch_sites(side) for side in (a, b))
-            yield Difference("batch", found.subject, cause, f"{wrong.side} {found.explanation}", where)
+    if (found := faults[0] or faults[1]) and not all(faults):
+        wrong, sound = (a, b) if faults[0] else (b, a)
+        if cause != "reset-observation" or _sampled_an_ending(sound):
+            quantity = in_the_batch(
+                evidence, found.subject, [Unlike(cause, f"{wrong.side} {found.explanation}")]
+            )
+            yield replace(
+                quantity, where=[found.where[0] if side is wrong else batch_sites(side) for side in (a, b)]
+            )
 
 
-def _minibatch_order(a: OnPolicy, b: OnPolicy, report: partial[Difference]) -> Iterator[Outcome]:
-    if a.order and b.order and a.order != b.order:
-        yield report("the order of the minibatches", None, each(str, a.order, b.order))
-    elif {a.reshuffles, b.reshuffles} == {False, True}:
-        explanation = each(
-            lambda side: "shuffles anew for each epoch" if side.reshuffles else "shuffles only once", a, b
-        )
-        yield report("the order of the minibatches", None, explanation)
+def minibatch_order(evidence: Evidence) -> list[Unlike]:
+    a, b = evidence.a.on_policy, evidence.b.on_policy
+    if a and b and a.order and b.order and a.order != b.order:
+        return unlike(None, "order", str, a.order, b.order)
+    if a and b and None not in (a.reshuffles, b.reshuffles):
+        wording = {True: "shuffles anew for each epoch", False: "shuffles only once"}
+        return unlike(None, "reshuffles", wording.__getitem__, a.reshuffles, b.reshuffles)
+    return []
 
 
 def _sampled_an_ending(side: Measured) -> bool:

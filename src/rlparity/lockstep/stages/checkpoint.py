@@ -1,4 +1,4 @@
-"""With --keep-weights: did the two scripts load the same weights, and do they give them the same inputs?"""
+"""With --keep-weights: did the two scripts load the same weights?"""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -7,35 +7,26 @@ import numpy as np
 
 from rlparity.core.records import Array
 from rlparity.explain.fits import number
-from rlparity.inspection.findings import Difference, NotExercised, Outcome, listed
-from rlparity.lockstep.stages import acting, forward, networks
-from rlparity.lockstep.stages.comparison import Comparison
-from rlparity.lockstep.stages.networks import made_at
+from rlparity.formulas.settings import Unlike
+from rlparity.inspection.findings import NotExercised, listed
+from rlparity.lockstep.evidence import Evidence
+from rlparity.lockstep.quantities import Checked, Earlier
+from rlparity.lockstep.stages.networks import at_layers
 from rlparity.training.layers import Layer
 
 Weights = Mapping[tuple[Layer, str], Array]
-
-
-def compare(comparison: Comparison) -> Iterator[Outcome]:
-    yield from networks.architecture(comparison)
-    yield from _weights(comparison)
-    yield from acting.compare_inputs(comparison)
-    yield from forward.compare_while_acting(comparison)
-    yield NotExercised(
-        "Weights that only one script acts with, or neither, such as a critic's, were not compared."
-    )
 
 
 def _loaded(layer: Layer) -> dict[str, Array]:
     return {name: stored.load() for name, stored in layer.first_call.weights.items()}
 
 
-def _weights(comparison: Comparison) -> Iterator[Outcome]:
-    pairing = comparison.pairing
+def weights(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
+    pairing = evidence.pairing
     # In a's order of layers, so that the first that differs is named first.
-    twins = sorted(pairing.twin.items(), key=lambda pair: comparison.a.model.layers.index(pair[1]))
+    twins = sorted(pairing.twin.items(), key=lambda pair: evidence.a.model.layers.index(pair[1]))
     stored = {(ours, name): tensor for _, ours in twins for name, tensor in _loaded(ours).items()}
-    equal = partial(_equal, comparison.alarm / 10)
+    equal = partial(_equal, evidence.tolerance / 10)
     for theirs, ours in twins:
         faults: dict[tuple[str, str], list[str]] = {}
         for name, tensor in _loaded(theirs).items():
@@ -51,11 +42,11 @@ def _weights(comparison: Comparison) -> Iterator[Outcome]:
             else:
                 fault = _explain(ours, name, tensor, stored, equal)
             faults.setdefault(fault, []).append(name)
-        for (cause, text), names in faults.items():
-            where, layers = (made_at(ours), made_at(theirs)), (ours.name, theirs.name)
-            yield Difference(
-                "networks", ours.name, cause, f"b's {listed(names)} {text}", where, layers=layers
-            )
+        named = [Unlike(cause, f"b's {listed(names)} {text}") for (cause, text), names in faults.items()]
+        yield at_layers(ours.name, ours, theirs, named)
+    yield NotExercised(
+        "Weights that only one script acts with, or neither, such as a critic's, were not compared."
+    )
 
 
 def _equal(precision: float, ours: Array, theirs: Array) -> bool:

@@ -2,40 +2,35 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rlparity.explain.fits import interval, number
 from rlparity.formulas.measured import Measured
+from rlparity.formulas.settings import Unlike, each, unlike
 from rlparity.inspection.episodes import episode_habit, repeats_a_seed
-from rlparity.inspection.findings import Difference, Outcome, between, listed
-from rlparity.lockstep.stages.comparison import Comparison, each
+from rlparity.inspection.findings import between, listed
+from rlparity.lockstep.evidence import Evidence
+from rlparity.lockstep.quantities import Basis, Earlier, Quantity
 from rlparity.tracing.trace import Environment
 
 ENDING = ("the reward", "`terminated`", "`truncated`")
 
 
-def compare(comparison: Comparison) -> Iterator[Outcome]:
-    a, b = comparison.sides
-    ours, theirs = (side.timeline.training[0] for side in (a, b))
-    sites = [
+def results(evidence: Evidence, earlier: Earlier) -> Iterator[Quantity]:
+    environments = [side.timeline.training[0] for side in evidence.sides]
+    where = [
         between(env.made_at[-1:], side.trace.sites[env.steps["site"][0]][-1:], env.made_at)
-        for side, env in ((a, ours), (b, theirs))
+        for side, env in zip(evidence.sides, environments, strict=True)
     ]
-    where = (sites[0], sites[1])
-    problems = list(_problems(a, b))
-    if problems:
-        if (ours.name, ours.wrappers) != (theirs.name, theirs.wrappers):
-            problems.append(
-                each(
-                    lambda env: f"plays {env.name} in {listed(env.wrappers or ['no wrapper'])}", ours, theirs
-                )
-            )
-        yield Difference("environment", "the environment", "environment", ". ".join(problems), where)
-    if (
-        (habits := [episode_habit(side) for side in (a, b)])[0] != habits[1]
-        and None not in habits
-        and not problems
-    ):
-        yield Difference("environment", "the length of episodes", "episode-length", each(str, *habits), where)
+    quantity = Quantity(stage="environment", subject="the environment", where=where, basis=Basis.TRACES)
+    if problems := list(_problems(*evidence.sides)):
+        names = [f"plays {env.name} in {listed(env.wrappers or ['no wrapper'])}" for env in environments]
+        if names[0] != names[1]:
+            problems.append(each(str, *names))
+        yield replace(quantity, unlike=[Unlike("environment", ". ".join(problems))])
+    elif None not in (habits := [episode_habit(side) for side in evidence.sides]):
+        named = unlike("episode-length", "habit", str, *habits)
+        yield replace(quantity, subject="the length of episodes", unlike=named)
 
 
 def _problems(a: Measured, b: Measured) -> Iterator[str]:
@@ -60,7 +55,7 @@ def _problems(a: Measured, b: Measured) -> Iterator[str]:
         )
     if ours.time_limit != theirs.time_limit and ours.time_limit and theirs.time_limit:
         yield each(lambda env: f"has a time limit of {env.time_limit} steps", ours, theirs)
-    elif outcomes := [outcome for env in b.timeline.training for outcome in env.outcomes]:
+    elif outcomes := [outcome for env in b.timeline.training for outcome in env.deviations]:
         first, column = outcomes[0], outcomes[0].wrong[0]
         when = (
             f"step {first.time} of episode {first.episode + 1}"
@@ -80,7 +75,7 @@ def _problems(a: Measured, b: Measured) -> Iterator[str]:
 
 
 def other_rewards(b: Measured) -> bool:
-    return any(env.sizes[1] in outcome.wrong for env in b.timeline.training for outcome in env.outcomes)
+    return any(env.sizes[1] in outcome.wrong for env in b.timeline.training for outcome in env.deviations)
 
 
 def describe_part(env: Environment, column: int) -> str:

@@ -1,39 +1,43 @@
 """Do the two scripts have the same layers, start them alike, and train the same ones?"""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from rlparity.explain.initialiser import describe_initial, initialised_alike, is_round
 from rlparity.formulas.actions.acting import spread_parameter
 from rlparity.formulas.measured import Measured
-from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome, between, listed
+from rlparity.formulas.settings import Unlike, each, unlike
+from rlparity.inspection.findings import Gap, NotExercised, between, listed
 from rlparity.inspection.initial_weights import initial, repeated_layers
 from rlparity.inspection.where import training_sites
+from rlparity.lockstep.evidence import Evidence
 from rlparity.lockstep.pairing import parameter_name
-from rlparity.lockstep.stages.comparison import Comparison, each, wrong_side
-from rlparity.probe.sites import Site
+from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity, wrong_side
 from rlparity.tracing.trace import load
 from rlparity.training.layers import Layer, Network
 from rlparity.training.passes import uses_of
 
 
-def compare(comparison: Comparison) -> Iterator[Outcome]:
-    yield from architecture(comparison)
-    yield from _initialisers(comparison)
-    yield from _initial_parameters(comparison)
-    yield from _repeats(comparison)
-    yield from _untrained(comparison)
+def at_layers(
+    subject: str, a: Layer, b: Layer, named: Sequence[Unlike] = (), basis: Basis = Basis.TRACES
+) -> Quantity:
+    """Places a quantity where each script makes and first calls a layer."""
+    calls = a.first_call, b.first_call
+    where = [between(call.made_at[-1:], call.site[-1:], call.made_at, call.site) for call in calls]
+    return Quantity(
+        stage="networks", subject=subject, where=where, layers=[a.name, b.name], basis=basis, unlike=named
+    )
 
 
-def made_at(layer: Layer) -> Site:
-    call = layer.first_call
-    return between(call.made_at[-1:], call.site[-1:], call.made_at, call.site)
+def starts(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
+    yield from _initialisers(evidence)
+    yield from _initial_parameters(evidence)
+    yield from _repeats(evidence)
 
 
-def architecture(comparison: Comparison) -> Iterator[Outcome]:
-    a, b = comparison.sides
+def architecture(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
+    a, b = evidence.sides
     others = [sorted(int(np.prod(tensor.shape)) for tensor in side.model.untapped) for side in (a, b)]
     # Where most weights are of a kind that no tap sees, the layers that are left say nothing.
     if any(
@@ -43,12 +47,10 @@ def architecture(comparison: Comparison) -> Iterator[Outcome]:
     ):
         return
     if (
-        comparison.pairing.same_networks and comparison.pairing.same_parameters and others[0] == others[1]
+        evidence.pairing.same_networks and evidence.pairing.same_parameters and others[0] == others[1]
     ) or a.experience.environment.sizes != b.experience.environment.sizes:
         return
-    pairs = [
-        pair for pair in comparison.pairing.comparable_networks if pair not in comparison.pairing.networks
-    ]
+    pairs = [pair for pair in evidence.pairing.comparable_networks if pair not in evidence.pairing.networks]
     layers = next(
         (
             pair
@@ -58,22 +60,26 @@ def architecture(comparison: Comparison) -> Iterator[Outcome]:
         ),
         (a.model.layers[0], b.model.layers[0]),
     )
-    where, names = (made_at(layers[0]), made_at(layers[1])), (layers[0].name, layers[1].name)
     depths = [_action_layer(side) for side in (a, b)]
     widths = [
         [[layer.shape[1] for layer in network.layers] for network in side.model.networks] for side in (a, b)
     ]
-    if comparison.pairing.same_networks and others[0] == others[1] and (found := _learnt_by_one_side(a, b)):
+    if evidence.pairing.same_networks and others[0] == others[1] and (found := _learnt_by_one_side(a, b)):
         yield found
     elif None not in depths and depths[0] != depths[1] and widths[0] == widths[1] and others[0] == others[1]:
-        explanation = each(lambda depth: f"feeds the action into layer {depth} of the critic", *depths)
-        yield Difference("networks", "the critic", "critic-action-layer", explanation, where, layers=names)
+        named = unlike(
+            "critic-action-layer",
+            "layer",
+            lambda n: f"feeds the action into layer {n} of the critic",
+            *depths,
+        )
+        yield at_layers("the critic", *layers, named)
     else:
-        yield Difference("networks", "the layers", "architecture", each(_describe, a, b), where, layers=names)
+        yield at_layers("the layers", *layers, [Unlike("architecture", each(_describe, a, b))])
 
 
-def _learnt_by_one_side(a: Measured, b: Measured) -> Difference | None:
-    """An α or a log σ, where the other side has a fixed one."""
+def _learnt_by_one_side(a: Measured, b: Measured) -> Quantity | None:
+    """Finds an α or a log σ, where the other side has a fixed one."""
     learnt = [
         [
             (network, tensor)
@@ -93,12 +99,16 @@ def _learnt_by_one_side(a: Measured, b: Measured) -> Difference | None:
         between(one.made_at, one.site)
         for one in (step if own is side else own.trace.steps[0] for own in (a, b))
     ]
-    report = partial(Difference, "networks", where=(sites[0], sites[1]))
     if tensor is side.stochastic.log_alpha:
-        return report("the entropy's weight", "entropy-term", f"only {side.side} learns α")
-    if tensor is spread_parameter(side.stochastic.head):
-        return report("the policy's deviation", "untrained-parameter", f"only {side.side} trains log σ")
-    return None
+        subject, named = "the entropy's weight", Unlike("entropy-term", f"only {side.side} learns α")
+    elif tensor is spread_parameter(side.stochastic.head):
+        subject, named = (
+            "the policy's deviation",
+            Unlike("untrained-parameter", f"only {side.side} trains log σ"),
+        )
+    else:
+        return None
+    return Quantity(stage="networks", subject=subject, where=sites, basis=Basis.TRACES, unlike=[named])
 
 
 def _describe(side: Measured) -> str:
@@ -117,40 +127,33 @@ def _action_layer(side: Measured) -> int | None:
     return layer.network.layers.index(layer) + 1 if layer else None
 
 
-def _initialisers(comparison: Comparison) -> Iterator[Outcome]:
+def _initialisers(evidence: Evidence) -> Iterator[Checked]:
     tensors = [
         (name, ours, theirs, initial(ours.tensors[name]), initial(theirs.tensors[name]))
-        for theirs, ours in comparison.pairing.twin.items()
+        for theirs, ours in evidence.pairing.twin.items()
         for name in ours.tensors
         if name in theirs.tensors
     ]
-    unlike = [
+    differing = [
         entry
         for entry in tensors
         if np.isfinite(entry[3:]).all() and not initialised_alike(*entry[3:], len(tensors))
     ]
-    if unlike:
+    if differing:
         # The largest kernel and the largest bias: the others nearly always follow suit.
-        shown = {"bias" in entry[0]: entry for entry in sorted(unlike, key=lambda entry: entry[3].size)}
+        shown = {"bias" in entry[0]: entry for entry in sorted(differing, key=lambda entry: entry[3].size)}
         texts = [
             f"the {name} of {ours.name} starts {describe_initial(one)} in a, "
             f"and {describe_initial(other)} in b"
             for name, ours, _, one, other in (shown[name] for name in sorted(shown))
         ]
         _, ours, theirs, *_ = shown[min(shown)]
-        subject = f"the initial weights, in {len(unlike)} of {len(tensors)} tensors"
-        yield Difference(
-            "networks",
-            subject,
-            "initialiser",
-            "; ".join(texts),
-            (made_at(ours), made_at(theirs)),
-            layers=(ours.name, theirs.name),
-        )
+        subject = f"the initial weights, in {len(differing)} of {len(tensors)} tensors"
+        yield at_layers(subject, ours, theirs, [Unlike("initialiser", "; ".join(texts))], Basis.DISTRIBUTIONS)
 
 
-def _initial_parameters(comparison: Comparison) -> Iterator[Outcome]:
-    for network, ours, theirs in comparison.pairing.parameters:
+def _initial_parameters(evidence: Evidence) -> Iterator[Checked]:
+    for network, ours, theirs in evidence.pairing.parameters:
         one, other = (initial(tensor).ravel() for tensor in (ours, theirs))
         if one.size == 1 and not (np.allclose(one, other) or is_round(one.item()) or is_round(other.item())):
             yield NotExercised(
@@ -159,29 +162,25 @@ def _initial_parameters(comparison: Comparison) -> Iterator[Outcome]:
             )
         elif not (np.allclose(one, other) if one.size == 1 else initialised_alike(one, other, 1)):
             sites = [between(step.made_at, step.site) for step in (ours.steps[0][0], theirs.steps[0][0])]
-            is_alpha = comparison.b.stochastic and theirs is comparison.b.stochastic.log_alpha
-            yield Difference(
-                "networks",
-                f"the initial value of {parameter_name(network)}",
-                "entropy-term" if is_alpha else "initialiser",
-                each(lambda tensor: f"starts it {describe_initial(tensor).replace('all', 'at')}", one, other),
-                (sites[0], sites[1]),
+            is_alpha = evidence.b.stochastic and theirs is evidence.b.stochastic.log_alpha
+            explanation = each(
+                lambda tensor: f"starts it {describe_initial(tensor).replace('all', 'at')}", one, other
+            )
+            yield Quantity(
+                stage="networks",
+                subject=f"the initial value of {parameter_name(network)}",
+                where=sites,
+                basis=Basis.DISTRIBUTIONS,
+                unlike=[Unlike("entropy-term" if is_alpha else "initialiser", explanation)],
             )
 
 
-def _repeats(comparison: Comparison) -> Iterator[Outcome]:
-    ours, theirs = map(repeated_layers, comparison.sides)
-    if (pair := ours or theirs) and not (ours and theirs) and comparison.pairing.same_networks:
-        twins = next(twins[::-1] for twins in comparison.pairing.twin.items() if pair[1] in twins)
+def _repeats(evidence: Evidence) -> Iterator[Checked]:
+    ours, theirs = map(repeated_layers, evidence.sides)
+    if (pair := ours or theirs) and not (ours and theirs) and evidence.pairing.same_networks:
+        twins = next(twins[::-1] for twins in evidence.pairing.twin.items() if pair[1] in twins)
         explanation = f"in {'a' if ours else 'b'}, {pair[0].name} and {pair[1].name} start identical"
-        yield Difference(
-            "networks",
-            "the initial weights",
-            "repeated-initial-weights",
-            explanation,
-            (made_at(twins[0]), made_at(twins[1])),
-            layers=(twins[0].name, twins[1].name),
-        )
+        yield at_layers("the initial weights", *twins, [Unlike("repeated-initial-weights", explanation)])
 
 
 def _untrained_tensors(network: Network) -> list[tuple[Layer, str]]:
@@ -200,9 +199,9 @@ def _untrained_tensors(network: Network) -> list[tuple[Layer, str]]:
     ]
 
 
-def _untrained(comparison: Comparison) -> Iterator[Outcome]:
-    twin = comparison.pairing.twin
-    for ours, theirs in comparison.pairing.networks:
+def training(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
+    twin = evidence.pairing.twin
+    for ours, theirs in evidence.pairing.networks:
         idle_a = set(_untrained_tensors(ours))
         idle_b = {(twin[layer], name) for layer, name in _untrained_tensors(theirs)}
         if only := sorted(idle_a ^ idle_b, key=lambda entry: (ours.layers.index(entry[0]), entry[1])):
@@ -214,20 +213,20 @@ def _untrained(comparison: Comparison) -> Iterator[Outcome]:
                 else listed(f"the {name} of layer {ours.layers.index(layer) + 1}" for layer, name in only)
             )
             layers = (only[0][0], next(layer for layer in twin if twin[layer] is only[0][0]))
-            sites = [training_sites(*pair) for pair in zip(comparison.sides, layers, strict=True)]
+            sites = [training_sites(*pair) for pair in zip(evidence.sides, layers, strict=True)]
             explanation = (
                 f"{side if side != 'both' else 'one side'} never changes {names}, which the other side trains"
             )
-            yield Difference(
-                "optimiser",
-                f"the training of {ours.name}",
-                "untrained-parameter",
-                explanation,
-                (sites[0], sites[1]),
-                layers=(layers[0].name, layers[1].name),
+            yield Quantity(
+                stage="optimiser",
+                subject=f"the training of {ours.name}",
+                where=sites,
+                layers=[layer.name for layer in layers],
+                basis=Basis.TRACES,
+                unlike=[Unlike("untrained-parameter", explanation)],
             )
         elif not ours.tensors and any(
-            choice.calls.keys() & set(ours.layers) for choice in comparison.a.acting.choices
+            choice.calls.keys() & set(ours.layers) for choice in evidence.a.acting.choices
         ):
             yield Gap(
                 "networks",

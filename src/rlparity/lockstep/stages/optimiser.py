@@ -1,260 +1,262 @@
 """From the same gradients at the layers, do the weights take the same step?"""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from rlparity.explain.fits import Fit, differ, number
+from rlparity.explain.fits import Fit, number
 from rlparity.explain.gradients import BY_GLOBAL_NORM, Assembly
 from rlparity.explain.optimiser import Optimiser
 from rlparity.formulas.measured import Measured
-from rlparity.formulas.optimiser import (
-    describe_clipping,
-    describe_decay,
-    describe_family,
-    describe_rate,
-    joined,
-)
-from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome, listed
-from rlparity.inspection.schedules import rates_by_rollout
+from rlparity.formulas.optimiser import describe_clipping, describe_decay, joined, optimiser
+from rlparity.formulas.ppo.losses import SAMPLED
+from rlparity.formulas.settings import Unlike, each, unlike, unlike_settings
+from rlparity.inspection.findings import NotExercised, listed
+from rlparity.inspection.schedules import SAME_RATE, rates_by_rollout
 from rlparity.inspection.where import step_sites
+from rlparity.lockstep.evidence import Evidence, Seen, common_factor
 from rlparity.lockstep.pairing import StepPair
-from rlparity.lockstep.stages.comparison import Comparison, Seen, each, formulas, step_example
-from rlparity.lockstep.stages.parameters import compare_gradients
-from rlparity.lockstep.stages.rates import schedule_difference
+from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity
+from rlparity.lockstep.stages.forward import doubted
 from rlparity.tracing.trace import load
 from rlparity.training.layers import Network
 
-DECAY, CLIPPING = ("decay", "decays_biases"), ("clipping", "threshold")
+# A script may do these before its optimiser or inside it. Each has its fields, and its wording.
+EITHER_PLACE = {
+    "weight-decay": (("decay_kind", "decays_biases"), "decay", describe_decay),
+    "gradient-clipping": (("clipping",), "threshold", describe_clipping),
+}
 
 
-def compare(comparison: Comparison) -> Iterator[Outcome]:
-    for ours, theirs in (*comparison.pairing.comparable_networks, *comparison.pairing.lone_parameters):
-        if comparison.a.steps(ours) and comparison.b.steps(theirs):
-            yield from _network(comparison, ours, theirs)
+def steps(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
+    for a, b in (*evidence.pairing.comparable_networks, *evidence.pairing.lone_parameters):
+        if evidence.a.steps(a) and evidence.b.steps(b):
+            training = _Training(evidence, earlier, a, b)
+            yield from training.parameter_gradient()
+            yield training.gradient()
+            yield from training.step()
+            yield training.quantity(
+                "the weights of", "old", "one script changes them between the optimiser's steps: "
+            )
 
 
-def _network(comparison: Comparison, ours: Network, theirs: Network) -> Iterator[Outcome]:
-    a, b = comparison.sides
-    pairs = (
-        [pair for pair in comparison.pairing.steps if pair.network is theirs]
-        if comparison.in_lockstep
-        else []
-    )
-    # The first step starts from b's own weights, which a penalty on them has already seen.
-    later = [pair for pair in pairs if pair.update is not pairs[0].update]
-    gradients, old, new = (
-        [seen for pair in among for seen in comparison.seen(pair.place, field, pair.update)]
-        for field, among in (
-            (
-                "gradient",
-                [pair for pair in later if pair.layer and pair.layer not in comparison.unlike_layers],
-            ),
-            ("old", later),
-            ("new", pairs),
-        )
-    )
+@dataclass(frozen=True)
+class _Training:
+    """Of one network on each side."""
 
-    def report(seen: Sequence[Seen], subject: str) -> partial[Difference]:
-        fields = comparison.extent(seen, [pair.update for pair in (pairs if seen is new else later)])
-        return partial(
-            Difference,
-            "optimiser",
-            f"{subject} {ours.name}",
-            where=(step_sites(a, ours), step_sites(b, theirs)),
-            **fields,
-        )
+    evidence: Evidence
+    earlier: Earlier
+    a: Network
+    b: Network
 
-    assemblies, optimisers = (
-        formulas([a.assembly(ours), b.assembly(theirs)]),
-        fit_optimisers(a, ours, b, theirs),
-    )
-    before = list(_assembly_differences(*assemblies)) if assemblies else []
-    inside = list(_optimiser_differences(*optimisers)) if optimisers else []
-    # A rate may follow the data, as one that adapts to the KL does. Then only lockstep can compare it.
-    if pairs and not new and optimisers and all(fit.formula.schedule for fit in optimisers):
-        inside = [entry for entry in inside if entry[0] not in ("lr-schedule", "learning-rate")]
-    scheduled = None
-    if a.on_policy and b.on_policy:
-        levels = rates_by_rollout(a, ours), rates_by_rollout(b, theirs)
-        if min(map(len, levels)) > 1:
-            scheduled = schedule_difference(*levels)
-        else:
-            yield NotExercised("The learning rates of later rollouts were not compared.")
-    if scheduled:
-        inside = [
-            entry for entry in inside if scheduled[0] != "schedule-offset" or entry[0] != "learning-rate"
+    @cached_property
+    def pairs(self) -> list[StepPair]:
+        return [pair for pair in self.evidence.steps if pair.network is self.b]
+
+    @cached_property
+    def later(self) -> list[StepPair]:
+        """The first step starts from b's own weights, which a penalty on them has already seen."""
+        return [pair for pair in self.pairs if pair.update is not self.pairs[0].update]
+
+    @cached_property
+    def assemblies(self) -> tuple[Fit[Assembly], Fit[Assembly]] | None:
+        a, b = self.evidence.a.assemblies[self.a], self.evidence.b.assemblies[self.b]
+        return (a, b) if a and b else None
+
+    @cached_property
+    def optimisers(self) -> tuple[Fit[Optimiser], Fit[Optimiser]] | None:
+        """Several sets of numbers may fit a clip inside an optimiser, so the other side's are tried first."""
+        a, b = self.evidence.a.optimisers[self.a], self.evidence.b.optimisers[self.b]
+        if a and (not b or b.formula.clipping) and not (b and b.formula == a.formula):
+            b = optimiser(self.evidence.b, self.b, [self._with_assembly(self.evidence.a, self.a, a)]) or b
+        if b and (not a or (a.formula.clipping and not b.formula.clipping)):
+            a = optimiser(self.evidence.a, self.a, [self._with_assembly(self.evidence.b, self.b, b)]) or a
+        return (a, b) if a and b else None
+
+    @staticmethod
+    def _with_assembly(side: Measured, network: Network, fit: Fit[Optimiser]) -> Optimiser:
+        assembly = side.assemblies[network]
+        return joined(assembly.formula, fit.formula) if assembly else fit.formula
+
+    @cached_property
+    def effects(self) -> list[Optimiser]:
+        """torch clips before the optimiser and optax inside it, which comes to the same."""
+        pairs = zip(self.assemblies or (), self.optimisers or (), strict=False)
+        return [joined(assembly.formula, inside.formula) for assembly, inside in pairs]
+
+    def _has_same_effect(self, cause: str | None) -> bool:
+        if not (self.effects and cause in EITHER_PLACE):
+            return False
+        (a, b), (kinds, size, _) = self.effects, EITHER_PLACE[cause]
+        is_alike = all(getattr(a, kind) == getattr(b, kind) for kind in kinds)
+        return is_alike and bool(np.isclose(getattr(a, size), getattr(b, size), rtol=1e-3, atol=0))
+
+    def _by_effect(self, named: Sequence[Unlike]) -> list[Unlike]:
+        return [
+            replace(one, explanation=each(EITHER_PLACE[one.cause][2], *self.effects))
+            if self.effects and one.cause in EITHER_PLACE
+            else one
+            for one in named
+            if not self._has_same_effect(one.cause)
         ]
-        inside += [scheduled] * all(cause != scheduled[0] for cause, *_ in inside)
-    # A norm that is clipped takes in the parameters' gradients, which lockstep cannot swap beforehand.
-    unlike = {
-        pair.update
-        for pair in comparison.pairing.steps
-        if not pair.layer and comparison.seen(pair.place, "gradient", pair.update)
-    }
-    gradients = [seen for seen in gradients if not (assemblies and seen.update in unlike)]
-    yield from compare_gradients(comparison, pairs, report)
-    if (
-        assemblies
-        and optimisers
-        and (scopes := _clipped_together(comparison, ours, theirs, assemblies, optimisers))
-    ):
-        yield report(gradients or new, "the gradient of")("gradient-clipping", scopes)
-    # torch clips before the optimiser and optax inside it, which comes to the same.
-    effects = [
-        joined(assembly.formula, optimiser.formula)
-        for assembly, optimiser in zip(assemblies or (), optimisers or (), strict=False)
-    ]
-    for found, seen, subject in ((before, gradients, "the gradient of"), (inside, new, "the step of")):
-        for cause, explanation in found:
-            if effects and cause in ("weight-decay", "gradient-clipping"):
-                describe = describe_decay if cause == "weight-decay" else describe_clipping
-                if _same_effect(cause, *effects):
-                    continue
-                explanation = each(describe, *effects)
-            yield report(seen, subject)(cause, explanation)
 
-    unpaired = comparison.has_found("untrained-parameter")
-    if gradients and not before and not (unpaired and assemblies):
-        yield report(gradients, "the gradient of")(
-            None,
-            f"it is not what the layers' gradients add up to on both sides: {step_example(gradients, pairs)}",
-        )
-    elif (
-        before
-        and not optimisers
-        and any(cause in ("weight-decay", "gradient-clipping") for cause, *_ in before)
-        and new
-    ):
-        yield Gap(
-            "optimiser",
-            f"The optimiser of {ours.name} fits no known formula, "
-            "and could not be compared past the other gradient.",
-        )
-        return
-    # If b clips before its optimiser, lockstep hands that an unclipped gradient, and the formulas decide.
-    only_a_clips_inside = optimisers and optimisers[0].formula.clipping and not optimisers[1].formula.clipping
-    if (
-        new
-        and not (only_a_clips_inside and effects and _same_effect("gradient-clipping", *effects))
-        and not unpaired
-        and all(entry == scheduled for entry in inside)
-        and not (scheduled and scheduled[0] == "schedule-offset")
-    ):
-        factor = _common_factor(new, pairs, comparison.alarm)
-        explanation = f"b's steps are {number(factor)} times a's" if factor else step_example(new, pairs)
-        yield report(new, "the step of")("learning-rate" if factor else None, explanation)
-    if old:
-        yield report(old, "the weights of")(
-            None, f"one script changes them between the optimiser's steps: {step_example(old, pairs)}"
+    def quantity(
+        self, subject: str, field: str, lead: str = "", pairs: Sequence[StepPair] | None = None
+    ) -> Quantity:
+        pairs = self.later if pairs is None else pairs
+        seen = self.evidence.seen_in_steps(pairs, field)
+        titles = [pair.title for pair in pairs if seen and pair.place == seen[0].mismatch.place]
+        return Quantity(
+            stage="optimiser",
+            subject=f"{subject} {self.a.name}",
+            where=[step_sites(self.evidence.a, self.a), step_sites(self.evidence.b, self.b)],
+            mismatches=seen,
+            updates=[pair.update for pair in pairs],
+            lead=f"{lead}in {titles[0]}, " if titles else "",
         )
 
+    def gradient(self) -> Quantity:
+        evidence = self.evidence
+        pairs = [pair for pair in self.later if pair.layer and pair.layer not in evidence.unlike_layers]
+        lead = "it is not what the layers' gradients add up to on both sides: "
+        quantity = self.quantity("the gradient of", "gradient", lead, pairs)
+        if scopes := self._clipped_together():
+            return replace(quantity, basis=Basis.TRACES, unlike=scopes)
+        if not self.assemblies:
+            return quantity
+        # A norm that is clipped takes in the parameters' gradients, which lockstep cannot swap beforehand.
+        parameters = evidence.seen_in_steps([pair for pair in evidence.steps if not pair.layer], "gradient")
+        spoilt = {seen.update for seen in parameters}
+        settings = unlike_settings(*self.assemblies)
+        quantity = replace(
+            quantity,
+            unlike=self._by_effect(settings),
+            mismatches=[seen for seen in quantity.mismatches if seen.update not in spoilt],
+            doubtful=evidence.seen_in_steps(self.pairs, "gradient"),
+        )
+        is_accounted_for = not quantity.unlike and (settings or self.earlier.has("untrained-parameter"))
+        return replace(quantity, mismatches=()) if is_accounted_for else quantity
 
-def _clipped_together(
-    comparison: Comparison,
-    ours: Network,
-    theirs: Network,
-    assemblies: Sequence[Fit[Assembly]],
-    optimisers: Sequence[Fit[Optimiser]],
-) -> str | None:
-    """How the scripts differ in which networks share one global norm."""
-    kinds = {
-        joined(assembly.formula, optimiser.formula).clipping
-        for assembly, optimiser in zip(assemblies, optimisers, strict=True)
-    }
-    names = [
-        listed(other.name for other in side.model.networks if side.steps(network)[0] in side.steps(other))
-        for side, network in zip(comparison.sides, (ours, theirs), strict=True)
-    ]
-    if kinds != {BY_GLOBAL_NORM} or names[0] == names[1]:
-        return None
-    return each(
-        lambda name: f"clips by the norm of {name}{' together' if ' and ' in name else ' alone'}", *names
+    def _clipped_together(self) -> list[Unlike]:
+        """Compares which networks share one global norm."""
+        if {effect.clipping for effect in self.effects} != {BY_GLOBAL_NORM}:
+            return []
+        a, b = (
+            [other.name for other in side.model.networks if side.steps(network)[0] in side.steps(other)]
+            for side, network in zip(self.evidence.sides, (self.a, self.b), strict=True)
+        )
+        return unlike("gradient-clipping", "networks", _describe_scope, a, b)
+
+    def step(self) -> Iterator[Checked]:
+        quantity = self.quantity("the step of", "new", pairs=self.pairs)
+        named = unlike_settings(*self.optimisers) if self.optimisers else []
+        later: list[Unlike] = []
+        if self.evidence.a.on_policy and self.evidence.b.on_policy:
+            rates = rates_by_rollout(self.evidence.a, self.a), rates_by_rollout(self.evidence.b, self.b)
+            if min(map(len, rates)) > 1:
+                later = _later_rates(*rates)
+            else:
+                yield NotExercised("The learning rates of later rollouts were not compared.")
+        is_offset = any(one.cause == "schedule-offset" for one in later)
+        named = [one for one in named if not (is_offset and one.cause == "learning-rate")]
+        beyond_lockstep = later + [one for one in self._by_effect(named) if one.cause == "weight-decay"]
+        yield replace(
+            quantity,
+            basis=Basis.FORMULAS,
+            unlike=beyond_lockstep,
+            mismatches=quantity.mismatches if beyond_lockstep else (),
+        )
+        if others := [
+            one
+            for one in self._by_effect(named)
+            if one.cause not in {found.cause for found in beyond_lockstep}
+        ]:
+            yield replace(quantity, unlike=others)
+        elif not (named or is_offset or self.earlier.has("untrained-parameter")):
+            yield self._unnamed_step(quantity)
+
+    def _unnamed_step(self, quantity: Quantity) -> Quantity:
+        before = unlike_settings(*self.assemblies) if self.assemblies else []
+        if not self.optimisers and any(one.cause in EITHER_PLACE for one in before):
+            doubt = (
+                f"The optimiser of {self.a.name} fits no known formula, "
+                "and could not be compared past the other gradient."
+            )
+            return doubted(quantity, quantity.mismatches, doubt)
+        # If only b clips before its optimiser, lockstep hands that an unclipped gradient.
+        clips_inside = [bool(fit.formula.clipping) for fit in self.optimisers or ()]
+        if clips_inside == [True, False] and self._has_same_effect("gradient-clipping"):
+            return doubted(quantity, quantity.mismatches, None)
+        if factor := self._common_factor(quantity.mismatches):
+            named = Unlike(
+                "learning-rate", f"b's steps are {number(factor)} times a's", {"rate": (1, factor)}
+            )
+            return replace(quantity, unlike=[named])
+        return quantity
+
+    def _common_factor(self, seen: Sequence[Seen]) -> float | None:
+        """Steps that are the other side's times one number need no formula."""
+        if not seen or len(seen) <= 0.9 * len(self.pairs):
+            return None
+        starts = {pair.place: load(pair.entries[0].old).ravel() for pair in self.pairs}
+        moves = np.hstack(
+            [[new.ravel() - starts[one.mismatch.place] for new in one.values()] for one in seen]
+        )
+        return common_factor([list(moves)], 10 * self.evidence.tolerance)
+
+    def parameter_gradient(self) -> Iterator[Quantity]:
+        """No tap stands between a loss and a parameter, so every difference in the loss shows here again."""
+        evidence, start_alike = self.evidence, self.evidence.pairing.parameters_start_alike
+        pairs = [pair for pair in self.pairs if pair.layer is None and not pair.update.provoked]
+        if not pairs or all(_has_a_formula(side, self.b) for side in evidence.sides):
+            return
+        differing = [pair for pair in pairs[not start_alike :] if self._differs_beyond_a_clip(pair)]
+        quantity = self.quantity("the gradient of", "gradient", pairs=differing)
+        if evidence.is_resampled or not start_alike or self.earlier.has("acting", "batch", "forward", "loss"):
+            doubt = (
+                f"The gradient of {pairs[0].title} fits no known formula, "
+                "and could not be compared past what comes before it."
+            )
+            quantity = doubted(quantity, quantity.mismatches, doubt)
+        yield replace(quantity, updates=[pair.update for pair in self.later])
+
+    def _differs_beyond_a_clip(self, pair: StepPair) -> bool:
+        """One side may have clipped by now, which scales all of a step's gradients alike."""
+        others = [other for other in self.pairs if other.layer and other.update is pair.update]
+        seen, beside = (self.evidence.seen_in_steps(among, "gradient") for among in ([pair], others))
+        if not (seen and beside):
+            return bool(seen)
+        expected, given = beside[0].values()
+        factor = np.vdot(expected, given) / (np.vdot(expected, expected) or 1)
+        a, b = (values.ravel() for values in seen[0].values())
+        return not np.allclose(factor * a, b, 10 * self.evidence.tolerance, 0)
+
+
+def _describe_scope(names: Sequence[str]) -> str:
+    return f"clips by the norm of {listed(names)} {'together' if len(names) > 1 else 'alone'}"
+
+
+def _has_a_formula(side: Measured, network: Network) -> bool:
+    """Says whether a fit accounts for the gradient of a network's parameter."""
+    if not network.layers:
+        return side.temperature is not None
+    loss = side.on_policy
+    return bool(
+        loss and loss.surrogate and len(network.parameters) == 1 and loss.policy_batches[SAMPLED][0].parameter
     )
 
 
-def fit_optimisers(
-    a: Measured, ours: Network, b: Measured, theirs: Network
-) -> tuple[Fit[Optimiser], Fit[Optimiser]] | None:
-    first = a.optimiser(ours)
-    second = b.optimiser(theirs, [first.formula] if first else None)
-    if second and (not first or (first.formula.clipping and first.formula.epsilon != second.formula.epsilon)):
-        first = a.optimiser(ours, [second.formula])
-    return formulas([first, second])
-
-
-def _common_factor(seen: Sequence[Seen], pairs: Sequence[StepPair], alarm: float) -> float | None:
-    """For an optimiser that has no fit: whether every step is the other side's, times one number."""
-    starts = {pair.place: load(pair.entries[0].old) for pair in pairs}
-    moves = [[values.ravel() - starts[one.mismatch.place].ravel() for values in one.values()] for one in seen]
-    ours, theirs = (np.concatenate([move[side].ravel() for move in moves]) for side in (0, 1))
-    factor = float(ours @ theirs / (ours @ ours or 1))
-    return (
-        factor
-        if len(seen) > 0.9 * len(pairs)
-        and factor > 0
-        and np.abs(factor * ours - theirs).max() <= 10 * alarm * np.abs(theirs).max()
-        else None
+def _later_rates(rates_a: Sequence[float], rates_b: Sequence[float]) -> list[Unlike]:
+    """An on-policy script changes its rate between rollouts, after the updates that are recorded in full."""
+    a, b = np.array(list(zip(rates_a, rates_b, strict=False))).T
+    same = partial(np.allclose, rtol=SAME_RATE, atol=0)
+    explanation = each(
+        lambda rates: f"has rates of {', '.join(f'{rate:.4g}' for rate in rates[:3])} in its first rollouts",
+        a,
+        b,
     )
-
-
-def _same_effect(cause: str, ours: Optimiser, theirs: Optimiser) -> bool:
-    kinds, size = (
-        (("decay_kind", "decays_biases"), "decay")
-        if cause == "weight-decay"
-        else (("clipping",), "threshold")
-    )
-    return all(getattr(ours, kind) == getattr(theirs, kind) for kind in kinds) and bool(
-        np.isclose(getattr(ours, size), getattr(theirs, size), rtol=1e-3, atol=0)
-    )
-
-
-def _describe_target(assembly: Assembly) -> str:
-    flows = assembly.through_target
-    return "lets the gradient flow through the TD target" if flows else "holds the TD target fixed"
-
-
-def _describe_placement(optimiser: Optimiser) -> str:
-    place = "before bias correction, as Keras does" if optimiser.early_epsilon else "after bias correction"
-    return f"adds epsilon {place}"
-
-
-def _assembly_differences(a: Fit[Assembly], b: Fit[Assembly]) -> Iterator[tuple[str, str]]:
-    ours, theirs = a.formula, b.formula
-    if differ(a, b, "keeps_previous", "keeps_other"):
-        yield "stale-gradients", each(Assembly.describe_start, ours, theirs)
-    if differ(a, b, "through_target"):
-        yield "target-not-detached", each(_describe_target, ours, theirs)
-    if differ(a, b, *DECAY):
-        yield "weight-decay", each(describe_decay, ours, theirs)
-    if differ(a, b, *CLIPPING):
-        yield "gradient-clipping", each(describe_clipping, ours, theirs)
-
-
-def _optimiser_differences(a: Fit[Optimiser], b: Fit[Optimiser]) -> Iterator[tuple[str, str]]:
-    ours, theirs = a.formula, b.formula
-
-    def found(cause: str, describe: Callable[[Optimiser], str]) -> tuple[str, str]:
-        return cause, each(describe, ours, theirs)
-
-    are_adam = {ours.family, theirs.family} <= {"Adam", "AMSGrad"}
-    numbers = ("beta_1", "beta_2", "epsilon", "early_epsilon")
-    if differ(a, b, "family") or (not are_adam and differ(a, b, *numbers)):
-        yield found("optimiser", lambda one: f"uses {describe_family(one)}")
-    if are_adam and differ(a, b, "beta_1", "beta_2"):
-        yield found("adam-betas", lambda one: f"has betas {number(one.beta_1)} and {number(one.beta_2)}")
-    if are_adam and differ(a, b, "epsilon"):
-        yield found("adam-epsilon", lambda one: f"has an epsilon of {number(one.epsilon)}")
-    if are_adam and differ(a, b, "early_epsilon"):
-        yield found("adam-epsilon-placement", _describe_placement)
-    if differ(a, b, "rate", "schedule"):
-        count = min(len(one.schedule) or 1000 for one in (ours, theirs))
-        curves = [one.rate * np.array(one.schedule[:count] or [1.0]) for one in (ours, theirs)]
-        same_shape = np.allclose(curves[0] * curves[1].max(), curves[1] * curves[0].max(), rtol=1e-3, atol=0)
-        cause = "learning-rate" if same_shape else "lr-schedule"
-        yield found(cause, lambda one: f"has a rate of {describe_rate(one)}")
-    if differ(a, b, "decay_kind", *DECAY):
-        yield found("weight-decay", describe_decay)
-    if differ(a, b, *CLIPPING):
-        yield found("gradient-clipping", describe_clipping)
+    if not same(a, b) and not same(a, a[0]) and (same(a[1:], b[:-1]) or same(a[:-1], b[1:])):
+        return [Unlike("schedule-offset", explanation)]
+    return [] if same(a / a[0], b / b[0]) else [Unlike("lr-schedule", explanation)]

@@ -1,6 +1,7 @@
 """Inputs from the batch that did not match in lockstep: another transition, or the same one, changed?"""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,206 +10,171 @@ from rlparity.explain.fits import number
 from rlparity.formulas import audit
 from rlparity.formulas.actions.links import FEWEST_ROWS
 from rlparity.formulas.measured import Measured
-from rlparity.inspection.findings import Difference, Gap, Outcome
+from rlparity.formulas.settings import Unlike, each
+from rlparity.inspection.findings import Gap, NotExercised
 from rlparity.inspection.where import batch_sites
+from rlparity.lockstep.evidence import Evidence, Seen, example, within
+from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity
 from rlparity.lockstep.stages import acting
-from rlparity.lockstep.stages.comparison import Comparison, Seen, each, example
-from rlparity.training.batches import OWN_GOAL, Batch
+from rlparity.lockstep.stages.batch import in_the_batch, minibatch_order
+from rlparity.lockstep.stages.sampling import unlike_sampling
+from rlparity.training.batches import Batch
 from rlparity.training.passes import Pass, Use, same_rows
-from rlparity.training.updates import Update
+
+SPOILING = ("unwritten-slot", "aliased-observation", "reset-observation")
 
 
-class Rows:
-    """Goes through the inputs that did not match. Only rows that hold another transition are excused."""
+class _Unexcused(NamedTuple):
+    """A mismatch in rows that hold one transition on both sides, or that one side does not hold rightly."""
 
-    def __init__(self, comparison: Comparison) -> None:
-        self._comparison, self.resampled = comparison, False
-        others = [
-            *acting.disagreements(comparison),
-            *(entry[:2] for entry in acting.seen_actions(comparison)),
-        ]
-        pairing = comparison.pairing
-        others += [
-            pair
-            for pair in pairing.choices
-            if pairing.both_by_policy(*pair) and not pairing.same_parameters_at(*pair)
-        ]
-        paired = {theirs.tick for _, theirs in comparison.pairing.choices}
-        self._other_actions = [theirs.tick for _, theirs in others] + [
-            tick for tick in comparison.b.experience.tick.tolist() if tick not in paired
-        ]
+    a: Pass
+    b: Pass
+    use: Use  # b's
+    seen: Seen
 
-    def compare(self) -> Iterator[Outcome]:
-        comparison = self._comparison
-        by_pass: dict[tuple[Pass, Pass], list[tuple[Use, Seen]]] = {}
-        for ours, theirs in comparison.uses:
-            columns = np.isin(np.arange(theirs.call.shape[0]), theirs.batch_columns)
-            # Where only one side's action comes from a network, it is still an input that differs.
-            seen = [
-                (theirs, narrowed)
-                for found in comparison.seen_at(ours, theirs, "input")
-                for narrowed in found.within(columns)
-            ]
-            by_pass.setdefault((ours.within, theirs.within), []).extend(seen)
-        anchors = [pair for pair in by_pass if comparison.b.batches.anchors.get(pair[1].update) is pair[1]]
-        for pair in anchors:
-            comparison.same_rows[pair[1].update] = self._same_rows(*pair, [seen for _, seen in by_pass[pair]])
-        unexplained: dict[bool, list[tuple[Pass, Pass, Use, Seen]]] = {False: [], True: []}
-        untraced = False
-        for (one, other), inputs in by_pass.items():
-            if other.role == "other" or not inputs:
-                continue
-            if (excused := self._excused(one, other)) is None:
-                untraced = True
-                continue
-            for use, wrong in inputs:
-                self.resampled |= bool(wrong.within(excused[:, None]) and not self._rows_of(other).all())
-                unexplained[other.role == "target"] += [
-                    (one, other, use, narrowed) for narrowed in wrong.within(~excused[:, None])
-                ]
-        if untraced:
-            yield Gap(
-                "batch",
-                "The scripts sample their rows in different ways, "
-                "and the rows could not be traced to the environment's steps.",
-            )
-        yield from (rescaled := list(self._normalisers(anchors)))
-        # What is wrong with the batch is wrong with its next observations too.
-        if first := unexplained[False] or unexplained[True]:
-            found = self._explain(first, [one.update for one, _ in anchors])
-            # A few rows that happen to be the same on both sides show the other scale again.
-            yield from [found] * bool(found.cause or not rescaled)
 
-    def _rows_of(self, theirs: Pass) -> Array:
-        same, rows = self._comparison.same_rows.get(theirs.update), self._comparison.b.batches.rows_of(theirs)
-        if same is not None and rows is None and same.all():  # a part of a recurrent network
-            return np.ones(theirs.rows, bool)
-        return np.zeros(theirs.rows, bool) if same is None or rows is None else same[rows]
-
-    def _same_rows(self, ours: Pass, theirs: Pass, seen: Sequence[Seen]) -> Array:
-        a, b = self._comparison.sides
-        same: Array = ~np.any([np.zeros(theirs.rows, bool), *(one.wrong.any(axis=1) for one in seen)], axis=0)
-        one, other = a.batches.batches.get(ours.update), b.batches.batches.get(theirs.update)
-        if one and other:
-            clocks = [
-                np.searchsorted(np.sort(side.experience.tick), side.experience.tick[batch.steps])
-                for side, batch in ((a, one), (b, other))
-            ]
-            same_step = (
-                one.traced
-                & other.traced
-                & (clocks[0] == clocks[1])
-                & (one.goal_time == other.goal_time)
-                & (one.goal_time >= OWN_GOAL)
-            )
-            same_action = ~np.isin(b.experience.tick[other.steps], self._other_actions)
-            # A discrete action is no input, so equal inputs do not show that it is the same.
-            is_input = b.experience.environment.choices is None
-            return np.asarray(np.where(same, same_action | is_input | ~same_step, same_step & same_action))
-        if self._other_actions and min(self._other_actions) < theirs.update.steps[0].tick:
-            return same & (b.experience.environment.choices is None)
-        draws = [
-            [
-                (draw.kind, draw.size, draw.span)
-                for draw in one.update.draws
-                if draw.kind not in ("normal", "dropout")
-            ]
-            for one in (ours, theirs)
-        ]
-        return same | (draws[0] == draws[1] and ours.update.clock == theirs.update.clock)
-
-    def _excused(self, ours: Pass, theirs: Pass) -> Array | None:
-        """Rows that may differ: other transitions that both sides hold rightly. None if that is unknown."""
-        a, b = self._comparison.sides
-        same = self._rows_of(theirs)
-        if theirs.role == "policy" and (
-            ours.update.number != theirs.update.number
-            or not (_on_the_batch(a, ours) and _on_the_batch(b, theirs))
-        ):
-            same = np.zeros(theirs.rows, bool)
-        sound = [_sound_rows(side, one) for side, one in ((a, ours), (b, theirs))]
-        if not same.all() and not any(rows.all() for rows in sound) and not same.any():
-            return None
-        if (rows := self._comparison.pairing.row_map(ours, theirs)) is not None:
-            sound[0] = sound[0][rows] | (rows < 0)
-        excused = ~same & sound[0] & sound[1]
-        batch = b.batches.batches.get(theirs.update)
-        if theirs.role == "target" and batch and (own_rows := b.batches.rows_of(theirs)) is not None:
-            after_reset = b.experience.is_last[batch.steps] & self._comparison.has_found("reset-observation")
-            excused |= (after_reset | audit.unused_next_observations(b, batch))[own_rows] & (
-                same | batch.traced[own_rows]
-            )
-        neither_is_sound = not any(rows.all() for rows in sound)
-        if (~same & ~sound[0] & ~sound[1]).all() or (neither_is_sound and (~same & ~excused).any()):
-            return None
-        return excused
-
-    def _normalisers(self, anchors: Sequence[tuple[Pass, Pass]]) -> Iterator[Outcome]:
-        """Where the rows differ, the two sides' maps from the observation to the input still must not."""
-        comparison = self._comparison
-        for ours, theirs in anchors if self.resampled else ():
-            a, b = comparison.sides
-            batch, other_batch = a.batches.batches.get(ours.update), b.batches.batches.get(theirs.update)
-            if not (batch and other_batch) or comparison.same_rows[theirs.update].mean() > 0.5:
-                continue
-            labels = [comparison.pairing.labels(side) for side in (a, b)]
-            maps = [_slopes_and_shifts(batch, labels[0]), _slopes_and_shifts(other_batch, labels[1])]
-            for label in sorted(maps[0].keys() & maps[1].keys()):
-                one, other = maps[0][label], maps[1][label]
-                # A running normaliser has seen other steps if the updates are made at other times.
-                comparable = ours.update.clock == theirs.update.clock or (1, 0) in (one, other)
-                if (
-                    comparable
-                    and np.isfinite([one, other]).all()
-                    and not np.allclose(one, other, rtol=100 * comparison.alarm, atol=100 * comparison.alarm)
-                ):
-                    is_action = label >= comparison.a.experience.observation.shape[1]
-                    explanation = each(
-                        lambda line: f"takes {number(line[0])} × the value + {number(line[1])}", one, other
-                    )
-                    where = (batch_sites(comparison.a, ours), batch_sites(comparison.b, theirs))
-                    yield Difference(
-                        "batch",
-                        f"the input of {ours.name}, column {list(labels[0]).index(label)}",
-                        "action-scale" if is_action else "normaliser",
-                        explanation,
-                        where,
-                    )
-                    return
-
-    def _explain(
-        self, found: Sequence[tuple[Pass, Pass, Use, Seen]], updates: Sequence[Update]
-    ) -> Difference:
-        comparison, (ours, theirs, use, _) = self._comparison, found[0]
-        own = [entry for entry in found if entry[2].layer is use.layer and entry[1].role == theirs.role]
-        seen = [entry[3] for entry in own]
-        columns = np.flatnonzero(np.any([one.wrong.any(axis=0) for one in seen], axis=0))
-        is_action = np.isin(columns, _action_columns(comparison.b, use))
-        # Any two numbers are one scale and one shift apart.
-        confirming = max(int(self._rows_of(other).sum()) or other.rows for _, other, _, _ in own)
-        rescaled = is_action.all() == is_action.any() and confirming >= FEWEST_ROWS
-        for _, other, _, one in own:
-            same, values = self._rows_of(other), one.values()
-            same = (same if same.any() else ~same) & np.isfinite(values[0]).all(axis=1)
-            expected, given = (part[same][:, use.batch_columns] for part in values)
-            if len(use.call.design.input_shape) > 1:
-                expected, given = acting.pixel_pairs(expected, given)
-            rescaled = rescaled and acting.is_rescaled(expected, given, comparison.alarm)
-        cause = None if not rescaled else "action-scale" if is_action.any() else "normaliser"
-        span = (
-            f"column {columns[0]}"
-            if len(columns) == 1
-            else f"{len(columns)} columns from {columns[0]} to {columns[-1]}"
-        )
-        return Difference(
+def inputs(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
+    """Only rows that hold another transition are excused, and then the samplers are compared."""
+    if not all(side.batches.anchors for side in evidence.sides):
+        return
+    unexcused: list[_Unexcused] = []
+    is_resampled = is_untraced = False
+    for (a, b), mismatches in evidence.batch_inputs.items():
+        if b.role == "other" or not mismatches:
+            continue
+        if (excused := _excused(evidence, earlier, a, b)) is None:
+            is_untraced = True
+            continue
+        for use, seen in mismatches:
+            is_resampled |= bool(within([seen], excused[:, None])) and not _rows_of(evidence, b).all()
+            unexcused += [_Unexcused(a, b, use, narrowed) for narrowed in within([seen], ~excused[:, None])]
+    if is_untraced:
+        yield Gap(
             "batch",
-            f"the input of {ours.name}, {span}",
-            cause,
-            "the values are scaled, shifted or clipped in another way: " * bool(rescaled) + example(seen),
-            (batch_sites(comparison.a, ours), batch_sites(comparison.b, theirs)),
-            layers=(comparison.pairing.twin[use.layer].name, use.layer.name),
-            **comparison.extent(seen, updates),
+            "The scripts sample their rows in different ways, "
+            "and the rows could not be traced to the environment's steps.",
         )
+    rescaled = next(_normalisers(evidence), None) if is_resampled else None
+    if rescaled:
+        yield rescaled
+    # What is wrong with the batch is wrong with its next observations too.
+    if first := [one for one in unexcused if one.b.role != "target"] or unexcused:
+        quantity = _input(evidence, first)
+        if quantity.unlike:
+            yield quantity
+        elif earlier.has(*SPOILING) or minibatch_order(evidence):
+            yield Gap("batch", "The rows could not be compared past the difference in how they are picked.")
+        elif not rescaled:  # a few rows that happen to be the same on both sides show the other scale again
+            yield quantity
+    are_on_policy = all(side.on_policy for side in evidence.sides)
+    if (is_resampled or not evidence.in_lockstep) and not (are_on_policy or earlier.has(*SPOILING)):
+        found = list(unlike_sampling(evidence))
+        yield from (in_the_batch(evidence, subject, [named], Basis.DISTRIBUTIONS) for subject, named in found)
+        if is_resampled and not found:
+            yield NotExercised(
+                "The scripts turn random numbers into rows in different ways. "
+                "So their sampling was compared as distributions, and their losses by formula."
+            )
+
+
+def _rows_of(evidence: Evidence, one: Pass) -> Array:
+    """Returns which rows of a pass of b hold a's transitions."""
+    same, rows = evidence.same_rows.get(one.update), evidence.b.batches.rows_of(one)
+    if same is not None and rows is None and same.all():  # a part of a recurrent network
+        return np.ones(one.rows, bool)
+    return np.zeros(one.rows, bool) if same is None or rows is None else same[rows]
+
+
+def _excused(evidence: Evidence, earlier: Earlier, a: Pass, b: Pass) -> Array | None:
+    """Returns the rows with other transitions that both sides hold rightly, or None if that is unknown."""
+    same = _rows_of(evidence, b)
+    on_the_batch = _on_the_batch(evidence.a, a) and _on_the_batch(evidence.b, b)
+    if b.role == "policy" and (a.update.number != b.update.number or not on_the_batch):
+        same = np.zeros(b.rows, bool)
+    sound = [_sound_rows(evidence.a, a), _sound_rows(evidence.b, b)]
+    if not any(rows.all() for rows in sound) and not same.any():
+        return None
+    if (rows := evidence.pairing.row_map(a, b)) is not None:
+        sound[0] = sound[0][rows] | (rows < 0)
+    excused = ~same & sound[0] & sound[1]
+    batch = evidence.b.batches.batches.get(b.update)
+    if b.role == "target" and batch and (taken := evidence.b.batches.rows_of(b)) is not None:
+        after_reset = evidence.b.experience.is_last[batch.steps] & earlier.has("reset-observation")
+        unused = after_reset | audit.unused_next_observations(evidence.b, batch)
+        excused |= unused[taken] & (same | batch.traced[taken])
+    neither_is_sound = not any(rows.all() for rows in sound)
+    if (~same & ~sound[0] & ~sound[1]).all() or (neither_is_sound and (~same & ~excused).any()):
+        return None
+    return excused
+
+
+def _normalisers(evidence: Evidence) -> Iterator[Quantity]:
+    """Where the rows differ, the two sides' maps from the observation to the input still must not."""
+    labels = [evidence.pairing.labels(side) for side in evidence.sides]
+    for a, b in evidence.anchors:
+        batch_a, batch_b = evidence.a.batches.batches.get(a.update), evidence.b.batches.batches.get(b.update)
+        if not (batch_a and batch_b) or evidence.same_rows[b.update].mean() > 0.5:
+            continue
+        maps = [_slopes_and_shifts(batch_a, labels[0]), _slopes_and_shifts(batch_b, labels[1])]
+        for label in sorted(maps[0].keys() & maps[1].keys()):
+            lines = maps[0][label], maps[1][label]
+            # A running normaliser has seen other steps if the updates are made at other times.
+            comparable = (a.update.clock == b.update.clock or (1, 0) in lines) and np.isfinite(lines).all()
+            if comparable and not np.allclose(
+                *lines, rtol=100 * evidence.tolerance, atol=100 * evidence.tolerance
+            ):
+                is_action = label >= evidence.a.experience.observation.shape[1]
+                explanation = each(
+                    lambda line: f"takes {number(line[0])} × the value + {number(line[1])}", *lines
+                )
+                yield Quantity(
+                    stage="batch",
+                    subject=f"the input of {a.name}, column {list(labels[0]).index(label)}",
+                    where=[batch_sites(evidence.a, a), batch_sites(evidence.b, b)],
+                    basis=Basis.FORMULAS,
+                    unlike=[Unlike("action-scale" if is_action else "normaliser", explanation)],
+                )
+
+
+def _input(evidence: Evidence, unexcused: Sequence[_Unexcused]) -> Quantity:
+    a, b, use, _ = unexcused[0]
+    alike = [one for one in unexcused if one.use.layer is use.layer and one.b.role == b.role]
+    seen = [one.seen for one in alike]
+    columns = np.flatnonzero(np.any([one.wrong.any(axis=0) for one in seen], axis=0))
+    is_action = np.isin(columns, _action_columns(evidence.b, use))
+    # Any two numbers are one scale and one shift apart.
+    confirming = max(int(_rows_of(evidence, one.b).sum()) or one.b.rows for one in alike)
+    named = []
+    if (
+        is_action.all() == is_action.any()
+        and confirming >= FEWEST_ROWS
+        and all(_is_rescaled(evidence, one) for one in alike)
+    ):
+        explanation = f"the values are scaled, shifted or clipped in another way: {example(seen)}"
+        named.append(Unlike("action-scale" if is_action.any() else "normaliser", explanation))
+    span = (
+        f"{len(columns)} columns from {columns[0]} to {columns[-1]}"
+        if len(columns) > 1
+        else f"column {columns[0]}"
+    )
+    return Quantity(
+        stage="batch",
+        subject=f"the input of {a.name}, {span}",
+        where=[batch_sites(evidence.a, a), batch_sites(evidence.b, b)],
+        layers=[evidence.pairing.twin[use.layer].name, use.layer.name],
+        unlike=named,
+        mismatches=seen,
+        updates=[anchor.update for anchor, _ in evidence.anchors],
+    )
+
+
+def _is_rescaled(evidence: Evidence, one: _Unexcused) -> bool:
+    same, values = _rows_of(evidence, one.b), one.seen.values()
+    same = (same if same.any() else ~same) & np.isfinite(values[0]).all(axis=1)
+    expected, given = (part[same][:, one.use.batch_columns] for part in values)
+    if len(one.use.call.design.input_shape) > 1:
+        expected, given = acting.pixel_pairs(expected, given)
+    return acting.is_rescaled(expected, given, evidence.tolerance)
 
 
 def _slopes_and_shifts(batch: Batch, labels: Array) -> dict[int, tuple[float, float]]:

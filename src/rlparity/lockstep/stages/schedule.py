@@ -3,40 +3,37 @@
 from collections.abc import Iterator
 
 from rlparity.formulas.measured import Measured
-from rlparity.inspection.findings import Difference, Gap, Outcome, between
+from rlparity.formulas.settings import Unlike, each
+from rlparity.inspection.findings import Gap, between
 from rlparity.inspection.schedules import describe_schedule, stepping_updates
-from rlparity.lockstep.stages.comparison import Comparison, each
+from rlparity.lockstep.evidence import Evidence
+from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity
 
 
-def compare(comparison: Comparison) -> Iterator[Outcome]:
-    a, b = comparison.sides
+def times(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
+    a, b = evidence.sides
+    if same_schedule(a, b):
+        return
     # Other episodes, or more environments, shift the updates of a schedule that is the same.
-    shifted = (
-        comparison.has_found("episode-length")
-        or len(a.timeline.training) != len(b.timeline.training)
-        or not b.experience.environment.fed
-    )
-    if not same_schedule(a, b) and shifted:
+    same_copies = len(a.timeline.training) == len(b.timeline.training)
+    if earlier.has("episode-length") or not (same_copies and b.experience.environment.fed):
         yield Gap(
             "schedule",
             "The scripts play different episodes, so the times of their updates could not be compared.",
         )
-    elif not same_schedule(a, b):
-        sites = [
-            between(
-                side.trace.sites[side.experience.site[0]],
-                side.trace.steps[0].site,
-                *(step.site for update in side.timeline.updates[:8] for step in update.steps),
-            )
-            for side in (a, b)
-        ]
-        yield Difference(
-            "schedule",
-            "the times of the updates",
-            "update-schedule",
-            each(lambda side: f"updates {describe_schedule(side)}", a, b),
-            (sites[0], sites[1]),
+        return
+    where = [
+        between(
+            side.trace.sites[side.experience.site[0]],
+            side.trace.steps[0].site,
+            *(step.site for update in side.timeline.updates[:8] for step in update.steps),
         )
+        for side in (a, b)
+    ]
+    named = Unlike("update-schedule", each(lambda side: f"updates {describe_schedule(side)}", a, b))
+    yield Quantity(
+        stage="schedule", subject="the times of the updates", where=where, basis=Basis.TRACES, unlike=[named]
+    )
 
 
 def same_schedule(a: Measured, b: Measured) -> bool:

@@ -1,147 +1,135 @@
 """Do the target networks start alike, and move alike and at the same times?"""
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
-from rlparity.explain.fits import differ, number
-from rlparity.formulas.measured import Measured, Target
-from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome, listed
+from rlparity.explain.fits import number
+from rlparity.formulas.measured import Measured
+from rlparity.formulas.settings import Unlike, each, unlike, unlike_settings
+from rlparity.formulas.targets import Target
+from rlparity.inspection.findings import Gap, NotExercised, listed
 from rlparity.inspection.schedules import describe_period
 from rlparity.inspection.where import target_sites
-from rlparity.lockstep.stages.comparison import Comparison, each, formulas, wrong_side
+from rlparity.lockstep.evidence import Evidence
+from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity
 from rlparity.lockstep.stages.schedule import same_schedule
 
 FROZEN_PERIODS = 50  # of the other side's, for which a target must stand still
 
 
-def compare(comparison: Comparison) -> Iterator[Outcome]:
-    a, b = comparison.sides
-    for ours, theirs in comparison.pairing.comparable_networks:
+def moves(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
+    a, b = evidence.sides
+    for network_a, network_b in evidence.pairing.comparable_networks:
         # A target cannot move while its online network does not.
-        learning = all(any(tensor.moved for tensor in network.tensors) for network in (ours, theirs))
-        if learning and ours in a.targets and theirs in b.targets:
-            yield from _target(comparison, a.targets[ours], b.targets[theirs])
+        learning = all(any(tensor.moved for tensor in network.tensors) for network in (network_a, network_b))
+        if not (learning and network_a in a.targets and network_b in b.targets):
+            continue
+        targets = a.targets[network_a], b.targets[network_b]
+        found = list(_target(evidence, earlier, *targets))
+        yield from (one for one in found if not isinstance(one, Unlike))
+        yield Quantity(
+            stage="targets",
+            subject=f"the target of {network_a.name}",
+            where=[target_sites(a, targets[0]), target_sites(b, targets[1])],
+            layers=[target.first_pass.uses[0].layer.name for target in targets],
+            basis=Basis.FORMULAS,
+            unlike=[one for one in found if isinstance(one, Unlike)],
+        )
 
 
-def _target(comparison: Comparison, ours: Target, theirs: Target) -> Iterator[Outcome]:
-    a, b = comparison.sides
-    name = f"the target of {ours.first_pass.network.name}"
-    layers = tuple(target.first_pass.uses[0].layer.name for target in (ours, theirs))
-    report = partial(
-        Difference, "targets", name, where=(target_sites(a, ours), target_sites(b, theirs)), layers=layers
-    )
-    if ours.starts_as_copy != theirs.starts_as_copy:
-        explanation = each(
-            lambda target: (
-                "starts it as a copy"
-                if target.starts_as_copy
-                else "starts it with other weights than the online network's"
-            ),
-            ours,
-            theirs,
-        )
-        yield report("target-init", explanation)
-    if not (ours.moves or theirs.moves):
-        yield NotExercised(
-            f"{name.capitalize()} had not moved on either side after {min(ours.uses, theirs.uses):,} "
-            "updates, so how and when it moves was not compared."
-        )
+def _target(
+    evidence: Evidence, earlier: Earlier, a: Target, b: Target
+) -> Iterator[Unlike | Gap | NotExercised]:
+    name = f"the target of {a.first_pass.network.name}"
+    yield from unlike("target-init", "copy", _describe_start, a.starts_as_copy, b.starts_as_copy)
+    if not (a.moves and b.moves):
+        yield _standing_still(name, a, b)
         return
-    if not (ours.moves and theirs.moves):
-        still, moving = (ours, theirs) if theirs.moves else (theirs, ours)
-        if still.uses < moving.moves[0].number:
-            yield NotExercised(
-                f"One script ended before {name} was due to move, so how and when it moves was not compared."
-            )
-        else:
-            explanation = each(
-                lambda target: (
-                    f"moves it, first before update {target.moves[0].number}"
-                    if target.moves
-                    else f"has not moved it in {target.uses:,} updates"
-                ),
-                ours,
-                theirs,
-            )
-            # Some libraries do wait ten times as long as others.
-            if still.uses < FROZEN_PERIODS * moving.moves[0].number:
-                yield report("target-period", explanation)
-            else:
-                yield report("target-frozen", explanation, side=wrong_side(not ours.moves, not theirs.moves))
-        return
-    if set(ours.frozen) != set(theirs.frozen) and not comparison.has_found("untrained-parameter"):
-        explanation = each(
-            lambda target: f"never moves {listed(target.frozen)}" if target.frozen else "moves all of it",
-            ours,
-            theirs,
+    if not earlier.has("untrained-parameter"):
+        yield from unlike("target-frozen", "frozen", _describe_frozen, sorted(a.frozen), sorted(b.frozen))
+    if None not in (a.moves_statistics, b.moves_statistics):
+        yield from unlike(
+            "target-statistics", "moves", _describe_statistics, a.moves_statistics, b.moves_statistics
         )
-        yield report("target-frozen", explanation)
-    if {ours.moves_statistics, theirs.moves_statistics} == {False, True}:
-        explanation = each(
-            lambda target: (
-                f"{'moves' if target.moves_statistics else 'never moves'} the statistics of its batch norms"
-            ),
-            ours,
-            theirs,
-        )
-        yield report("target-statistics", explanation)
-    elif ours.moves_statistics:
+    if a.moves_statistics and b.moves_statistics:
         yield NotExercised(
             "The targets' batch-norm statistics move on both sides, but how far was not compared."
         )
-    fits = formulas([ours.averaging, theirs.averaging])
-    if fits and differ(*fits, "tau"):
-        yield report("tau", each(lambda fit: f"moves it with tau {number(fit.formula.tau)}", *fits))
-    if fits and differ(*fits, "before_the_step"):
-        order = {True: "before", False: "after"}
-        yield report(
-            "update-order",
-            each(lambda fit: f"moves it {order[fit.formula.before_the_step]} the optimiser's step", *fits),
-        )
-    if not fits and (ours.averaging or theirs.averaging):
-        yield report(
-            None,
-            each(
-                lambda target: (
-                    f"moves it with tau {number(target.averaging.formula.tau)}"
-                    if target.averaging
-                    else "moves it in a way that is no average with the online network"
-                ),
-                ours,
-                theirs,
-            ),
-        )
-    elif not fits:
+    yield from unlike_settings(a.averaging, b.averaging)
+    if not (a.averaging or b.averaging):
         yield Gap(
             "targets",
             f"{name.capitalize()} moves by no known formula on either side, so it could not be compared.",
         )
-    early = bool(fits and any(fit.formula.before_the_step for fit in fits))
-    if not _same_times(comparison, ours, theirs, early):
-        yield report(
-            "target-period", each(lambda pair: f"moves it {describe_period(*pair)}", (a, ours), (b, theirs))
+    elif not (a.averaging and b.averaging):
+        yield Unlike(None, each(_describe_averaging, a, b))
+    early = bool(a.averaging and b.averaging) and any(
+        target.averaging and target.averaging.formula.before_the_step for target in (a, b)
+    )
+    if not _same_times(evidence, a, b, early):
+        periods = describe_period(evidence.a, a), describe_period(evidence.b, b)
+        yield Unlike("target-period", each(lambda period: f"moves it {period}", *periods))
+
+
+def _standing_still(name: str, a: Target, b: Target) -> Unlike | NotExercised:
+    if not (a.moves or b.moves):
+        return NotExercised(
+            f"{name.capitalize()} had not moved on either side after {min(a.uses, b.uses):,} "
+            "updates, so how and when it moves was not compared."
         )
+    still, moving = (a, b) if b.moves else (b, a)
+    if still.uses < moving.moves[0].number:
+        return NotExercised(
+            f"One script ended before {name} was due to move, so how and when it moves was not compared."
+        )
+    # Some libraries do wait ten times as long as others.
+    if still.uses < FROZEN_PERIODS * moving.moves[0].number:
+        return Unlike("target-period", each(_describe_first_move, a, b))
+    return Unlike("target-frozen", each(_describe_first_move, a, b), wrong=(not a.moves, not b.moves))
+
+
+def _describe_start(is_copy: bool) -> str:
+    return "starts it as a copy" if is_copy else "starts it with other weights than the online network's"
+
+
+def _describe_first_move(target: Target) -> str:
+    if target.moves:
+        return f"moves it, first before update {target.moves[0].number}"
+    return f"has not moved it in {target.uses:,} updates"
+
+
+def _describe_frozen(frozen: list[str]) -> str:
+    return f"never moves {listed(frozen)}" if frozen else "moves all of it"
+
+
+def _describe_statistics(moves_them: bool) -> str:
+    return f"{'moves' if moves_them else 'never moves'} the statistics of its batch norms"
+
+
+def _describe_averaging(target: Target) -> str:
+    if target.averaging:
+        return f"moves it with tau {number(target.averaging.formula.tau)}"
+    return "moves it in a way that is no average with the online network"
 
 
 def _steps_before(target: Target, order: int) -> int:
     return max(tensor.count(order) for tensor in target.first_pass.network.tensors)
 
 
-def _same_times(comparison: Comparison, ours: Target, theirs: Target, early: bool) -> bool:
+def _same_times(evidence: Evidence, ours: Target, theirs: Target, early: bool) -> bool:
     # A move shows only once the online network has left the target behind.
     moves = [
         [move for move in target.moves if _steps_before(target, move.calls[0].order) > early]
         for target in (ours, theirs)
     ]
-    if same_schedule(*comparison.sides):
+    if same_schedule(*evidence.sides):
         last = min(ours.uses, theirs.uses)
         return [move.number for move in moves[0] if move.number <= last] == [
             move.number for move in moves[1] if move.number <= last
         ]
     # The updates are made at other times, so it is enough that the periods agree by some count.
-    periods = [_periods(side, target) for side, target in zip(comparison.sides, (ours, theirs), strict=True)]
+    periods = [_periods(side, target) for side, target in zip(evidence.sides, (ours, theirs), strict=True)]
     return not all(periods) or any(
         low <= periods[1][unit][1] and periods[1][unit][0] <= high
         for unit, (low, high) in periods[0].items()

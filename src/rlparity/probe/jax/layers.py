@@ -144,9 +144,29 @@ def _dropout(recorder: Recorder, module: Any, input: Any, output: Any) -> Any:
     return input * on_host(draw, [input], [0], [0] * (input.ndim == 1))[0]
 
 
+@jax.custom_jvp
 def _replaced(own: Any, new: Any) -> Any:
-    """`new`, with the gradient of `own`."""
-    return new + (own - jax.lax.stop_gradient(own))
+    """Gives `new`, through which every derivative still reaches `own`."""
+    return new
+
+
+_replaced.defjvp(lambda values, tangents: (_replaced(*values), tangents[0]))
+
+
+def _watched(recorder: Recorder, layer: Layer, index: Any, output: Any) -> Any:
+    def backward(index: Any, gradient: Any) -> tuple[Any, ...]:
+        site = Traced(here())
+
+        def observe(index: Array, gradient: Array) -> list[Array]:
+            return [recorder.backward(int(index), layer, gradient, site())]
+
+        return None, _replaced(gradient, on_host(observe, [index, gradient], [1], [1])[0])
+
+    if not recorder.watches_gradients:
+        return output
+    watched = jax.custom_vjp(lambda index, output: output)
+    watched.defvjp(lambda index, output: (output, index), backward)
+    return watched(index, output)
 
 
 def _tap(
@@ -172,53 +192,25 @@ def _tap(
         named = dict(zip(weights, arrays[len(positions) :], strict=True))
         return recorder.end_call(int(index), layer, arrays[: len(positions)], named, dtype, site())
 
-    def backward(index: Any, gradient: Any) -> tuple[Any, ...]:
-        site = Traced(here())
-
-        def observe(index: Array, gradient: Array) -> list[Array]:
-            return [recorder.backward(int(index), layer, gradient, site())]
-
-        return None, on_host(observe, [index, gradient], [1], [1])[0]
-
-    watched = jax.custom_vjp(lambda index, output: output)
-    watched.defvjp(lambda index, output: (output, index), backward)
     swapped = on_host(end, [index, *outputs, *weights.values()], positions, positions)
     output, *state = map(_replaced, outputs, swapped)
-    return [watched(index, output), *state]
+    return [_watched(recorder, layer, index, output), *state]
 
 
 def _tap_dense(recorder: Recorder, input: Any, weights: Mapping[str, Any], output: Any) -> Any:
-    """In lockstep its gradients come from the record's input and kernel, whichever weights it has."""
-    forward_site, dtype, layer = Traced(here()), str(output.dtype), Layer("dense")
+    """It is the commonest layer, and so makes do with one call to the host."""
+    site, dtype = Traced(here()), str(output.dtype)
     names = sorted(weights, reverse=True)  # the kernel first
+    returned = range(4 if recorder.takes_operands else 2)
 
-    def observe(_: Array, output: Array, input: Array, *tensors: Array) -> list[Any]:
-        index, named = recorder.begin_call(layer, [input])[0], dict(zip(names, tensors, strict=True))
-        return [index, *recorder.end_call(index, layer, [output], named, dtype, forward_site())]
+    def observe(_: Array, output: Array, input: Array, *tensors: Array) -> Sequence[Any]:
+        named = dict(zip(names, tensors, strict=True))
+        return recorder.dense_call(layers.DENSE, input, output, named, dtype, site())[: len(returned)]
 
-    def forward(output: Any, input: Any, *tensors: Any) -> tuple[Any, tuple[Any, ...]]:
-        index, output = on_host(observe, [np.int32(-1), output, input, *tensors], (0, 1), (1, 2))
-        return output, (index, input, tensors[0])
-
-    def backward(saved: tuple[Any, ...], gradient: Any) -> tuple[Any, ...]:
-        site = Traced(here())
-
-        def observe_gradient(index: Array, gradient: Array, input: Array, kernel: Array) -> Sequence[Array]:
-            gradient = recorder.backward(int(index), layer, gradient, site())
-            return [gradient, *recorder.operands(int(index), input, kernel)]
-
-        gradient, input, kernel = on_host(
-            observe_gradient, [saved[0], gradient, *saved[1:]], (1, 2, 3), (1, 2)
-        )
-        rows = gradient.reshape(-1, kernel.shape[1])
-        by_weight = [input.reshape(-1, kernel.shape[0]).T @ rows, rows.sum(0)][: len(names)]
-        return (
-            None,
-            (gradient @ kernel.T).astype(input.dtype),
-            *(part.astype(kernel.dtype) for part in by_weight),
-        )
-
-    tapped = jax.custom_vjp(lambda *values: forward(*values)[0])
-    tapped.defvjp(forward, backward)
     input = input.astype(jnp.result_type(input, weights["kernel"]))
-    return tapped(jax.lax.stop_gradient(output), input, *(weights[name] for name in names))
+    values = [np.int32(-1), output, input, *(weights[name] for name in names)]
+    index, swapped, *operands = on_host(observe, values, returned, (1, 2))
+    if operands:
+        input, kernel = map(_replaced, (input, weights["kernel"]), operands)
+        output = (input @ kernel + weights.get("bias", 0)).astype(output.dtype)
+    return _watched(recorder, layers.DENSE, index, _replaced(output, swapped))

@@ -34,8 +34,12 @@ def _cell_weights(cell: Any, gates: str) -> Weights:
 
 
 def _replaced(own: Any, new: Any) -> Any:
-    """`new`, with the gradient of `own`."""
-    return tf.stop_gradient(new) + (own - tf.stop_gradient(own))
+    """Gives `new`, through which every derivative still reaches `own`."""
+    if not own.dtype.is_floating:
+        return new
+    return tf.stop_gradient(new) + tf.where(
+        tf.math.is_finite(own), own - tf.stop_gradient(own), tf.zeros_like(own)
+    )
 
 
 class Layers:
@@ -116,68 +120,46 @@ class Layers:
             named = {name: view for layout, array in pairs for name, view in layout(array).items()}
             return recorder.end_call(int(index), layer, arrays[:count], named, made.compute_dtype, site())
 
+        output, *state = map(_replaced, outputs, on_host(end, [index, *outputs, *variables], outputs))
+        return [self._watched(index, layer, output), *state]
+
+    def _watched(self, index: Any, layer: Layer, output: Any) -> Any:
         @tf.custom_gradient  # type: ignore[untyped-decorator]
         def watched(output: Any) -> tuple[Any, Any]:
             def backward(gradient: Any) -> Any:
                 site, gradient = site_of_operation(), tf.convert_to_tensor(gradient)
 
                 def observe(index: Array, gradient: Array) -> list[Array]:
-                    return [recorder.backward(int(index), layer, gradient, site())]
+                    return [self._recorder.backward(int(index), layer, gradient, site())]
 
-                return on_host(observe, [index, gradient], [gradient])[0]
+                return _replaced(gradient, on_host(observe, [index, gradient], [gradient])[0])
 
             return tf.identity(output), backward
 
-        output, *state = map(_replaced, outputs, on_host(end, [index, *outputs, *variables], outputs))
-        return [watched(output), *state]
+        return watched(output) if self._recorder.watches_gradients else output
 
     def _dense(self, original: Callable[..., Any], made: Any, inputs: Any, training: Any = None) -> Any:
-        """In lockstep its gradients come from the record's input and kernel, whichever weights it has."""
-        recorder, layer, forward_site = (
-            self._recorder,
-            self._located(Layer("dense"), made),
-            site_of_operation(),
-        )
+        """It is the commonest layer, and so makes do with one call to the host."""
+        recorder, layer, site = self._recorder, self._located(layers.DENSE, made), site_of_operation()
+        tensors = [tf.convert_to_tensor(one) for one in (inputs, made.kernel, made.bias) if one is not None]
+        input, kernel, *bias = (tf.cast(tensor, made.compute_dtype) for tensor in tensors)
 
-        def observe(input: Array, output: Array, *weights: Array) -> list[Any]:
-            if not output.size:
-                return [-1, output]
-            index, named = (
-                recorder.begin_call(layer, [input])[0],
-                dict(zip(("kernel", "bias"), weights, strict=False)),
-            )
-            return [
-                index,
-                *recorder.end_call(index, layer, [output], named, made.compute_dtype, forward_site()),
+        def compute(input: Any, kernel: Any) -> Any:
+            product = tf.matmul(input, kernel) if input.shape.rank == 2 else tf.tensordot(input, kernel, 1)
+            return product + bias[0] if bias else product
+
+        def observe(output: Array, input: Array, *weights: Array) -> Sequence[Any]:
+            named = dict(zip(("kernel", "bias"), weights, strict=False))
+            return recorder.dense_call(layer, input, output, named, made.compute_dtype, site())[
+                : len(returned)
             ]
 
-        @tf.custom_gradient  # type: ignore[untyped-decorator]
-        def tapped(input: Any, kernel: Any, *bias: Any) -> tuple[Any, Any]:
-            output = tf.matmul(input, kernel) if input.shape.rank == 2 else tf.tensordot(input, kernel, 1)
-            output = output + bias[0] if bias else output
-            index, output = on_host(observe, [input, output, kernel, *bias], [tf.constant(0), output])
-
-            def backward(gradient: Any) -> list[Any]:
-                site, gradient = site_of_operation(), tf.convert_to_tensor(gradient)
-
-                def observe_gradient(
-                    index: Array, gradient: Array, input: Array, kernel: Array
-                ) -> list[Array]:
-                    gradient = recorder.backward(int(index), layer, gradient, site())
-                    return [gradient, *recorder.operands(int(index), input, kernel)]
-
-                used = on_host(observe_gradient, [index, gradient, input, kernel], [gradient, input, kernel])
-                rows = tf.reshape(used[0], [-1, kernel.shape[1]])
-                return [
-                    tf.reshape(tf.matmul(rows, used[2], transpose_b=True), tf.shape(input)),
-                    tf.matmul(tf.reshape(used[1], [-1, kernel.shape[0]]), rows, transpose_a=True),
-                    *(tf.reduce_sum(rows, 0) for _ in bias),
-                ]
-
-            return output, backward
-
-        tensors = [tf.convert_to_tensor(one) for one in (inputs, made.kernel, made.bias) if one is not None]
-        output = tapped(*(tf.cast(tensor, made.compute_dtype) for tensor in tensors))
+        output = compute(input, kernel)
+        returned = [tf.constant(0), output, *([input, kernel] if recorder.takes_operands else [])]
+        index, swapped, *operands = on_host(observe, [output, input, kernel, *bias], returned)
+        if operands:
+            output = compute(*map(_replaced, (input, kernel), operands))
+        output = self._watched(index, layer, _replaced(output, swapped))
         return output if made.activation is None else made.activation(output)
 
     def _convolution(self, original: Callable[..., Any], made: Any, inputs: Any) -> Any:

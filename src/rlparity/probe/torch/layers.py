@@ -11,7 +11,7 @@ import torch
 
 from .. import layers
 from ..hooks import wrap
-from ..layers import Layer, Layout, whole
+from ..layers import DENSE, Layer, Layout, whole
 from ..randomness import Stream
 from ..recorder import Recorder
 from ..sites import Site, here, owner
@@ -27,7 +27,8 @@ def as_array(tensor: Tensor) -> Array:
 
 
 def like(tensor: Tensor, values: Any) -> Tensor:
-    return torch.tensor(np.asarray(values, order="C")).to(tensor).reshape(tensor.shape)
+    """Returns a new tensor, which shares no memory with `values`."""
+    return torch.from_numpy(np.array(values, order="C").reshape(tensor.shape)).to(tensor)
 
 
 def _kernel(array: Array) -> dict[str, Array]:
@@ -54,39 +55,16 @@ class _Swap(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, tensor: Tensor, values: Array, on_gradient: Any) -> Tensor:
         context.on_gradient = on_gradient
-        return like(tensor, values).clone()
+        return like(tensor, values)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
         return context.on_gradient(gradients[0]) if context.on_gradient else gradients[0], None, None
 
 
-class _Dense(torch.autograd.Function):
-    """In lockstep its gradients come from the record's input and kernel, whichever weights it has."""
-
-    @staticmethod
-    def forward(context: Any, taps: "Layers", input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        context.save_for_backward(input, weight)
-        recorder, output = taps.recorder, taps.linear(input, weight, bias)
-        context.recorder, context.layer = recorder, taps.located(Layer("dense"), weight)
-        context.index, _ = recorder.begin_call(context.layer, [as_array(input)])
-        weights = [(weight, _kernel), (bias, whole("bias"))]
-        return like(output, taps.end_call(context.index, context.layer, [output], weights)[0]).clone()
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (gradient,), (input, weight), recorder = gradients, context.saved_tensors, context.recorder
-        gradient = like(gradient, recorder.backward(context.index, context.layer, as_array(gradient), here()))
-        if recorder.swaps:
-            swapped, kernel = recorder.operands(context.index, as_array(input), as_array(weight).T)
-            input, weight = like(input, swapped), like(weight, kernel.T)
-        rows, needed = gradient.reshape(-1, gradient.shape[-1]).to(weight.dtype), context.needs_input_grad
-        return (
-            None,
-            (rows @ weight).reshape(input.shape) if needed[1] else None,
-            rows.T @ input.reshape(-1, input.shape[-1]).to(weight.dtype) if needed[2] else None,
-            rows.sum(0) if needed[3] else None,
-        )
+def _replaced(tensor: Tensor, own: Array, new: Array) -> Tensor:
+    """Gives new values in a tensor's place, through which every derivative still reaches it."""
+    return tensor if new is own else _Swap.apply(tensor, new, None)  # type: ignore[no-untyped-call]
 
 
 class _Stacked(torch.autograd.Function):
@@ -147,14 +125,13 @@ class Layers:
             frozen=not weight.requires_grad,
         )
 
-    def end_call(self, index: int, layer: Layer, outputs: Sequence[Tensor], weights: Weights) -> list[Array]:
+    def _named(self, weights: Weights) -> dict[str, Array]:
         named: dict[str, Array] = {}
         for tensor, layout in weights:
             if tensor is not None:
                 self.remember(tensor, layout)
                 named |= layout(as_array(tensor))
-        dtype = str(outputs[0].dtype).removeprefix("torch.")
-        return self.recorder.end_call(index, layer, [*map(as_array, outputs)], named, dtype, here())
+        return named
 
     def _note_site(self, module: torch.nn.Module, name: str, parameter: Tensor) -> None:
         self._made_at[id(parameter)] = here()
@@ -176,25 +153,36 @@ class Layers:
         recorder, first = self.recorder, weights[0][0]
         if recorder.paused or first is None or not inputs[0].numel() or _transformed():
             return compute(*inputs)
-        swap: Callable[..., Tensor] = _Swap.apply
-        layer = self.located(layer, first)
-        index, swapped = recorder.begin_call(layer, [*map(as_array, inputs)])
-        if recorder.swaps:
-            inputs = [swap(*pair, None) for pair in zip(inputs, swapped, strict=True)]
+        layer, own = self.located(layer, first), [*map(as_array, inputs)]
+        index, swapped = recorder.begin_call(layer, own)
+        inputs = [*map(_replaced, inputs, own, swapped)]
+        named = self._named(weights)
+        if layer.kind == "dense":
+            kernel = recorder.kernel(index, named)
+            inputs.append(first if kernel is named["kernel"] else _replaced(first, kernel, kernel.T))
         with recorder.pause():
             outputs = compute(*inputs)
+        own, dtype = [*map(as_array, outputs)], str(outputs[0].dtype).removeprefix("torch.")
+        swapped = recorder.end_call(index, layer, own, named, dtype, here())
+        if not recorder.watches_gradients:
+            return [*map(_replaced, outputs, own, swapped)]
 
         def on_gradient(gradient: Tensor) -> Tensor:
-            return like(gradient, recorder.backward(index, layer, as_array(gradient), here()))
+            values = as_array(gradient)
+            return _replaced(gradient, values, recorder.backward(index, layer, values, here()))
 
-        pairs = zip(outputs, self.end_call(index, layer, outputs, weights), strict=True)
-        return [swap(*pair, None if position else on_gradient) for position, pair in enumerate(pairs)]
+        swap: Callable[..., Tensor] = _Swap.apply
+        pairs = enumerate(zip(outputs, swapped, strict=True))
+        return [swap(*pair, None if position else on_gradient) for position, pair in pairs]
 
     def dense(self, _: Any, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
         if self.recorder.paused or weight.ndim != 2 or not input.numel():
             return self.linear(input, weight, bias)
         if not _transformed():
-            return _Dense.apply(self, input, weight, bias)  # type: ignore[no-untyped-call]
+            weights = [(weight, _kernel), (bias, whole("bias"))]
+            return self._call(
+                DENSE, [input], weights, lambda input, weight: [self.linear(input, weight, bias)]
+            )[0]
         functorch: Any = torch._C._functorch
         if functorch.peek_interpreter_stack().key().name == "Vmap" and any(
             map(functorch.is_batchedtensor, (input, weight))

@@ -1,0 +1,163 @@
+"""Traces of a tiny DQN in NumPy, which reports to the probe's recorders itself. No framework is started."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from rlparity.lockstep.diff import in_lockstep, observe_both
+from rlparity.lockstep.verdict import conclude, outcomes_of
+from rlparity.probe.environment import Tapped
+from rlparity.probe.install import recorder_class
+from rlparity.probe.layers import DENSE
+from rlparity.probe.randomness import Stream
+from rlparity.probe.sites import here
+from rlparity.tracing.command import parse_command
+from rlparity.tracing.reading import read_trace
+from rlparity.tracing.runner import Job, Run
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    width: int = 12
+    leak: float = 0.0
+    gain: float = 1.0
+    discount: float = 0.9
+    rate: float = 0.01
+    tau: float = 0.1
+    rows: int = 32
+    power: int = 1  # of the error, in the gradient
+    capacity: int = 1000
+    train_every: int = 1
+    bootstraps_at_the_end: bool = False
+    pull: float = 0.5  # in the environment
+    steps: int = 120
+
+
+class Drift:
+    """A point that either action pushes, until it leaves its bounds."""
+
+    spec, action_space = None, SimpleNamespace(n=2)
+
+    def __init__(self, pull):
+        self.unwrapped, self._pull = self, pull
+
+    def reset(self, seed):
+        self._state = np.random.default_rng(seed).normal(0, 0.5, 3)
+        return self._state.copy(), {}
+
+    def step(self, action):
+        self._state = np.roll(self._state, 1) + self._pull * np.sin(self._state + 2 * action - 1)
+        return self._state.copy(), float(np.cos(self._state[0])), bool(abs(self._state[0]) > 2), False, {}
+
+
+class Dqn:
+    def __init__(self, recorder, settings_at):
+        """`settings_at` gives the settings for each number of steps."""
+        self.recorder, self.settings_at, self.settings = recorder, settings_at, settings_at(0)
+        rng, width = np.random.default_rng(self.settings.seed), self.settings.width
+        shapes = [(3, width), (width,), (width, 2), (2,)]
+        self.online = [np.float32(self.settings.gain * rng.uniform(-0.5, 0.5, shape)) for shape in shapes]
+        self.target = [weight.copy() for weight in self.online]
+
+    def dense(self, rows, kernel, bias):
+        index, (rows,) = self.recorder.begin_call(DENSE, [np.float32(rows)])
+        kernel = self.recorder.kernel(index, kernel_and_bias := {"kernel": kernel, "bias": bias})
+        output = [rows @ kernel_and_bias["kernel"] + bias]
+        (output,) = self.recorder.end_call(index, DENSE, output, kernel_and_bias, "float32", here())
+        return SimpleNamespace(index=index, rows=rows, kernel=kernel, output=output)
+
+    def forward(self, weights, states):
+        first = self.dense(states, *weights[:2])
+        hidden = np.maximum(first.output, self.settings.leak * first.output)
+        return first, self.dense(hidden, *weights[2:])
+
+    def update(self, state, action, reward, next_state, ended):
+        settings, recorder, rows = self.settings, self.recorder, np.arange(len(state))
+        next_value = self.forward(self.target, next_state)[1].output.max(axis=1)
+        goal = reward + settings.discount * (settings.bootstraps_at_the_end | ~ended) * next_value
+        first, last = self.forward(self.online, state)
+        at_last = np.zeros_like(last.output)
+        at_last[rows, action] = 2 * (last.output[rows, action] - goal) ** settings.power / len(rows)
+        at_last = recorder.backward(last.index, DENSE, at_last, here())
+        at_first = np.float32(at_last @ last.kernel.T * np.where(first.output > 0, 1, settings.leak))
+        at_first = recorder.backward(first.index, DENSE, at_first, here())
+        self.descend([first.rows.T @ at_first, at_first.sum(0), last.rows.T @ at_last, at_last.sum(0)])
+        pairs = zip(self.target, self.online, strict=True)
+        self.target = [old + settings.tau * (new - old) for old, new in pairs]
+
+    def descend(self, gradients):
+        step, swapped = self.recorder.begin_step(gradients)
+        gradients = _swapped(gradients, swapped)
+        old = _swapped(self.online, self.recorder.weights_before(step, self.online))
+        new = [
+            weight - self.settings.rate * slope.clip(-1, 1)
+            for weight, slope in zip(old, gradients, strict=True)
+        ]
+        self.online = _swapped(new, self.recorder.end_step(step, old, new, range(4), here(), ()))
+        self.recorder.stop_if_done()
+
+    def train(self):
+        recorder, stream, buffer = self.recorder, Stream(self.recorder, ""), []
+        env = Tapped(recorder, Drift(self.settings.pull), 0, recorder.feed_for(0, 0), ())
+        recorder.environments = 1
+        recorder.before_finishing.append(env.close)
+        state, _ = env.reset(Drift.reset, seed=0)
+        for step in range(self.settings.steps):
+            self.settings = self.settings_at(step)
+            if step < 40 or stream.uniform() < 0.2:
+                action = int(stream.integers(2))
+            else:
+                action = int(self.forward(self.online, state[None])[1].output.argmax())
+            recorder.stop_if_done()
+            next_state, reward, ended, *_ = env.step(Drift.step, action)
+            buffer = [*buffer, (state, action, reward, next_state, ended)][-self.settings.capacity :]
+            state = env.reset(Drift.reset)[0] if ended else next_state
+            if step >= 40 and step % self.settings.train_every == 0:
+                batch = [buffer[row] for row in stream.integers(len(buffer), size=self.settings.rows)]
+                self.update(*map(np.array, zip(*batch, strict=True)))
+
+
+def _swapped(own, swapped):
+    return [one if new is None else new for one, new in zip(own, swapped, strict=True)]
+
+
+class _Finished(BaseException):
+    pass
+
+
+class TinyRunner:
+    """Stands in for `Runner`. Each side is its settings, or a function from the step to them."""
+
+    def __init__(self, folder, a, b):
+        self._folder, self._sides = folder, {"a": a, "b": b}
+        self.commands = [parse_command(side, "python tiny.py") for side in "ab"]
+
+    def new_folder(self):
+        return Path(tempfile.mkdtemp(dir=self._folder))
+
+    def run(self, command, job, label):
+        folder, side = self.new_folder(), self._sides[command.side]
+        fields = json.loads(json.dumps(vars(job) | {"folder": str(folder)}))
+
+        class InProcess(recorder_class(fields)):
+            def leave(self):
+                raise _Finished
+
+        recorder = InProcess(fields)
+        try:
+            Dqn(recorder, side if callable(side) else lambda step: side).train()
+            recorder.finish("ended")
+        except _Finished:
+            return Run(command, job, read_trace(folder), "")
+
+    def evidence(self):
+        return in_lockstep(self, observe_both(self, self.commands, Job(8, 1000)))
+
+    def diff(self, allow=()):
+        evidence = self.evidence()
+        return conclude(evidence, outcomes_of(evidence), [], allow)
