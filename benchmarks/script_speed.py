@@ -21,7 +21,7 @@ from tabulate import tabulate
 
 from rlparity.seeds.survey import survey
 from rlparity.tracing.command import parse_command
-from rlparity.tracing.runner import ON_THE_CPU, VARIABLES, Runner
+from rlparity.tracing.runner import VARIABLES, Runner
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "fixtures"))
 
@@ -35,7 +35,7 @@ TRAINED = [("her_torch", "--cycles", "20"), ("dqn_torch", "--steps", "20000")]
 
 def run(*words: object) -> None:
     """With one thread, as rlparity runs a script."""
-    variables = os.environ | VARIABLES | ON_THE_CPU
+    variables = os.environ | VARIABLES
     subprocess.run([*map(str, words)], env=variables, check=True, capture_output=True)
 
 

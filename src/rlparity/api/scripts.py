@@ -24,7 +24,7 @@ from rlparity.tracing.runner import DEFAULT_STEPS, DEFAULT_TIMEOUT, Job, Progres
 
 PathLike = str | os.PathLike[str]
 
-DEFAULT_UPDATES, DEFAULT_ACTING_STEPS = 20, 200
+RECORDED_UPDATES, DEFAULT_ACTING_STEPS = 20, 200
 
 
 @dataclass(frozen=True)
@@ -166,12 +166,18 @@ def carry_out(request: Request, progress: bool = False) -> tuple[ScriptResult, d
 def _run(request: Request, out: Path, progress: Progress) -> tuple[Conclusion, report.GridReport | None]:
     commands = request.commands()
     steps = request.steps or (DEFAULT_ACTING_STEPS if request.keep_weights else DEFAULT_STEPS)
-    job = Job(request.updates or DEFAULT_UPDATES, steps, keep_weights=request.keep_weights)
+    updates = request.updates or RECORDED_UPDATES
+    # `diff` records only its first updates, and follows the rest as they come.
+    job = Job(
+        min(updates, RECORDED_UPDATES) if len(commands) > 1 else updates,
+        steps,
+        keep_weights=request.keep_weights,
+    )
     with Runner(request.timeout or DEFAULT_TIMEOUT, progress) as runner, blaming_fairly(runner):
         if len(commands) == 1:
             return inspect_script(runner, commands[0], job, request.allow), None
         if not (request.seeds or request.baselines):
-            return diff_scripts(runner, commands, job, request.allow), None
+            return diff_scripts(runner, commands, job, request.allow, request.limits), None
         # These load pandas and matplotlib, which lockstep need not wait for.
         from rlparity.report.grid import write_grid
         from rlparity.seeds.whole_runs import diff_whole_runs

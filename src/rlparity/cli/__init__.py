@@ -39,7 +39,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         message, status = f"a bug in rlparity: {error!r}", BAD_INPUT_OR_CRASH
     except KeyboardInterrupt as interrupt:
         ending = interrupt.args[0] if isinstance(interrupt, Terminated) else signal.SIGINT
-        message, status = "interrupted; all workers have been stopped", 128 + ending
+        message = ". ".join(
+            ["interrupted; all workers have been stopped", *getattr(interrupt, "__notes__", ())]
+        )
+        status = 128 + ending
     with contextlib.suppress(OSError):  # after SIGHUP the terminal is gone
         print(f"rlparity: {message}", file=sys.stderr)
     if "--json" in argv:

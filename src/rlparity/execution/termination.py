@@ -48,7 +48,9 @@ def unwinding_on_sigterm() -> Iterator[None]:
         handle(signal.SIG_DFL)
 
 
-def start_tied(arguments: Sequence[Any], **options: Any) -> tuple[subprocess.Popen[Any], IO[bytes]]:
+def start_tied(
+    arguments: Sequence[Any], pass_fds: Sequence[int] = (), **options: Any
+) -> tuple[subprocess.Popen[Any], IO[bytes]]:
     """Starts a process, and returns it with a lifeline. Once that closes, the kernel ends its group.
 
     The lifeline closes however this process ends, and the kernel needs no help from the other, which may be
@@ -58,7 +60,7 @@ def start_tied(arguments: Sequence[Any], **options: Any) -> tuple[subprocess.Pop
     with their_end, contextlib.ExitStack() as on_failure:
         on_failure.enter_context(lifeline)
         process = subprocess.Popen(
-            arguments, pass_fds=[their_end.fileno()], start_new_session=True, **options
+            arguments, pass_fds=[their_end.fileno(), *pass_fds], start_new_session=True, **options
         )
         fcntl.fcntl(their_end, fcntl.F_SETOWN, -process.pid)
         if hasattr(fcntl, "F_SETSIG"):  # elsewhere it is SIGIO, which a process could ignore

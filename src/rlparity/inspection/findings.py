@@ -61,6 +61,7 @@ class NotExercised:
     """Something that the scripts did not get to."""
 
     sentence: str
+    comes_later: bool = False  # a whole run gets to it, if the scripts ever do
 
 
 Outcome = Difference | Gap | NotExercised

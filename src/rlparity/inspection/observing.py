@@ -1,7 +1,6 @@
 """The runs that a comparison needs: observing a script, running it in lockstep, and the control."""
 
 import dataclasses
-import re
 
 from rlparity.formulas.measured import Measured
 from rlparity.inspection.findings import listed
@@ -32,8 +31,6 @@ def observe(runner: Runner, command: Command, job: Job, label: str) -> Run:
                 job = dataclasses.replace(job, gentle=True)
             elif job.endings or trace is None or not isinstance(failure, ScriptCrashed):
                 raise
-            elif job.on_the_cpu and not trace.steps and re.search(r"(?i)cuda|\bgpu", trace.ending.message):
-                job = dataclasses.replace(job, on_the_cpu=False)
             elif job.provoke and trace.past_plain_updates:
                 job = dataclasses.replace(job, provoke=False)
             elif job.feeds and any(env.deviations for env in trace.environments):

@@ -1,6 +1,7 @@
 """The runs that `diff` makes, from two commands to a verdict."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,15 +15,36 @@ from rlparity.inspection.observing import ENDING_UPDATES, measure, observe, unkn
 from rlparity.lockstep.control import control
 from rlparity.lockstep.evidence import Evidence, Obstacle, tolerance_of
 from rlparity.lockstep.pairing import Pairing
+from rlparity.lockstep.parting import extended, in_another_form, is_in_another_form, obstacle, with_gap
 from rlparity.lockstep.record import feeds_of, run_in_lockstep
 from rlparity.lockstep.verdict import DiffResult, conclude, only_provoked, outcomes_of
+from rlparity.lockstep.whole_run import Limits, follow
 from rlparity.tracing.command import Command
 from rlparity.tracing.runner import Job, Runner, ScriptFailed
 
 NEED_NO_CONTROL = ("initialiser", "non-finite", "stored-weights")
 
 
-def diff_scripts(runner: Runner, commands: Sequence[Command], job: Job, allow: Sequence[str]) -> DiffResult:
+def diff_scripts(
+    runner: Runner, commands: Sequence[Command], job: Job, allow: Sequence[str], limits: Limits
+) -> DiffResult:
+    """`job` is for the first updates, which are recorded. If those agree, the rest is followed."""
+    evidence, result = first_updates(runner, commands, job, allow)
+    if job.keep_weights:
+        return result
+    if is_in_another_form(evidence, result):
+        run = follow(runner, evidence.pairing, Limits(updates=job.updates))
+        result = in_another_form(result, run)
+    if result.verdict != "equivalent" or (limits.updates or math.inf) <= result.updates:
+        return result
+    if reason := obstacle(evidence):
+        return with_gap(result, reason)
+    return extended(result, evidence, follow(runner, evidence.pairing, limits), limits)
+
+
+def first_updates(
+    runner: Runner, commands: Sequence[Command], job: Job, allow: Sequence[str]
+) -> tuple[Evidence, DiffResult]:
     with ThreadPoolExecutor(2) as threads:
         try:
             early = threads.submit(_with_early_endings, runner, commands, job)
@@ -37,7 +59,7 @@ def diff_scripts(runner: Runner, commands: Sequence[Command], job: Job, allow: S
         except BaseException:
             runner.cancel()
             raise
-    return conclude(evidence, outcomes, variations, allow)
+    return evidence, conclude(evidence, outcomes, variations, allow)
 
 
 def _need_a_control(outcomes: Sequence[Outcome]) -> bool:
@@ -59,6 +81,10 @@ def in_lockstep(runner: Runner, pairing: Pairing) -> Evidence:
         return Evidence(pairing)
     if reason := _obstacle(pairing):
         return Evidence(pairing, obstacle=Obstacle(reason))
+    if pairing.a.batch_size != pairing.b.batch_size:
+        return Evidence(
+            pairing, obstacle=Obstacle("their networks get different numbers of rows", only_rows=True)
+        )
     label = "b in lockstep with early endings" if pairing.a.run.job.endings else "b in lockstep"
     try:
         run = run_in_lockstep(runner, pairing, tolerance_of(pairing), label)
@@ -81,8 +107,6 @@ def _obstacle(pairing: Pairing) -> str | None:
             return f"{side.side} {unknown}"
     if not (pairing.same_networks and pairing.same_parameters):
         return "their layers cannot be paired"
-    if a.batch_size != b.batch_size:
-        return "their networks get different numbers of rows"
     return None if b.experience.environment.fed else "b cannot play a's episodes"
 
 

@@ -74,6 +74,7 @@ class Obstacle:
 
     reason: str
     arose_in_lockstep: bool = False
+    only_rows: bool = False  # which a script may split or join without changing any step
 
 
 class Evidence:

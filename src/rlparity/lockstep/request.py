@@ -11,6 +11,7 @@ from rlparity.core.causes import DIFF_CAUSES
 from rlparity.core.errors import RlparityError, unknown_name
 from rlparity.core.flags import LARGEST_COUNT
 from rlparity.inspection.faults import RULES
+from rlparity.lockstep.whole_run import Limits
 from rlparity.tracing.command import Command, masked_command, parse_command
 
 # Far above real use. A slip beyond them would fill the disk or never end, and is better refused at once.
@@ -37,6 +38,10 @@ class Request:
     @property
     def name(self) -> str:
         return "diff" if len(self.texts) > 1 else "inspect"
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.updates, self.steps)
 
     @property
     def folder_name(self) -> str:

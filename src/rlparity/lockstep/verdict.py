@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.observed import TOLERANCES
@@ -20,6 +21,16 @@ class DiffResult(Conclusion):
     provoked_updates: int
     acted: int | None = None  # with --keep-weights: the steps that were compared
     seeds: tuple[int, ...] = ()  # with --seeds: how many runs of each side had their curves compared
+    steps: int = 0  # of the environments that train
+    whole_run: bool = False  # both scripts were followed to their end
+    ties: int = 0  # branches that rounding tipped
+    unreached: str | None = None  # says that a default limit came before the scripts' end
+    for_the_whole_run: Sequence[str] = ()  # those of `not_exercised` that a whole run makes up for
+
+    @property
+    def verdict(self) -> Literal["equivalent", "diverged", "inconclusive"]:
+        verdict = super().verdict
+        return "inconclusive" if verdict == "equivalent" and self.unreached else verdict
 
 
 def outcomes_of(evidence: Evidence) -> list[Outcome]:
@@ -109,7 +120,7 @@ def conclude(
     if weights < 1 and not gaps:
         gaps.append(f"Only {weights:.1%} of the trained weights took a step on both sides in lockstep.")
     sentences = [
-        *(() if only_acts else _not_exercised(evidence, len(plain) if trusted else None)),
+        *(() if only_acts else _not_exercised(evidence)),
         *(one.sentence for one in outcomes if isinstance(one, NotExercised)),
     ]
     return DiffResult(
@@ -120,6 +131,10 @@ def conclude(
         not_exercised=list(dict.fromkeys(sentences)),
         notes=[*unneeded(allow, allowed), *_precision(evidence), *missed_by_the_probe((a, b), needed=False)],
         updates=len(plain),
+        steps=max((update.clock for update in plain), default=0),
+        for_the_whole_run=[
+            one.sentence for one in outcomes if isinstance(one, NotExercised) and one.comes_later
+        ],
         weights=weights,
         provoked_updates=len({update for update in compared if update.provoked}),
         acted=len(evidence.pairing.compared_choices) * trusted if only_acts else None,
@@ -134,17 +149,8 @@ def _share_compared(evidence: Evidence, side: int) -> float:
     return sum(sizes[tensor] for tensor in compared) / sum(sizes.values())
 
 
-def _not_exercised(evidence: Evidence, updates: int | None) -> list[str]:
-    watched = min(len(side.timeline.updates) for side in evidence.sides)
-    steps = min(len(side.experience) for side in evidence.sides)
-    sentences = [
-        f"Nothing after step {steps:,} and update {watched:,} was seen, "
-        "such as a full buffer or the later part of a schedule."
-    ]
-    if updates is not None and updates < evidence.a.run.job.updates:
-        sentences.append(
-            f"Both scripts made only {updates} of the {evidence.a.run.job.updates} updates to compare."
-        )
+def _not_exercised(evidence: Evidence) -> list[str]:
+    sentences = []
     if any(side.run.job.gentle and side.run.job.provoke for side in evidence.sides):
         sentences.append("Only moderately large values were tried, as a script crashes on larger ones.")
     for side in evidence.sides:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .feeds import Feed, RecordedFeed
+from .feeds import FedStep, Feed, RecordedFeed
 from .hooks import wrap
 from .recorder import Recorder
 from .sites import Site, here
@@ -62,8 +62,12 @@ class Tapped:
     def _record(self) -> RecordedFeed | None:
         return self._feed if isinstance(self._feed, RecordedFeed) else None
 
+    @property
+    def is_under_way(self) -> bool:
+        return self._time > 0 and not self._ended
+
     def reset(self, original: Callable[..., Any], seed: int | None = None, **kwargs: Any) -> Any:
-        asked, site = None if seed is None else int(seed), self._recorder.site(here())
+        asked = None if seed is None else int(seed)
         if self._first is not None and self._time == 0 and kwargs.get("options") is None:
             # Scripts reset more or less often before they start, which must not change their episodes.
             return copy.deepcopy(self._first)
@@ -74,7 +78,7 @@ class Tapped:
         recorded = self._feed.reset(self._episode, asked) if self._feed else None
         # Each episode has a seed, so that the other side can play it whatever came before.
         if recorded:
-            seed = recorded.seed
+            seed, self._in_step = recorded.seed, self._in_step or not self._record
         elif seed is None:
             seed = zlib.crc32(f"{self._seed} {self.index} {self._episode}".encode()) >> 1
         self._seed = seed = int(seed)
@@ -87,22 +91,28 @@ class Tapped:
             self._compare(values, expected)
             observation, values = _refill(observation, expected), expected
         self._first, self._last = copy.deepcopy((observation, info)), (observation, info)
-        del self._achieved[self._episode :]
-        self._achieved.append([])
-        self._remember_goal(observation)
-        self._recorder.write(
-            "reset", environment=self.index, episode=self._episode, seed=seed, site=site,
-            observation=self._recorder.writer.store(values), asked=asked,
-        )  # fmt: skip
-        self._recorder.moved_on(self.steps)
+        if self._recorder.keeps_episodes:
+            self._achieved[self._episode :] = [[]]
+            self._remember_goal(observation)
+            stored = self._recorder.writer.store(values)
+            self._recorder.write(
+                "reset",
+                environment=self.index,
+                episode=self._episode,
+                seed=seed,
+                observation=stored,
+                asked=asked,
+            )
+        self._recorder.was_reset(self, seed, asked, values)
+        self._recorder.moved_on(self)
         return observation, info
 
     def step(self, original: Callable[..., Any], action: Any, by_script: bool = True) -> Any:
         recorder, own_action = self._recorder, flatten(action)
-        if self._file is None:
+        if self._file is None and recorder.keeps_episodes:
             self._describe(action)
         if by_script:
-            recorder.acted(own_action)
+            recorder.acted(self, own_action)
         recorded = self._feed.step(self._episode, self._time) if self._feed else None
         self._in_step &= recorded is not None
         is_nested = isinstance(action, (Mapping, tuple))
@@ -136,22 +146,15 @@ class Tapped:
             if flatten(reward)[0] != outcome[-3]:
                 reward = float(outcome[-3])
         self._ended, self._last = bool(terminated or truncated), (observation, info)
-        self._remember_goal(observation)
-        row = (
-            recorder.tick,
-            self._episode,
-            recorder.site(here()),
-            by_script,
-            own_action,
-            executed,
-            dtype,
-            outcome[:-3],
-            outcome[-3:],
-        )
-        self._file.write(np.array(row, self._dtype).tobytes())
+        if recorder.keeps_episodes:
+            self._remember_goal(observation)
+            when = recorder.tick, self._episode, recorder.site(here()), by_script
+            row = (*when, own_action, executed, dtype, outcome[:-3], outcome[-3:])
+            self._file.write(np.array(row, self._dtype).tobytes())
+        recorder.was_stepped(self, FedStep(executed, dtype, outcome))
         self.steps += 1
         recorder.tick += 1
-        recorder.moved_on(self.steps)
+        recorder.moved_on(self)
         return observation, reward, terminated, truncated, info
 
     def play_on(self) -> None:
@@ -179,8 +182,8 @@ class Tapped:
             self._differences += bool(wrong.any())
             if wrong.any() and (self._differences <= MOST_OUTCOMES or wrong[-2:].any()):
                 columns = np.flatnonzero(wrong).tolist()
-                self._recorder.write(
-                    "outcome", environment=self.index, episode=self._episode, time=self._time,
+                self._recorder.deviated(
+                    environment=self.index, episode=self._episode, time=self._time,
                     own=own[columns[0]], expected=expected[columns[0]],
                     wrong=columns[:-3][:MOST_COLUMNS] + columns[-3:],
                 )  # fmt: skip

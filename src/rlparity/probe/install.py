@@ -17,6 +17,8 @@ from .log import RunLog
 from .observer import Observer
 from .recorder import Recorder
 from .rewards import Search
+from .stream.follower import Follower
+from .stream.leader import Leader
 
 # A library, and the module and function that tap it.
 TAPS = {
@@ -59,6 +61,8 @@ def install(job: dict[str, Any]) -> RunLog:
 
 
 def recorder_class(job: dict[str, Any]) -> type[Recorder]:
+    if job["stream"]:
+        return Leader if job["stream"]["leads"] else Follower
     return Observer if job["expected"] is None else Lockstep
 
 

@@ -54,6 +54,12 @@ class Layer:
 DENSE = Layer("dense")
 
 
+def tanh_around(value: Any, change: Any) -> Any:
+    """Gives `value`, with the derivatives that tanh has there. `change` is zero, and has the input's."""
+    slope = (1 - value) * (1 + value)
+    return value + slope * change - value * slope * change * change
+
+
 def convolution(
     size: Sequence[int],
     kernel: Sequence[int],

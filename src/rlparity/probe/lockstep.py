@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .environment import Tapped
 from .recorder import LayerCall, Recorder
 from .sites import Site
 from .storage import Array, Stored, differing, weights_sketch
@@ -88,7 +89,7 @@ class Lockstep(Recorder):
             for position, (before, after) in enumerate(zip(old, new, strict=True))
         ]
 
-    def acted(self, action: Array) -> None:
+    def acted(self, env: Tapped, action: Array) -> None:
         self._compare(f"tick {self.tick}", "action", action)
 
     def _drawn(self, index: int, values: Array, details: dict[str, Any]) -> Array:

@@ -26,6 +26,7 @@ class RunLog:
         self.writer = Writer(self.folder)
         self.tick = 0  # the steps of all environments
         self.updates = 0
+        self.ending: str | None = None  # the reason, once it is finishing
         self.script: str | None = None  # its file, which `runpy` takes out of `sys.modules` when it ends
         self.before_finishing: list[Callable[[], None]] = []
         self._counts: Counter[str] = Counter()
@@ -74,7 +75,8 @@ class RunLog:
     def finish(self, reason: str, **details: Any) -> NoReturn:
         """Ends the process at once, so that no `finally` block or exit handler of the script runs."""
         if os.getpid() == self._process:
-            for task in self.before_finishing:
+            self.ending = reason
+            for task in list(self.before_finishing):
                 task()
             versions = {name: str(getattr(sys.modules.get(name), "__version__", "")) for name in VERSIONED}
             self.write(

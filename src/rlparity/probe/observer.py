@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .environment import Tapped
 from .recorder import LayerCall, Recorder
 from .sites import Site
 from .storage import Array, Stored, sketch, weights_sketch
@@ -180,7 +181,7 @@ class Observer(Recorder):
         self.report_progress()
         return [None] * len(new)
 
-    def acted(self, action: Array) -> None:
+    def acted(self, env: Tapped, action: Array) -> None:
         self._occurrences.clear()
 
     def _drawn(self, index: int, values: Array, details: dict[str, Any]) -> Array:

@@ -5,16 +5,20 @@ import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .feeds import Feed, RecordedFeed
+from .feeds import FedStep, Feed, RecordedFeed
 from .layers import Layer, Rows
 from .log import RunLog
 from .sites import Site, here
 from .storage import Array
 
+if TYPE_CHECKING:
+    from .environment import Tapped
+
+LAST_DIGITS = 6e-7  # of a number near one in float32
 KINDS = ("uniform", "integer", "normal", "order", "dropout")
 _Generator, _PCG64 = np.random.Generator, np.random.PCG64
 
@@ -40,6 +44,10 @@ class Recorder(RunLog, ABC):
     watches_gradients = True  # at the outputs of layers
     # The input and kernel of a dense layer. A run and its control must agree in this, to round alike.
     takes_operands = True
+    keeps_episodes = True  # on disk
+    # Near ±1, the log(1 - tanh²) in SAC's log π makes much of the last digit in which two frameworks differ.
+    # So both functions are tapped on arrays of this width, which is the action's.
+    squashed_size = 0
 
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__(job)
@@ -83,6 +91,15 @@ class Recorder(RunLog, ABC):
         index, (input,) = self.begin_call(layer, [input])
         kernel = self.kernel(index, weights)
         return index, self.end_call(index, layer, [output], weights, dtype, site)[0], input, kernel
+
+    def is_squashed(self, shape: Sequence[int]) -> bool:
+        return not self.paused and tuple(shape)[-1:] == (self.squashed_size,)
+
+    def last_digits(self, kind: str, values: Array, site: Site) -> Array:
+        """Returns the output of a tanh, or the input of a logarithm, with the other side's rounding."""
+        index, _ = self.begin_call(Layer(kind), [values])
+        (new,) = self.end_call(index, Layer(kind), [values], {"none": np.zeros(1, np.float32)}, "", site)
+        return np.where(np.abs(new - values) <= LAST_DIGITS, new, values)
 
     def backward(self, index: int, layer: Layer, gradient: Array, site: Site) -> Array:
         """The loss's gradient at a call's output. Returns the one to go on with."""
@@ -128,7 +145,7 @@ class Recorder(RunLog, ABC):
         """Returns the weights to go on with. Call `stop_if_done` once they are in place."""
 
     @abstractmethod
-    def acted(self, action: Array) -> None:
+    def acted(self, env: "Tapped", action: Array) -> None:
         """The script is about to step an environment."""
 
     @abstractmethod
@@ -147,7 +164,8 @@ class Recorder(RunLog, ABC):
         # That would not do for initialisers, or for a loop that draws one value at a time.
         counted = kind not in ("normal", "dropout") or size == 1 or self.tick == 0
         self._draws[kind, size] += counted
-        generator = _Generator(_PCG64([KINDS.index(kind), size, self.clock, self._draws[kind, size]]))
+        key = [KINDS.index(kind), size, self.clock, self._draws[kind, size]]
+        generator = _Generator(_PCG64(key if self.resets else [*key, 1]))
         if kind == "normal":
             values = generator.standard_normal(size, np.float32).astype(np.float64)
         else:
@@ -175,11 +193,22 @@ class Recorder(RunLog, ABC):
         key = str(index if self.swaps else slot % max(len(feeds), 1))
         return RecordedFeed(feeds[key]) if key in feeds else None
 
-    def moved_on(self, clock: int) -> None:
+    def was_reset(self, env: "Tapped", seed: int, asked: int | None, observation: Array) -> None:
+        """Serves a recorder that does not keep episodes."""
+
+    def was_stepped(self, env: "Tapped", step: FedStep) -> None:
+        """Serves a recorder that does not keep episodes."""
+
+    def deviated(self, **fields: Any) -> None:
+        """An environment gave something else than the one whose episodes it plays."""
+        self.write("outcome", **fields)
+
+    def moved_on(self, env: "Tapped") -> None:
         """An environment has been stepped or reset."""
-        if clock != self.clock:
+        # What imports and initialisers drew before the first reset must not change the first action.
+        if env.steps != self.clock or (self.resets, self.tick) == (1, 0):
             self._draws.clear()
-        self.clock = clock
+        self.clock = env.steps
         self.report_progress()
 
     def count(self, kind: str) -> int:

@@ -58,9 +58,31 @@ def _finding_document(found: Difference) -> dict[str, Any]:
     }
 
 
+def gaps(result: Conclusion) -> list[str]:
+    return [
+        *result.gaps,
+        *([result.unreached] if isinstance(result, DiffResult) and result.unreached else []),
+    ]
+
+
+def not_exercised(result: Conclusion) -> list[str]:
+    if (
+        not isinstance(result, DiffResult)
+        or result.whole_run
+        or result.acted is not None
+        or not result.updates
+    ):
+        return result.not_exercised
+    horizon = (
+        f"Nothing after step {result.steps:,} and update {result.updates:,} was compared, "
+        "such as a full buffer or the later part of a schedule."
+    )
+    return [horizon, *result.not_exercised]
+
+
 def notes(result: Conclusion) -> list[str]:
     allowed = [f"allowed {found.cause}: {found.message}" for found in result.allowed]
-    return [*result.gaps, *allowed, *result.notes]
+    return [*gaps(result), *allowed, *result.notes]
 
 
 def document(result: Conclusion, grid: GridReport | None) -> dict[str, Any]:
@@ -74,7 +96,12 @@ def document(result: Conclusion, grid: GridReport | None) -> dict[str, Any]:
         "compared": {
             "updates": result.updates,
             "weights": result.weights,
-            "not_exercised": result.not_exercised,
+            "not_exercised": not_exercised(result),
+            **(
+                {"steps": result.acted or result.steps, "whole_run": result.whole_run}
+                if isinstance(result, DiffResult)
+                else {}
+            ),
         },
         **{
             script.command.side: {
@@ -104,7 +131,7 @@ def error_document(request: Request, error: str) -> dict[str, Any]:
         "error": error,
         "notes": [],
         "findings": [],
-        "compared": {"updates": 0, "weights": 0.0, "not_exercised": []},
+        "compared": {"updates": 0, "weights": 0.0, "not_exercised": [], "steps": 0, "whole_run": False},
         **{
             side: {"command": masked_command(text), "versions": {}, "recipe": None}
             for side, text in zip("ab", request.texts, strict=False)
@@ -142,15 +169,19 @@ def summary(result: Conclusion) -> str:
     share = "every trained weight" if result.weights == 1 else f"{result.weights:.1%} of the trained weights"
     if not isinstance(result, DiffResult):
         return f"Followed {share} over {result.updates} updates.\nNot checked:"
+    heading = "\nNot compared:" if gaps(result) or not_exercised(result) else ""
     if result.acted is not None:
         steps = f", and {result.acted:,} steps in lockstep" if result.acted else ", but no step in lockstep"
-        return f"Compared the weights of the layers that both scripts act with{steps}.\nNot compared:"
+        return f"Compared the weights of the layers that both scripts act with{steps}.{heading}"
     seeds = " and ".join(dict.fromkeys(map(str, result.seeds)))
     grid = f"; and the curves of {seeds} seeds" if seeds else ""
     if not result.weights:
-        return f"Only the two recipes were compared{grid}.\nNot compared:"
-    provoked = f", and {result.provoked_updates} more with large values" * bool(result.provoked_updates)
-    return f"Compared {share} in lockstep over {result.updates} updates{provoked}{grid}.\nNot compared:"
+        return f"Only the two recipes were compared{grid}.{heading}"
+    extent = f"{result.updates:,} updates and {result.steps:,} steps"
+    extent = f"the whole run of {extent}" if result.whole_run else extent
+    provoked = f", and {result.provoked_updates} updates with large values" if result.provoked_updates else ""
+    ties = f" Ties that rounding tipped: {result.ties}." if result.ties else ""
+    return f"Compared {share} in lockstep over {extent}{provoked}{grid}.{ties}{heading}"
 
 
 def verdict_words(result: Conclusion) -> str:
@@ -222,7 +253,7 @@ def text(result: Conclusion, files: Sequence[Path], grid: GridReport | None = No
     lines += [f"allowed  {found.cause}: {found.message}" for found in result.allowed]
     lines += [f"note     {note}" for note in result.notes]
     lines += [*(f"wrote {file}" for file in (*files, *(grid.files if grid else ()))), "", summary(result)]
-    lines += [f"  - {sentence}" for sentence in (*result.gaps, *result.not_exercised)]
+    lines += [f"  - {sentence}" for sentence in (*gaps(result), *not_exercised(result))]
     return "\n".join([*lines, f"verdict: {verdict_words(result)}"])
 
 
@@ -270,6 +301,8 @@ def page(result: Conclusion, request: Request, grid: GridReport | None) -> bytes
         picture=grid and base64.b64encode(grid.picture).decode(),
         verdict=verdict_words(result),
         summary=summary(result),
+        gaps=gaps(result),
+        not_exercised=not_exercised(result),
         recipe=side_by_side(recipes) if len(recipes) > 1 else condensed(recipes[0]),
         histogram=histogram_rows(rewards) if rewards else [],
         marked=located[0] if located else None,

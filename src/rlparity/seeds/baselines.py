@@ -197,7 +197,6 @@ class Held:
             1,
             stored.last_tick + 1,
             provoke=False,
-            on_the_cpu=run.job.on_the_cpu,
             feeds={"0": _feed(stored, runner)},
         )
         played = runner.run(

@@ -39,7 +39,7 @@ def survey(runner: Runner, command: Command, steps: int) -> Survey:
         kernel_shapes=[one.shape[-2:] for one in side.timeline.versions.values() if is_matrix(one.shape)],
     )
     at_goals = [float(table.load()[0, 0]) for table in env.rewards.values()]
-    job = Job(0, 0, on_the_cpu=side.run.job.on_the_cpu, light=light, may_upload=True)
+    job = Job(0, 0, light=light, may_upload=True)
     return Survey(side, Plan(command, job, side.trace.ending.sources, max(at_goals, default=None)))
 
 

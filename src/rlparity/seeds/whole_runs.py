@@ -30,7 +30,7 @@ def diff_whole_runs(
     running = Running(jobs=request.jobs, resume=request.resume, scheduler=request.scheduler)
     grid = Grid(running, runner.timeout, out / RUNS, runner.progress) if request.seeds else None
     with grid or contextlib.nullcontext():
-        result = diff_scripts(runner, commands, job, request.allow)
+        result = diff_scripts(runner, commands, job, request.allow, request.limits)
         surveys = [survey(runner, command, job.steps) for command in commands]
         held = [Held(*pair, folder) for pair in zip(surveys, stored, strict=True)] if folder else []
         outcomes = [found for side in held for found in (*side.environment(runner), *side.recipe())]
@@ -52,6 +52,8 @@ def diff_whole_runs(
         outcomes, notes = [*outcomes, *found[0], *found[1]], [*notes, *remarks[0], *remarks[1]]
     if judged.judged.outcome.differences:
         result = dataclasses.replace(result, seeds=tuple(len(runs) for runs in judged.judged.runs))
+    if judged.judged.outcome.verdict == "equivalent":  # which says more of the rest than lockstep could
+        result = dataclasses.replace(result, unreached=None)
     return _extended(result, outcomes, notes, request.allow), judged
 
 

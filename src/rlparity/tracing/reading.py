@@ -79,6 +79,8 @@ class _Reader:
                 self._typed(trace.Vector, event, holder=tuple(event["holder"])) for event in events["vector"]
             ],
             episodes=self._all(trace.Episode, "episode"),
+            parting=next(iter(self._all(trace.Parting, "parting")), None),
+            followed=next(iter(self._all(trace.Followed, "followed")), None),
         )
 
     def _design(self, event: Event) -> trace.Design:

@@ -35,10 +35,11 @@ VARIABLES = {
     "PYTHONUNBUFFERED": "1",
     "TF_CPP_MIN_LOG_LEVEL": "2",
     "MPLBACKEND": "agg",
-    # For a script that needs a GPU: full precision, the same sums each time, and room for the other side.
+    # On a GPU: full precision, the same sums each time, and room for the other side.
     "NVIDIA_TF32_OVERRIDE": "0",
     "JAX_DEFAULT_MATMUL_PRECISION": "highest",
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+    "TF_CUDNN_DETERMINISTIC": "1",
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
@@ -51,7 +52,6 @@ TRACKERS = {
     "NEPTUNE_MODE": "debug",
     "CLEARML_OFFLINE_MODE": "1",
 }
-ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu"}
 DEFAULT_STEPS, DEFAULT_TIMEOUT = 100_000, 600
 POLL_SECONDS = 0.05
 SECONDS_BETWEEN_SIZES, UPDATES_FOR_A_FORECAST = 1.0, 50
@@ -85,7 +85,6 @@ class Job:
     endings: bool = False  # end every episode early
     watch: bool = True  # go on until the schedules have shown
     feeds: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    on_the_cpu: bool = True
     keep_weights: bool = False  # record the weights with which the script acts, and no update
     seeks_rewards: bool = False  # in the script's own variables, where a light probe can sample them
     light: Light | None = None  # run under the light probe, to the end if `steps` is 0
@@ -96,6 +95,7 @@ class Job:
     tolerance: float = 0.0
     last_tick: int = 0
     last_step: int = 0
+    stream: Mapping[str, Any] | None = None  # for a whole run: this side's end of the pipe, and its plan
 
 
 class ScriptFailed(RlparityError):
@@ -141,6 +141,7 @@ class Runner:
         self.timeout, self.progress, self._abandoned = timeout, progress, abandoned
         self._scratch = Scratch(watched=True)
         self._cancelled = threading.Event()
+        self.counts: dict[str, list[int]] = {}  # the latest of each run, by its label
 
     def __enter__(self) -> Self:
         return self
@@ -161,9 +162,7 @@ class Runner:
         (folder / "job.json").write_text(
             json.dumps(vars(job) | {"folder": str(folder), "unguarded": command.unguarded})
         )
-        variables = (
-            os.environ | VARIABLES | ({} if job.light else WITH_TAPS) | (ON_THE_CPU if job.on_the_cpu else {})
-        )
+        variables = os.environ | VARIABLES | ({} if job.light else WITH_TAPS)
         variables |= {
             **command.variables,
             **TRACKERS,
@@ -175,6 +174,7 @@ class Runner:
             try:
                 process, lifeline = start_tied(
                     [*command.python, LAUNCHER, folder / "job.json", *command.arguments],
+                    pass_fds=[job.stream["descriptor"]] if job.stream else [],
                     stdin=subprocess.DEVNULL,
                     stdout=stack.enter_context((folder / "output.txt").open("ab")),
                     stderr=subprocess.STDOUT,
@@ -199,7 +199,8 @@ class Runner:
             if self._cancelled.wait(POLL_SECONDS) or self._abandoned():
                 raise ScriptFailed("cancelled")
             if (counts := _counts(folder)) != seen:
-                seen, since = counts, time.monotonic()
+                self.counts[label] = seen = counts
+                since = time.monotonic()
                 done = [
                     f"{name} {count:,}"
                     for name, count in zip(("step", "update"), counts, strict=False)

@@ -227,6 +227,39 @@ class Episode:
     digest: int  # of its last observation
 
 
+@dataclass(frozen=True, kw_only=True)
+class Parting:
+    """The first thing that b did otherwise than a in a whole run. Sites are numbered by their trace."""
+
+    kind: str
+    update: int
+    step: int  # the steps of training that agreed before it
+    site: Site
+    site_of_a: int | None
+    first_call: int  # of a's, that may have led to it
+    last_call: int
+    tensor: int | None = None  # b's
+    values: list[float] | None = None  # a's and b's
+    factor: float | None = None  # from a's step to b's, if one number gives it
+    column: int | None = None  # of an environment's results
+    evaluating: bool = False
+    # An earlier call of a layer may have had no partner in a.
+    differs: Literal["input", "weights"] | None = None
+    call_site: int | None = None
+    call_site_of_a: int | None = None
+
+
+@dataclass(frozen=True)
+class Followed:
+    """How much of a whole run agreed."""
+
+    updates: int
+    steps: int
+    evaluated_steps: int
+    unpaired_steps: int
+    other_gradients: int  # steps that were a's, though their gradients were not
+
+
 FAILURES = ("crashed", "sandboxed", "unsupported", "starts a program")
 
 
@@ -235,6 +268,7 @@ class Ending:
     reason: Literal[
         "stopped",
         "step limit",
+        "update limit",
         "ended",
         "non-finite",
         "crashed",
@@ -267,6 +301,8 @@ class Trace:
     other_weights: set[str]  # calls that had other weights than the record's
     vectors: list[Vector]
     episodes: list[Episode]
+    parting: Parting | None
+    followed: Followed | None
 
 
 def load(stored: Stored | None) -> Array:

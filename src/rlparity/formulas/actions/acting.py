@@ -50,14 +50,14 @@ class Acting:
         self._model, self.environment, self._count = model, environments[0], len(environments)
         trace = model.timeline.trace
         calls, draws = defaultdict(list), defaultdict(list)
-        # Before the first reset, a script calls its networks only to build them.
+        # Before the first reset, a script calls its networks and draws numbers only to set itself up.
         started = min(env.resets[0].order for env in environments)
         for call in model.timeline.acting_calls:
             if call.order > started:
                 calls[call.tick].append(call)
         ends = {step.tick: step.order for step in trace.steps}
         for draw in trace.draws:
-            if draw.kind != "dropout" and draw.order > ends.get(draw.tick, -1):
+            if draw.kind != "dropout" and draw.order > ends.get(draw.tick, started):
                 draws[draw.tick].append(draw)
         self._layer_at: dict[Line, Layer | None] = {}
         # From the end, by when networks that started equal can be told apart.

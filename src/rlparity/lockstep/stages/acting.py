@@ -24,7 +24,8 @@ def actions(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
     yield from _random_actions(evidence)
     if not all(side.acting.by_policy for side in evidence.sides):
         yield NotExercised(
-            "Acting with the network was not compared: a script had taken only random actions."
+            "Acting with the network was not compared: a script had taken only random actions.",
+            comes_later=True,
         )
         return
     yield from _policy_actions(evidence)
@@ -139,7 +140,8 @@ def _policy_actions(evidence: Evidence) -> Iterator[Checked]:
         yield doubted(quantity, quantity.mismatches, None if all(explained) else doubt)
     if evidence.in_lockstep and not (was_compared or all(explained)):
         yield NotExercised(
-            "Acting with the network was not compared: the scripts never did so at the same step."
+            "Acting with the network was not compared: the scripts never did so at the same step.",
+            comes_later=True,
         )
 
 
@@ -272,14 +274,15 @@ def _evaluation(evidence: Evidence) -> Iterator[Checked]:
     a, b = evidence.a.evaluating, evidence.b.evaluating
     if not (a and b and a.by_policy and b.by_policy):
         yield NotExercised(
-            "Evaluation was not compared: at least one script had not evaluated in a separate environment."
+            "Evaluation was not compared: at least one script had not evaluated in a separate environment.",
+            comes_later=True,
         )
         return
     named = _unlike_actions(evidence, a, b, "noisy-evaluation")
     if not (
         (a.discrete_rule and b.discrete_rule) or (evidence.a.action_rule(a) and evidence.b.action_rule(b))
     ):
-        yield NotExercised("Evaluation was not compared: its actions fit no known formula.")
+        yield NotExercised("Evaluation was not compared: its actions fit no known formula.", comes_later=True)
     if shares_differ(a.random, b.random):
         explanation = each(lambda acting: f"takes {acting.random.mean():.0%} of its actions at random", a, b)
         named.append(Unlike("noisy-evaluation", explanation))

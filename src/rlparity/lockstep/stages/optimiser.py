@@ -158,7 +158,9 @@ class _Training:
             if min(map(len, rates)) > 1:
                 later = _later_rates(*rates)
             else:
-                yield NotExercised("The learning rates of later rollouts were not compared.")
+                yield NotExercised(
+                    "The learning rates of later rollouts were not compared.", comes_later=True
+                )
         is_offset = any(one.cause == "schedule-offset" for one in later)
         named = [one for one in named if not (is_offset and one.cause == "learning-rate")]
         beyond_lockstep = later + [one for one in self._by_effect(named) if one.cause == "weight-decay"]

@@ -54,7 +54,8 @@ def _target(
         )
     if a.moves_statistics and b.moves_statistics:
         yield NotExercised(
-            "The targets' batch-norm statistics move on both sides, but how far was not compared."
+            "The targets' batch-norm statistics move on both sides, but how far was not compared.",
+            comes_later=True,
         )
     yield from unlike_settings(a.averaging, b.averaging)
     if not (a.averaging or b.averaging):
@@ -76,7 +77,8 @@ def _standing_still(name: str, a: Target, b: Target) -> Unlike | NotExercised:
     if not (a.moves or b.moves):
         return NotExercised(
             f"{name.capitalize()} had not moved on either side after {min(a.uses, b.uses):,} "
-            "updates, so how and when it moves was not compared."
+            "updates, so how and when it moves was not compared.",
+            comes_later=True,
         )
     still, moving = (a, b) if b.moves else (b, a)
     if still.uses < moving.moves[0].number:

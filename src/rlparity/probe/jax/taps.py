@@ -11,7 +11,7 @@ import numpy as np
 from jax.experimental import io_callback
 
 from ..hooks import wrap
-from ..layers import Tensors, stacked, whole
+from ..layers import Tensors, stacked, tanh_around, whole
 from ..randomness import Stream, serves
 from ..recorder import Recorder
 from ..sites import Site, Traced, caller, here, owner
@@ -227,7 +227,8 @@ class _Jitted:
 
 def tap_jax(recorder: Recorder, _: Any) -> None:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    jax.config.update("jax_disable_most_optimizations", True)  # compiling would take longer than the run
+    if not recorder.job["stream"]:  # in a short run, compiling would take longer than all else
+        jax.config.update("jax_disable_most_optimizations", True)
     recorder.wait_for_callbacks = jax.effects_barrier
     if jax.__version_info__ < (0, 8, 2):  # whose `custom_vmap` may forget that it holds a callback
         primitive = sys.modules["jax._src.custom_batching"].custom_vmap_p
@@ -243,6 +244,28 @@ def tap_jax(recorder: Recorder, _: Any) -> None:
 
     wrap(jax, "jit", jit)
     _serve_random_numbers(recorder)
+    if recorder.squashed_size:
+        _tap_squashing(recorder)
+
+
+def _tap_squashing(recorder: Recorder) -> None:
+    def rounded(kind: str, values: Any) -> Any:
+        site = Traced(here())
+        return on_host(lambda own: [recorder.last_digits(kind, own, site())], [values], [0], [0])[0]
+
+    def tanh(original: Callable[..., Any], input: Any) -> Any:
+        if not recorder.is_squashed(jnp.shape(input)):
+            return original(input)
+        return tanh_around(rounded("tanh", original(input)), input - jax.lax.stop_gradient(input))
+
+    def log(original: Callable[..., Any], input: Any) -> Any:
+        if recorder.is_squashed(jnp.shape(input)) and owner(caller()) == "user":
+            input = rounded("log", input) + (input - jax.lax.stop_gradient(input))
+        return original(input)
+
+    wrap(jnp, "tanh", tanh)
+    wrap(jax.nn, "tanh", tanh)
+    wrap(jnp, "log", log)
 
 
 def _serve_random_numbers(recorder: Recorder) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..hooks import wrap
-from ..layers import Tensors
+from ..layers import Tensors, tanh_around
 from ..randomness import Stream, serves
 from ..recorder import Recorder
 from ..sites import Site, here
@@ -119,6 +119,30 @@ def tap_tensorflow(recorder: Recorder, _: Any) -> None:
     wrap(tf, "function", without_xla)
     _serve(recorder, tf.random, "tf.random", TENSORFLOW)
     _serve(recorder, tf.random.Generator, "tf.random.Generator", KERAS)
+    if recorder.squashed_size:
+        _tap_squashing(recorder)
+
+
+def _tap_squashing(recorder: Recorder) -> None:
+    def rounded(kind: str, values: Any) -> Any:
+        site = site_of_operation()
+        return tf.stop_gradient(
+            on_host(lambda own: [recorder.last_digits(kind, own, site())], [values], [values])[0]
+        )
+
+    def tanh(original: Callable[..., Any], x: Any, name: Any = None) -> Any:
+        if not recorder.is_squashed(getattr(x, "shape", ())):
+            return original(x, name)
+        return tanh_around(rounded("tanh", original(x, name)), x - tf.stop_gradient(x))
+
+    def log(original: Callable[..., Any], x: Any, name: Any = None) -> Any:
+        if recorder.is_squashed(getattr(x, "shape", ())):
+            x = rounded("log", x) + (x - tf.stop_gradient(x))
+        return original(x, name)
+
+    for module in (tf, tf.math, tf.nn):
+        wrap(module, "tanh", tanh)
+    wrap(tf.math, "log", log)
 
 
 def _serve(recorder: Recorder, owner: Any, title: str, table: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ from ..hooks import wrap
 from ..layers import DENSE, Layer, Layout, whole
 from ..randomness import Stream
 from ..recorder import Recorder
-from ..sites import Site, here, owner
+from ..sites import Site, caller, here, owner
 from ..storage import Array
 
 Tensor = torch.Tensor
@@ -108,6 +108,9 @@ class Layers:
         for kind, gates in (("GRU", "rzn"), ("LSTM", "ifgo")):
             for name in (kind, f"{kind}Cell"):
                 wrap(getattr(nn, name), "forward", functools.partial(self._recurrent, kind, gates))
+        for holder in (torch, Tensor) if self.recorder.squashed_size else ():
+            wrap(holder, "tanh", self._tanh)
+            wrap(holder, "log", self._log)
         nn.modules.module.register_module_parameter_registration_hook(self._note_site)
         nn.modules.module.register_module_forward_hook(self._note_other_layer)
 
@@ -189,6 +192,19 @@ class Layers:
         ):
             return _Stacked.apply(self, input, weight, bias)  # type: ignore[no-untyped-call]
         return self.linear(input, weight, bias)
+
+    def _tanh(self, original: Callable[..., Tensor], input: Tensor, **options: Any) -> Tensor:
+        output = original(input, **options)
+        if self.recorder.is_squashed(input.shape) and not _transformed():
+            # torch works the gradient out from the output, and so from the new one.
+            output.data.copy_(like(output, self.recorder.last_digits("tanh", as_array(output), here())))
+        return output
+
+    def _log(self, original: Callable[..., Tensor], input: Tensor, **options: Any) -> Tensor:
+        if self.recorder.is_squashed(input.shape) and owner(caller()) == "user" and not _transformed():
+            own = as_array(input)
+            input = _replaced(input, own, self.recorder.last_digits("log", own, here()))
+        return original(input, **options)
 
     def _convolution(
         self,

@@ -1,0 +1,95 @@
+"""Runs a and b side by side to their end, or to where they part."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rlparity.lockstep.evidence import tolerance_of
+from rlparity.lockstep.pairing import Pairing
+from rlparity.lockstep.plan import plan_of
+from rlparity.tracing.runner import Job, Runner
+from rlparity.tracing.trace import Parting, Trace
+
+MOST_UPDATES, MOST_STEPS = 20_000, 100_000
+PIPE_BYTES = 1 << 20
+# Rounding seldom tips a branch. A parting that comes again within this many updates or steps is no tie.
+BETWEEN_TIES = 10
+LABEL = "b over the whole run"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """How far the user asked to follow the scripts. None leaves a default limit."""
+
+    updates: int | None = None
+    steps: int | None = None
+
+
+@dataclass(frozen=True)
+class WholeRun:
+    a: Trace
+    b: Trace
+    ties: int = 0
+
+
+def follow(runner: Runner, pairing: Pairing, limits: Limits) -> WholeRun:
+    """A parting is a tie if it goes away once the outputs that led to it are moved by their rounding."""
+    plan = plan_of(pairing, runner.new_folder())
+    # A user who gives one limit means that extent, whatever the other count comes to.
+    defaults = (MOST_UPDATES, MOST_STEPS) if limits == Limits() else (2**62, 2**56)
+    job = Job(
+        limits.updates or defaults[0],
+        limits.steps or defaults[1],
+        watch=False,
+        tolerance=tolerance_of(pairing),
+    )
+    nudged: list[tuple[int, int]] = []
+    run = _side_by_side(runner, pairing, job, plan, nudged)
+    while (parting := run.b.parting) and parting.kind in ("gradient", "action") and not parting.differs:
+        nudged.append((parting.first_call, parting.last_call))
+        again = _side_by_side(runner, pairing, job, plan, nudged)
+        if again.b.parting and not _is_well_past(again.b.parting, parting):
+            break
+        run = replace(again, ties=run.ties + 1)
+    return run
+
+
+def _is_well_past(later: Parting, earlier: Parting) -> bool:
+    return max(later.update - earlier.update, later.step - earlier.step) > BETWEEN_TIES
+
+
+def _side_by_side(
+    runner: Runner, pairing: Pairing, job: Job, plan: Mapping[str, Any], nudged: list[tuple[int, int]]
+) -> WholeRun:
+    reading, writing = os.pipe()
+    with contextlib.suppress(
+        AttributeError, OSError
+    ):  # only Linux can widen a pipe, and that only saves time
+        fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    leading = {
+        "training": [env.index for env in pairing.a.timeline.training],
+        "squashed_size": plan["squashed_size"],
+        "nudged": nudged,
+    }
+
+    def run(side: Any, own_plan: Mapping[str, Any], descriptor: int, label: str) -> Trace:
+        try:
+            stream = {**own_plan, "descriptor": descriptor, "leads": side is pairing.a}
+            return runner.run(side.run.command, replace(job, stream=stream), label).trace
+        finally:
+            os.close(descriptor)  # which tells the other side that this one is over
+
+    with ThreadPoolExecutor(1) as threads:
+        a = threads.submit(run, pairing.a, leading, writing, "a over the whole run")
+        try:
+            b = run(pairing.b, plan, reading, LABEL)
+        except KeyboardInterrupt as interrupt:
+            steps, updates, *_ = runner.counts.get(LABEL, (0, 0))
+            interrupt.add_note(f"The scripts had agreed over {updates:,} updates and {steps:,} steps.")
+            runner.cancel()
+            raise
+        return WholeRun(a.result(), b)
