@@ -1,5 +1,6 @@
 """Traces of a tiny DQN in NumPy, which reports to the probe's recorders itself. No framework is started."""
 
+import inspect
 import json
 import tempfile
 from dataclasses import dataclass
@@ -8,8 +9,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from rlparity.lockstep.diff import in_lockstep, observe_both
+from rlparity.lockstep.diff import followed_further, in_lockstep, observe_both
 from rlparity.lockstep.verdict import conclude, outcomes_of
+from rlparity.lockstep.whole_run import Limits, follow
 from rlparity.probe.environment import Tapped
 from rlparity.probe.install import recorder_class
 from rlparity.probe.layers import DENSE
@@ -36,6 +38,8 @@ class Settings:
     bootstraps_at_the_end: bool = False
     pull: float = 0.5  # in the environment
     steps: int = 120
+    cut_at: float = np.inf  # a row of just this value gives no gradient
+    cuts_when_equal: bool = False
 
 
 class Drift:
@@ -44,14 +48,14 @@ class Drift:
     spec, action_space = None, SimpleNamespace(n=2)
 
     def __init__(self, pull):
-        self.unwrapped, self._pull = self, pull
+        self.unwrapped, self.pull = self, pull
 
     def reset(self, seed):
         self._state = np.random.default_rng(seed).normal(0, 0.5, 3)
         return self._state.copy(), {}
 
     def step(self, action):
-        self._state = np.roll(self._state, 1) + self._pull * np.sin(self._state + 2 * action - 1)
+        self._state = np.roll(self._state, 1) + self.pull * np.sin(self._state + 2 * action - 1)
         return self._state.copy(), float(np.cos(self._state[0])), bool(abs(self._state[0]) > 2), False, {}
 
 
@@ -63,6 +67,7 @@ class Dqn:
         shapes = [(3, width), (width,), (width, 2), (2,)]
         self.online = [np.float32(self.settings.gain * rng.uniform(-0.5, 0.5, shape)) for shape in shapes]
         self.target = [weight.copy() for weight in self.online]
+        self.values = []  # of each update's first row
 
     def dense(self, rows, kernel, bias):
         index, (rows,) = self.recorder.begin_call(DENSE, [np.float32(rows)])
@@ -83,6 +88,8 @@ class Dqn:
         first, last = self.forward(self.online, state)
         at_last = np.zeros_like(last.output)
         at_last[rows, action] = 2 * (last.output[rows, action] - goal) ** settings.power / len(rows)
+        self.values.append(float(last.output[0, action[0]]))
+        at_last[(last.output == settings.cut_at) & settings.cuts_when_equal] = 0
         at_last = recorder.backward(last.index, DENSE, at_last, here())
         at_first = np.float32(at_last @ last.kernel.T * np.where(first.output > 0, 1, settings.leak))
         at_first = recorder.backward(first.index, DENSE, at_first, here())
@@ -109,6 +116,7 @@ class Dqn:
         state, _ = env.reset(Drift.reset, seed=0)
         for step in range(self.settings.steps):
             self.settings = self.settings_at(step)
+            env.env.pull = self.settings.pull
             if step < 40 or stream.uniform() < 0.2:
                 action = int(stream.integers(2))
             else:
@@ -120,6 +128,9 @@ class Dqn:
             if step >= 40 and step % self.settings.train_every == 0:
                 batch = [buffer[row] for row in stream.integers(len(buffer), size=self.settings.rows)]
                 self.update(*map(np.array, zip(*batch, strict=True)))
+
+
+SCRIPT = range(inspect.getsourcelines(Dqn)[1], inspect.currentframe().f_lineno)
 
 
 def _swapped(own, swapped):
@@ -135,6 +146,7 @@ class TinyRunner:
 
     def __init__(self, folder, a, b):
         self._folder, self._sides = folder, {"a": a, "b": b}
+        self._scripts = {}
         self.commands = [parse_command(side, "python tiny.py") for side in "ab"]
 
     def new_folder(self):
@@ -145,12 +157,19 @@ class TinyRunner:
         fields = json.loads(json.dumps(vars(job) | {"folder": str(folder)}))
 
         class InProcess(recorder_class(fields)):
+            def site(self, site):
+                """The script's lines, without those of the test that runs it."""
+                return super().site(tuple(line for line in site if line[0] == __file__ and line[1] in SCRIPT))
+
             def leave(self):
                 raise _Finished
 
         recorder = InProcess(fields)
         try:
-            Dqn(recorder, side if callable(side) else lambda step: side).train()
+            self._scripts[command.side] = script = Dqn(
+                recorder, side if callable(side) else lambda step: side
+            )
+            script.train()
             recorder.finish("ended")
         except _Finished:
             return Run(command, job, read_trace(folder), "")
@@ -161,3 +180,12 @@ class TinyRunner:
     def diff(self, allow=()):
         evidence = self.evidence()
         return conclude(evidence, outcomes_of(evidence), [], allow)
+
+    def whole_diff(self, limits=None, allow=()):
+        evidence = self.evidence()
+        result = conclude(evidence, outcomes_of(evidence), [], allow)
+        return followed_further(self, evidence, result, limits or Limits())
+
+    def value_of_a_row(self, update):
+        follow(self, self.evidence().pairing, Limits())
+        return self._scripts["a"].values[update]

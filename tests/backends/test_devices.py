@@ -1,11 +1,13 @@
 """The `device` setting, as far as a machine without a GPU can test it."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 from support import TOY
 
+has_a_gpu = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="it needs a GPU")
 ONE_RUNG = ("--config", TOY, "--only", "rollout")
 
 
@@ -42,3 +44,21 @@ def test_each_side_sees_its_own_device_and_tf32_only_if_asked(rlparity, monkeypa
     assert rlparity("check", *sides, *ONE_RUNG, "--jobs", "1").status == 0
     assert json.loads(Path("cpu").read_text())[0] == "-1"
     assert json.loads(Path("cuda").read_text()) == ["3", tf32]
+
+
+@has_a_gpu
+def test_torch_on_a_gpu_agrees_with_the_reference(rlparity):
+    rungs = ("--config", TOY, "--only", "structure,update,rollout")
+    assert rlparity("check", "numpy", "torch", *rungs, "--set-b", "device=cuda").status == 0
+
+
+def test_a_difference_under_tf32_says_that_it_is_on(rlparity):
+    Path("port.py").write_text(
+        "from unruly import NumpyLearner\n"
+        "class Learner(NumpyLearner):\n"
+        "    devices = ('cpu', 'cuda')\n"
+        "    def act(self, *given, **named):\n"
+        "        return super().act(*given, **named).round(3)\n"
+    )
+    finished = rlparity("check", "numpy", "port.py:Learner", *ONE_RUNG, "--set-b", "device=cuda-tf32")
+    assert (finished.status, "TF32 is on" in finished.out) == (1, True)

@@ -86,3 +86,10 @@ def test_the_control_finds_what_varies_from_run_to_run(tmp_path):
         varying.append(control(runner, side))
     assert varying[:2] == [None, None]
     assert "the gradient at layer 2 of the Q network in update 1" in varying[2].what
+
+
+def test_a_fault_that_both_scripts_share_gets_a_note(tmp_path):
+    sides = [dataclasses.replace(side, bootstraps_at_the_end=True) for side in (A, B)]
+    result = TinyRunner(tmp_path, *sides).diff()
+    assert (result.verdict, len(result.notes)) == ("equivalent", 1)
+    assert "Both scripts have the fault terminals-ignored" in result.notes[0]

@@ -14,7 +14,7 @@ from script_faults import SCRIPTS, command, edited, planted
 
 import rlparity
 
-CLEAN = command("dqn_torch")
+CLEAN = command("dqn_torch", "--steps", 600)
 MARKUP = "<img src=x onerror=alert(1)> &amp; {{ 7 }}"
 
 
@@ -23,12 +23,18 @@ def test_a_script_agrees_with_itself_on_another_seed_in_a_python_without_rlparit
     (packages,) = (tmp_path / "env").glob("lib/*/site-packages")
     (packages / "frameworks.pth").write_text(sysconfig.get_path("purelib"))
     (packages / "rlparity.py").write_text("raise ImportError('not installed here')")
-    other = f"PYTHONPATH={SCRIPTS} env/bin/python -u -m dqn_torch --seed 1"
+    other = f"PYTHONPATH={SCRIPTS} env/bin/python -u -m dqn_torch --seed 1 --steps 600"
     finished = rlparity("diff", CLEAN, other, "--allow", "tau", "--json")
     result = finished.json
     assert (finished.status, result["verdict"], result["findings"]) == (0, "equivalent", [])
-    assert (result["compared"]["updates"], result["compared"]["weights"]) == (20, 1)
-    assert any("full buffer" in sentence for sentence in result["compared"]["not_exercised"])
+    assert result["compared"] == {
+        "updates": 100,
+        "steps": 600,
+        "whole_run": True,
+        "weights": 1,
+        "not_exercised": [],
+    }
+    assert result["a"]["devices"] == ["cpu"]
     assert result["notes"] == ["--allow tau was not needed"]
     assert result["a"]["recipe"]["losses"] == result["b"]["recipe"]["losses"]
     assert "b in lockstep" in finished.err
@@ -49,7 +55,7 @@ def test_a_vector_environment_agrees_with_a_single_one(tmp_path):
         ("next_state, reward, terminated, truncated, _ = env.step(action)", step),
         ("env.reset()[0] if terminated or truncated else next_state", "latest"),
     )
-    result = rlparity.diff(CLEAN, command(script), out=tmp_path)
+    result = rlparity.diff(CLEAN, command(script, "--steps", 600), out=tmp_path)
     assert result.verdict == "equivalent", result.text
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 from script_faults import (
+    LATE,
     PLANTED,
     PUBLIC_BUGS,
     ReusingRunner,
@@ -38,6 +39,14 @@ def test_a_fault_is_found_and_nothing_else(runner, tmp_path, name, fault):
 def test_a_public_bug_is_caught_and_not_misnamed(runner, tmp_path, name, bug):
     result = runner.diff(command(clean_twin(name)), command(planted(tmp_path, name)))
     assert judge(name, result) == ("named" if "cause" in bug else "located")
+
+
+@pytest.mark.parametrize(("name", "fault"), sampled(LATE.items(), quick=()))
+def test_a_late_fault_is_found_where_it_starts(runner, tmp_path, name, fault):
+    result = runner.diff(command(clean_twin(name)), command(planted(tmp_path, name)), updates=2000)
+    (finding,) = result.findings
+    assert (finding.stage, finding.cause) == (fault["stage"], fault.get("cause"))
+    assert fault["update"] - 1 <= result.updates <= fault["update"] + fault.get("shows_within", 0)
 
 
 def test_one_run_finds_every_fault_and_an_allowance_excuses_only_its_own(runner, tmp_path):
@@ -104,8 +113,8 @@ def test_evaluation_in_an_environment_of_its_own_is_compared(runner, tmp_path, n
     ],
 )
 def test_a_clean_port_is_equivalent(runner, a, b):
-    result = runner.diff(command(a), command(b))
-    assert (result.verdict, result.findings, result.weights) == ("equivalent", [], 1)
+    result = runner.diff(command(a), command(b), updates=150)
+    assert (result.verdict, result.findings, result.weights, result.updates) == ("equivalent", [], 1, 150)
 
 
 # For each fault, the code on the first line of the faulty script at which the two no longer agree.

@@ -125,7 +125,7 @@ def compare(tmp_path):
             edited(script, tmp_path / side, *edits)
             for side, (script, *edits) in zip("ab", (a, b), strict=True)
         ]
-        return rlparity.diff(*map(command, scripts), out=tmp_path, **options)
+        return rlparity.diff(*map(command, scripts), out=tmp_path, **{"updates": 60} | options)
 
     return run
 

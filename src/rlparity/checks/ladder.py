@@ -146,7 +146,13 @@ def _run_rung(name: str, comparison: Comparison, pool: Pool, later: Sequence[Job
     records: dict[Job, Record] = {}
     while missing := [job for job in rung.plan(comparison, records) if job not in records]:
         records |= pool.run(missing, name, later)
-    return unless_dtypes_differ(rung.judge(comparison, records), records.values(), name)
+    result = unless_dtypes_differ(rung.judge(comparison, records), records.values(), name)
+    notes = [
+        f"{side}: TF32 is on, which multiplies with three digits. To rule that out, set device=cuda"
+        for side in comparison.sides
+        if result.findings and side.config.device == "cuda-tf32"
+    ]
+    return dataclasses.replace(result, notes=[*result.notes, *notes])
 
 
 def record_playable(algorithm: AnyAlgorithm) -> Support:

@@ -186,10 +186,13 @@ def _add_script_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> 
     inspect.add_argument("a", metavar="COMMAND", help='in quotes, such as "python train.py --seed 1"')
     inspect.add_argument("--cwd", type=Path, metavar="DIR", help="where it runs")
     for command in (diff, inspect):
+        extent = "all, up to 20000" if command is diff else "20"
         acting = ", or with --keep-weights to compare (200)" * (command is diff)
-        command.add_argument("--updates", type=int, metavar="N", help="the updates to follow (default: 20)")
         command.add_argument(
-            "--steps", type=int, metavar="N", help=f"the most steps to wait for (default: 100000){acting}"
+            "--updates", type=int, metavar="N", help=f"the updates to follow (default: {extent})"
+        )
+        command.add_argument(
+            "--steps", type=int, metavar="N", help=f"the most steps to follow (default: 100000){acting}"
         )
         command.add_argument(
             "--allow", type=names, action="extend", default=[], metavar="CAUSE", help="an intended finding"

@@ -128,7 +128,7 @@ def matches(predicted: Array, result: Array, precision: float, offset: Array | f
     """Which entries are as predicted, or are the prediction clipped to one bound that all columns share."""
     bound = np.abs(result).max()
     tolerance = precision * (np.abs(result).max(axis=0) + offset) + 1e-12
-    if (np.abs(result) == bound).sum() > 1 or bound == round(bound):
+    if (np.abs(result) == bound).sum() > 1 or bound == np.round(bound):
         predicted = predicted.clip(-bound, bound)
     same: Array = np.abs(predicted - result) <= tolerance
     return same

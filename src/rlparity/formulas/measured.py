@@ -90,13 +90,31 @@ class Measured(Observed):
         return self.stochastic.actor_entropy(loss.formula.weight) if self.stochastic and loss else None
 
     @cached_property
-    def temperature(self) -> Fit[Temperature] | None:
+    def log_prob(self) -> LogProb | None:
         """A scale in log π is another target entropy, so the TD target must show its form."""
         fits = list(self.value_losses.values()) if self.stochastic else []
-        forms: list[LogProb] = [fit.formula.log_prob for fit in fits if fit and fit.formula.entropy_weight]
+        forms = [fit.formula.log_prob for fit in fits if fit and fit.formula.entropy_weight]
         if not forms and self.actor_entropy:
-            forms = [dataclasses.replace(self.actor_entropy.formula.log_prob, epsilon=None)]
-        return self.stochastic.temperature(forms[0]) if self.stochastic and forms else None
+            return dataclasses.replace(self.actor_entropy.formula.log_prob, epsilon=None)
+        return next(iter(forms), None)
+
+    @cached_property
+    def averages_log_prob(self) -> bool:
+        """Says whether the loss of α confirms that log π is a mean over the action's dimensions."""
+        fit = (
+            self.stochastic.temperature(self.log_prob)
+            if self.stochastic and self.log_prob and self.log_prob.averaged
+            else None
+        )
+        return bool(fit and abs(fit.formula.weight) == 1)
+
+    @cached_property
+    def temperature(self) -> Fit[Temperature] | None:
+        if not (self.stochastic and self.log_prob):
+            return None
+        return self.stochastic.temperature(
+            dataclasses.replace(self.log_prob, averaged=self.averages_log_prob)
+        )
 
     @cached_property
     def optimisers(self) -> dict[Network, Fit[Optimiser] | None]:

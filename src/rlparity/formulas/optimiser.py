@@ -106,7 +106,7 @@ def _sampled_steps(side: Observed, network: Network) -> Steps | None:
     arrays = [np.hstack(part) for part in zip(*parts, strict=True)]
     # Provoked gradients may overflow.
     finite = np.isfinite(np.hstack(arrays[:3])).all(axis=1).cumprod().sum()
-    norms = np.array([[_global_norm(step)] for step, _ in histories[0]])
+    norms = np.array([[global_norm(step)] for step, _ in histories[0]])
     old, gradient, new, is_kernel, tensor_norm, norms = (array[:finite] for array in (*arrays, norms))
     return Steps(old, gradient, is_kernel, tensor_norm, norms, new, tensors[0].rounding) if finite else None
 
@@ -117,7 +117,7 @@ def rates(side: Observed, network: Network, fit: Fit[Optimiser] | None) -> dict[
     if fit is None or kernel is None:
         return {}
     old, new, gradient = np.swapaxes([entry.sketches.load().astype(float) for _, entry in kernel.steps], 0, 1)
-    norms = np.array([[[entry.norm], [_global_norm(step)]] for step, entry in kernel.steps])
+    norms = np.array([[[entry.norm], [global_norm(step)]] for step, entry in kernel.steps])
     steps = Steps(old, gradient, np.ones(1, bool), norms[:, 0], norms[:, 1], new, kernel.rounding)
     with np.errstate(all="ignore"):
         return dict(
@@ -149,7 +149,7 @@ def _telling_entries(gradients: Array, rng: np.random.Generator) -> Array:
     return np.union1d(rng.permutation(ranked)[:SAMPLED_ENTRIES], of_every_size)
 
 
-def _global_norm(step: Step) -> float:
+def global_norm(step: Step) -> float:
     return math.hypot(*(entry.norm for entry in step.tensors.values()))
 
 
@@ -181,6 +181,6 @@ def _gradients(layer: Layer, step: Step, uses: Sequence[Use]) -> list[TensorGrad
         previous = load(tensor.steps[count - 2][1].gradient) if count > 1 else np.zeros(entry.shape)
         given, weights = load(entry.gradient).astype(float), load(entry.old).astype(float)
         found.append(
-            TensorGradient(given, **sums, previous=previous, weights=weights, global_norm=_global_norm(step))
+            TensorGradient(given, **sums, previous=previous, weights=weights, global_norm=global_norm(step))
         )
     return found

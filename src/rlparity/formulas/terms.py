@@ -29,6 +29,8 @@ class Term:
     shaped_by: tuple[str, ...] = ()  # the causes and stages that change its gradient too
     # A gradient that only has a sign can confirm another script's formula, but not measure one.
     confirm: Callable[[Any], Fit[Any] | None] = lambda formula: None
+    # Another cause may give the very same gradients as one that is named. This words it.
+    rival: Callable[[str | None, Mapping[str, Any]], str | None] = lambda cause, values: None
     steady_rows: Callable[[Pass], Array] = lambda one: np.ones(
         1, bool
     )  # which float32 does not round too much

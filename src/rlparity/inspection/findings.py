@@ -89,7 +89,11 @@ def with_own_lines(found: Difference, stacks: Sequence[Site]) -> Difference:
     where = []
     for lines, stack in zip(found.where, stacks, strict=True):
         own = [line for line in stack if line[0] == stack[0][0]][-1:]
-        where.append(lines if any(line[0] == file for line in lines for file, _ in own) else (*lines, *own))
+        where.append(
+            lines
+            if not lines or any(line[0] == file for line in lines for file, _ in own)
+            else (*lines, *own)
+        )
     return dataclasses.replace(found, where=tuple(where))
 
 
@@ -102,7 +106,7 @@ def merge(differences: Sequence[Difference]) -> list[Difference]:
     """One fault often shows in several networks, or in acting and in training. It is reported once."""
     groups: dict[object, list[Difference]] = {}
     for found in sorted(differences, key=lambda found: (STAGES.index(found.stage), found.provoked)):
-        groups.setdefault(found.cause or (found.stage, found.where[-1][:2]), []).append(found)
+        groups.setdefault(found.cause or (found.stage, found.side, found.where[-1][:2]), []).append(found)
     merged = []
     for group in groups.values():
         first, by_text = group[0], {found.explanation: found for found in group[::-1]}

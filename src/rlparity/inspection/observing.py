@@ -1,11 +1,14 @@
-"""The runs that a comparison needs: observing a script, running it in lockstep, and the control."""
+"""Records the first updates of a script, or says why it cannot be followed."""
 
 import dataclasses
+
+import numpy as np
 
 from rlparity.formulas.measured import Measured
 from rlparity.inspection.findings import listed
 from rlparity.tracing.command import Command
 from rlparity.tracing.runner import Job, Run, Runner, ScriptCrashed, ScriptFailed
+from rlparity.tracing.trace import Trace
 from rlparity.training.passes import is_matrix
 
 KNOWN = "rlparity follows layers and optimisers in torch, in Keras 3 on TensorFlow, and in Flax with optax."
@@ -27,6 +30,9 @@ def observe(runner: Runner, command: Command, job: Job, label: str) -> Run:
             run = runner.run(command, job, label)
         except ScriptFailed as failure:
             trace = failure.trace
+            # A script may raise an error on meeting a NaN that it made itself, which is then the finding.
+            if trace and not trace.past_plain_updates and _has_stepped_to_a_nan(trace):
+                return Run(command, job, trace, failure.output)
             if trace and job.provoke and trace.past_plain_updates and not job.gentle:
                 job = dataclasses.replace(job, gentle=True)
             elif job.endings or trace is None or not isinstance(failure, ScriptCrashed):
@@ -40,6 +46,14 @@ def observe(runner: Runner, command: Command, job: Job, label: str) -> Run:
         else:
             _require_training(run)
             return run
+
+
+def _has_stepped_to_a_nan(trace: Trace) -> bool:
+    return any(
+        not np.isfinite(entry.sketches.load()).all() or not np.isfinite(entry.norm)
+        for step in trace.steps
+        for entry in step.tensors.values()
+    )
 
 
 def _require_training(run: Run) -> None:

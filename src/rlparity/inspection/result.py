@@ -22,6 +22,7 @@ class DrawnLayer:
 class Script:
     command: Command
     versions: dict[str, str]
+    devices: Sequence[str]
     recipe: Recipe
     networks: dict[str, list[DrawnLayer]]
 
@@ -74,4 +75,10 @@ def described(side: Measured, with_endings: Measured | None = None) -> Script:
         )
 
     networks = {network.name: [drawn(layer) for layer in network.layers] for network in side.model.networks}
-    return Script(side.run.command, side.trace.ending.versions, recipe(side, with_endings), networks)
+    return Script(
+        side.run.command,
+        side.trace.ending.versions,
+        side.trace.ending.devices,
+        recipe(side, with_endings),
+        networks,
+    )

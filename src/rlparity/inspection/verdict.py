@@ -35,7 +35,7 @@ def inspect_script(runner: Runner, command: Command, job: Job, allow: Sequence[s
             outcomes = _faults(side, allow)
             return _conclude(side, outcomes, early.result(), allow)
         except NoLayerSeen as failure:
-            script = Script(command, failure.versions, {}, {})
+            script = Script(command, failure.versions, (), {}, {})
             gap = f"Nothing could be checked: the script {failure.problem}. {failure.advice}"
             return Inspection([script], [], [], [gap], [], [], 0, 0.0)
         finally:

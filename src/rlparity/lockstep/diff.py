@@ -1,9 +1,11 @@
 """The runs that `diff` makes, from two commands to a verdict."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from rlparity.formulas import audit
 from rlparity.formulas.families import loss_terms
@@ -12,10 +14,11 @@ from rlparity.inspection.episodes import RESETS, episode_habit
 from rlparity.inspection.faults import has_fault
 from rlparity.inspection.findings import Difference, Outcome
 from rlparity.inspection.observing import ENDING_UPDATES, measure, observe, unknown_layer
+from rlparity.lockstep.compilers import with_compilers
 from rlparity.lockstep.control import control
 from rlparity.lockstep.evidence import Evidence, Obstacle, tolerance_of
 from rlparity.lockstep.pairing import Pairing
-from rlparity.lockstep.parting import extended, in_another_form, is_in_another_form, obstacle, with_gap
+from rlparity.lockstep.parting import doubt, extended, in_another_form, is_in_another_form, obstacle, with_gap
 from rlparity.lockstep.record import feeds_of, run_in_lockstep
 from rlparity.lockstep.verdict import DiffResult, conclude, only_provoked, outcomes_of
 from rlparity.lockstep.whole_run import Limits, follow
@@ -30,16 +33,19 @@ def diff_scripts(
 ) -> DiffResult:
     """`job` is for the first updates, which are recorded. If those agree, the rest is followed."""
     evidence, result = first_updates(runner, commands, job, allow)
-    if job.keep_weights:
-        return result
+    return result if job.keep_weights else followed_further(runner, evidence, result, limits)
+
+
+def followed_further(runner: Runner, evidence: Evidence, result: DiffResult, limits: Limits) -> DiffResult:
     if is_in_another_form(evidence, result):
-        run = follow(runner, evidence.pairing, Limits(updates=job.updates))
+        run = follow(runner, evidence.pairing, Limits(updates=evidence.a.run.job.updates), lambda run: False)
         result = in_another_form(result, run)
     if result.verdict != "equivalent" or (limits.updates or math.inf) <= result.updates:
         return result
     if reason := obstacle(evidence):
         return with_gap(result, reason)
-    return extended(result, evidence, follow(runner, evidence.pairing, limits), limits)
+    run = follow(runner, evidence.pairing, limits, lambda run: not doubt(result, run))
+    return extended(result, evidence, run, limits)
 
 
 def first_updates(
@@ -56,6 +62,7 @@ def first_updates(
             if not controls and _need_a_control(outcomes):
                 controls = [threads.submit(control, runner, side) for side in evidence.sides]
             variations = [variation for future in controls if (variation := future.result())]
+            outcomes += itertools.chain(*threads.map(partial(with_compilers, runner), evidence.sides))
         except BaseException:
             runner.cancel()
             raise

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from rlparity.explain.gradients import BY_GLOBAL_NORM
 from rlparity.formulas.actions.acting import Choice
 from rlparity.formulas.measured import Measured
 from rlparity.probe.storage import Array
@@ -349,6 +350,17 @@ class Pairing:
             and self.parameters_start_alike
             and a.timeline.updates[0].clock == b.timeline.updates[0].clock
         )
+
+    @cached_property
+    def clip_before_b(self) -> float | None:
+        """If a clips by the global norm inside its optimiser and b before it, this is b's threshold."""
+        for a, b in self.networks if not (self.a.run.job.endings or self.a.timeline.only_acts) else ():
+            before = self.b.assemblies[b]
+            if before and before.formula.clipping == BY_GLOBAL_NORM:
+                inside = self.a.optimisers[a]
+                if inside and inside.formula.clipping == BY_GLOBAL_NORM and self.a is not self.b:
+                    return before.formula.threshold
+        return None
 
     def both_by_policy(self, ours: Choice, theirs: Choice) -> bool:
         return bool(ours.calls and theirs.calls) and not (ours.random_draw or theirs.random_draw)

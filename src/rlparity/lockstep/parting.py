@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rlparity.explain.fits import number
-from rlparity.inspection.findings import Difference, Stage, between, listed, with_own_lines
+from rlparity.inspection.findings import Difference, Stage, between, listed, merge, with_own_lines
 from rlparity.lockstep.evidence import Evidence
 from rlparity.lockstep.pairing import StepPair
 from rlparity.lockstep.quantities import wrong_side
@@ -40,18 +40,22 @@ def extended(result: DiffResult, evidence: Evidence, run: WholeRun, limits: Limi
     """Adds a whole run to the result of the first updates."""
     followed, parting = run.b.followed, run.b.parting
     assert followed is not None
-    if parting and (doubt := _doubt(result, evidence, run, parting)):
-        return with_gap(result, doubt)
+    if reason := doubt(result, run):
+        return with_gap(result, reason)
     updates = min(followed.updates, parting.update - 1) if parting else followed.updates
     result = replace(result, updates=updates, steps=followed.steps, ties=run.ties)
     if parting:
-        found = with_own_lines(
-            _finding(evidence, run, parting), [side.trace.calls[-1].site for side in evidence.sides]
+        found = [replace(one, how_often=f"from {_when(parting)}") for one in run.names] or [
+            _finding(evidence, run, parting)
+        ]
+        stacks = [side.trace.calls[-1].site for side in evidence.sides]
+        findings = [with_own_lines(one, stacks) for one in merge(found)]
+        return replace(
+            result, findings=findings, not_exercised=[*result.not_exercised, *_left_out(run, evidence)]
         )
-        return replace(result, findings=[found], not_exercised=[*result.not_exercised, *_unpaired(run)])
     not_exercised = [one for one in result.not_exercised if one not in result.for_the_whole_run]
     ended = run.a.ending.reason == run.b.ending.reason == "ended"
-    result = replace(result, whole_run=ended, not_exercised=[*not_exercised, *_unpaired(run)])
+    result = replace(result, whole_run=ended, not_exercised=[*not_exercised, *_left_out(run, evidence)])
     if ended or limits != Limits():
         return result
     flag = f"--updates {updates}" if run.a.ending.reason == "update limit" else f"--steps {followed.steps}"
@@ -104,8 +108,10 @@ def obstacle(evidence: Evidence) -> str | None:
     return None
 
 
-def _doubt(result: DiffResult, evidence: Evidence, run: WholeRun, parting: Parting) -> str | None:
+def doubt(result: DiffResult, run: WholeRun) -> str | None:
     """Says why a parting may be no difference of its own."""
+    if (parting := run.b.parting) is None:
+        return None
     where = f"they part at {_when(parting)}"
     if masks := [found.cause for found in result.allowed if found.cause and found.cause != "initialiser"]:
         return f"{where}, as the allowed {listed(masks)} may well make them"
@@ -115,15 +121,18 @@ def _doubt(result: DiffResult, evidence: Evidence, run: WholeRun, parting: Parti
             return f"{where}, and {side} draws from {draw.function} at {place}, which the two cannot share"
     if parting.update <= result.updates and parting.step <= result.steps and parting.kind != "non-finite":
         return (
-            f"{where}, where their recorded runs agreed. That happens if a script starts from other weights "
-            "in each run, or if the two use their random numbers in different ways"
+            f"{where}, where their recorded runs agreed. That happens if a script starts from other "
+            "weights in each run, or if the two use their random numbers in different ways"
         )
     return None
 
 
-def _unpaired(run: WholeRun) -> Iterator[str]:
+def _left_out(run: WholeRun, evidence: Evidence) -> Iterator[str]:
+    for side, trace in zip(evidence.sides, (run.a, run.b), strict=True):
+        if late := sorted(trace.turned_off.keys() - side.trace.turned_off.keys()):
+            yield f"{side.side} asks for {listed(late)} late in its run, and ran with that turned off."
     if run.b.followed and (steps := run.b.followed.unpaired_steps):
-        yield f"{steps:,} steps without training, such as those of an evaluation, were made by only one script."
+        yield f"{steps:,} steps, such as those of an evaluation, were made by only one script."
 
 
 def _when(parting: Parting) -> str:

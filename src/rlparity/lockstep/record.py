@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from rlparity.formulas.optimiser import global_norm
 from rlparity.lockstep.pairing import Pairing
 from rlparity.probe.storage import Array, Stored, Writer
 from rlparity.tracing.runner import Run, Runner
-from rlparity.tracing.trace import Call, Draw, Environment
+from rlparity.tracing.trace import Call, Draw, Environment, load
 from rlparity.training.drawn_rows import clocks_of
 from rlparity.training.layers import Layer
 
@@ -96,6 +97,11 @@ def make_record(pairing: Pairing, folder: Path) -> tuple[dict[str, Stored], list
             f"{pair.place}/{name}": arranged(getattr(pair.entries[0], name), rows=order)
             for name in ("old", "gradient", "new")
         }
+        # b's optimiser is used to gradients that have been clipped, and a's would clip them itself.
+        if (threshold := pairing.clip_before_b) and (norm := global_norm(pair.steps[0])) > threshold:
+            expected[f"{pair.place}/gradient"] = arranged(
+                load(pair.entries[0].gradient) * (threshold / norm), rows=order
+            )
     for layer, call, other in (*pairing.acting_calls, *pairing.aside_calls):
         expect(layer, call, other)
         if pairing.acts_on_sequences and not layer.parents:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.observed import TOLERANCES
-from rlparity.inspection.faults import ENDING_CAUSES, non_finite
+from rlparity.inspection.faults import ENDING_CAUSES, RULES, non_finite
 from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome, merge, with_own_lines
 from rlparity.inspection.result import Conclusion, described, missed_by_the_probe, unneeded
 from rlparity.lockstep import stages
@@ -129,7 +129,12 @@ def conclude(
         allowed=allowed,
         gaps=[*missed_by_the_probe((a, b), needed=True), *dict.fromkeys(gaps)],
         not_exercised=list(dict.fromkeys(sentences)),
-        notes=[*unneeded(allow, allowed), *_precision(evidence), *missed_by_the_probe((a, b), needed=False)],
+        notes=[
+            *unneeded(allow, allowed),
+            *_shared_faults(evidence),
+            *_precision(evidence),
+            *missed_by_the_probe((a, b), needed=False),
+        ],
         updates=len(plain),
         steps=max((update.clock for update in plain), default=0),
         for_the_whole_run=[
@@ -160,6 +165,21 @@ def _not_exercised(evidence: Evidence) -> list[str]:
                 f"Large values, which show clips, were not tried: {side.side} {why} is given them."
             )
     return sentences
+
+
+def _shared_faults(evidence: Evidence) -> list[str]:
+    """Two scripts may agree on what is wrong."""
+    if evidence.a.timeline.only_acts or any(next(non_finite.values(side), None) for side in evidence.sides):
+        return []
+    notes = {}
+    for rule in dict.fromkeys(RULES.values()):
+        if in_a := {found.cause for found in rule(evidence.a) if isinstance(found, Difference)}:
+            for found in rule(evidence.b):
+                if isinstance(found, Difference) and found.cause in in_a:
+                    notes[found.cause] = (
+                        f"Both scripts have the fault {found.cause}, which `rlparity inspect` locates."
+                    )
+    return list(notes.values())
 
 
 def _precision(evidence: Evidence) -> list[str]:

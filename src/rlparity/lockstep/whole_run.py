@@ -3,12 +3,14 @@
 import contextlib
 import fcntl
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rlparity.inspection.findings import Difference
 from rlparity.lockstep.evidence import tolerance_of
+from rlparity.lockstep.late import named
 from rlparity.lockstep.pairing import Pairing
 from rlparity.lockstep.plan import plan_of
 from rlparity.tracing.runner import Job, Runner
@@ -34,10 +36,19 @@ class WholeRun:
     a: Trace
     b: Trace
     ties: int = 0
+    names: Sequence[Difference] = ()  # what the formulas say of a parting
 
 
-def follow(runner: Runner, pairing: Pairing, limits: Limits) -> WholeRun:
-    """A parting is a tie if it goes away once the outputs that led to it are moved by their rounding."""
+def follow(
+    runner: Runner,
+    pairing: Pairing,
+    limits: Limits,
+    looks_into: Callable[[WholeRun], bool] = lambda run: True,
+) -> WholeRun:
+    """A parting that `looks_into` accepts is named, or else tried for a tie.
+
+    It is a tie if it goes away once the outputs that led to it are moved by their rounding.
+    """
     plan = plan_of(pairing, runner.new_folder())
     # A user who gives one limit means that extent, whatever the other count comes to.
     defaults = (MOST_UPDATES, MOST_STEPS) if limits == Limits() else (2**62, 2**56)
@@ -49,7 +60,11 @@ def follow(runner: Runner, pairing: Pairing, limits: Limits) -> WholeRun:
     )
     nudged: list[tuple[int, int]] = []
     run = _side_by_side(runner, pairing, job, plan, nudged)
-    while (parting := run.b.parting) and parting.kind in ("gradient", "action") and not parting.differs:
+    while (parting := run.b.parting) and looks_into(run):
+        if names := named(runner, pairing, parting):
+            return replace(run, names=names)
+        if parting.kind not in ("gradient", "action") or parting.differs:
+            break
         nudged.append((parting.first_call, parting.last_call))
         again = _side_by_side(runner, pairing, job, plan, nudged)
         if again.b.parting and not _is_well_past(again.b.parting, parting):

@@ -43,8 +43,8 @@ class Lockstep(Recorder):
     ) -> Sequence[Array | None]:
         """A layer that had the record's input and weights must give its output too."""
         place, own = f"call {index}", weights_sketch(call.weights)
-        weights = self._swap(place, "weights", own)
-        if weights is not None and not np.array_equal(weights, own):
+        weights = self._load(place, "weights", own)
+        if weights is not None and not np.array_equal(weights.astype(own.dtype), own):
             self.write("other weights", place=place)
             weights = None
         take = self._swap if weights is None or place in self._provoked else self._compare
@@ -136,6 +136,9 @@ class Lockstep(Recorder):
         return expected.reshape(own.shape)  # a parameter may be (n,) on one side and (1, n) on the other
 
 
-def _filled(expected: Array, own: Array) -> Array:
+def _filled(expected: Array, own: Array) -> Array | None:
+    """An equal value stays as it is, since what is computed from a copy may be rounded otherwise."""
+    if np.array_equal(expected, own):
+        return None
     missing = np.isnan(expected)
     return (np.where(missing, own, expected) if missing.any() else expected).astype(own.dtype, copy=False)

@@ -26,6 +26,7 @@ class RunLog:
         self.writer = Writer(self.folder)
         self.tick = 0  # the steps of all environments
         self.updates = 0
+        self.devices: set[str] = set()  # on which its layers ran
         self.ending: str | None = None  # the reason, once it is finishing
         self.script: str | None = None  # its file, which `runpy` takes out of `sys.modules` when it ends
         self.before_finishing: list[Callable[[], None]] = []
@@ -86,6 +87,7 @@ class RunLog:
                 | {name: text for name, text in versions.items() if text},
                 untapped=[name for name in UNTAPPED if name in sys.modules],
                 missing=hooks.missing,
+                devices=sorted(self.devices),
                 sources=self._sources(),
                 **details,
             )

@@ -14,7 +14,7 @@ from .sites import Site
 from .storage import Array, Stored, sketch, weights_sketch
 from .trained import Trained
 
-PROVOKED_UPDATES, MOST_PROVOKED_UPDATES = 5, 20
+PROVOKED_UPDATES, MOST_PROVOKED_UPDATES = 5, 64
 PROVOKED_ACTIONS = 32
 # Noise in place of every layer's output takes some rows, but not all, into each clip and saturation.
 SMALLEST_NOISE, LARGEST_NOISE, GENTLE_NOISE = 0.3, 300.0, 5.0
@@ -46,6 +46,7 @@ class Observer(Recorder):
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__(job)
         self._phase = "plain"
+        self._steps_to_skip: int = job["late"]["steps"] if job["late"] else -1
         self._begun: dict[int, dict[str, Any]] = {}  # calls that have had only their input
         self._designs: dict[str, int] = {}
         self._kept: dict[object, dict[str, Stored]] = {}
@@ -70,6 +71,9 @@ class Observer(Recorder):
     def _inputs(
         self, index: int, table: Array, row_shape: tuple[int, ...], state: Sequence[Array]
     ) -> Sequence[Array | None]:
+        # The update at the last skipped step is skipped too, but not the action that follows it.
+        if self._steps_to_skip > 0 or (self._steps_to_skip == 0 and not self._is_acting(table)):
+            return [None] * (1 + len(state))
         fields: dict[str, Any] = {"rows": len(table), "input_shape": row_shape}
         if self._detailed or self._is_acting(table):
             self._detailed_calls.add(index)
@@ -80,6 +84,8 @@ class Observer(Recorder):
     def _outputs(
         self, index: int, table: Array, state: Sequence[Array], call: LayerCall
     ) -> Sequence[Array | None]:
+        if index not in self._begun:
+            return [None] * (1 + len(state))
         fields, store, acting = self._begun.pop(index), self.writer.store, self._is_acting(table)
         noisy, weights = self._provoke(table, acting), weights_sketch(call.weights)
         if index in self._detailed_calls:
@@ -140,6 +146,8 @@ class Observer(Recorder):
         if self.job["keep_weights"]:
             self.finish("stopped")
         index = self.count("step")
+        if self._steps_to_skip >= 0:
+            return index, [None] * len(gradients)
         swapped = [np.zeros_like(g) if self._detailed and self._overflowed(g) else None for g in gradients]
         self._gradients[index] = [
             self._describe_gradient(own if new is None else new)
@@ -160,6 +168,8 @@ class Observer(Recorder):
         site: Site,
         made_at: Site,
     ) -> Sequence[Array | None]:
+        if step not in self._gradients:
+            return [None] * len(new)
         numbers = self._trained.step(old, new, identities)
         store, tensors = self.writer.store, []
         gradients = self._gradients.pop(step)
@@ -183,8 +193,12 @@ class Observer(Recorder):
 
     def acted(self, env: Tapped, action: Array) -> None:
         self._occurrences.clear()
+        if self._steps_to_skip >= 0 and env.index in self.job["late"]["training"]:
+            self._steps_to_skip -= 1
 
     def _drawn(self, index: int, values: Array, details: dict[str, Any]) -> Array:
+        if self._steps_to_skip > 0:
+            return values
         details["site"] = self.site(details["site"])
         if values.size <= INLINE_VALUES:
             details["values"] = values.tolist()

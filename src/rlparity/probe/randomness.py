@@ -14,7 +14,12 @@ from .sites import Site, caller, owner
 from .storage import Array
 
 # Parts of the frameworks that draw on a script's behalf. Their initialisers' draws are left alone.
-DRAWING_FOR_THE_SCRIPT = ("/gymnasium/spaces/", "/torch/distributions/", "/torch/utils/data/")
+DRAWING_FOR_THE_SCRIPT = (
+    "/gymnasium/spaces/",
+    "/torch/distributions/",
+    "/torch/utils/data/",
+    "/flax/nnx/rnglib",
+)
 NOT_DRAWS = {"seed", "get_state", "set_state", "getstate", "setstate", "spawn", "bit_generator", "VERSION"}
 
 

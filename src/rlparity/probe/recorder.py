@@ -181,6 +181,11 @@ class Recorder(RunLog, ABC):
             self._counts[function] += 1
             self.write("unserved", function=function, site=self.site(here() if site is None else site))
 
+    def turn_off(self, feature: str) -> None:
+        """The script asked for a compiler, or the like, that the taps cannot work with."""
+        if not self.count(f"turned off {feature}"):
+            self.write("turned off", feature=feature, site=self.site(here()))
+
     def other_layer(self, name: str, shapes: Sequence[Sequence[int]], built_in: bool) -> None:
         """A layer with weights of its own was called, and no tap understood it."""
         if shapes and not self.paused and (key := f"{name} {shapes}") not in self._other_layers:

@@ -58,9 +58,14 @@ def here() -> Site:
 def caller() -> str:
     """The file that called into the probe."""
     frame = sys._getframe(1)
-    while frame.f_back and (owner(file := frame.f_code.co_filename) == "probe" or "/autograph/" in file):
+    while frame.f_back and _passes_calls_on(frame.f_code.co_filename):
         frame = frame.f_back
     return frame.f_code.co_filename
+
+
+@functools.cache
+def _passes_calls_on(file: str) -> bool:
+    return owner(file) == "probe" or "/autograph/" in file or "/torch/_dynamo/" in file
 
 
 class Traced:

@@ -15,8 +15,8 @@ from rlparity.core.records import Interval
 from rlparity.core.secrets import masked, secrets_in_code
 from rlparity.core.versions import describe_versions
 from rlparity.explain.fits import number
-from rlparity.inspection.findings import Difference
-from rlparity.inspection.result import Conclusion
+from rlparity.inspection.findings import Difference, listed
+from rlparity.inspection.result import Conclusion, Script
 from rlparity.inspection.verdict import Inspection
 from rlparity.lockstep.request import Request
 from rlparity.lockstep.verdict import DiffResult
@@ -107,6 +107,7 @@ def document(result: Conclusion, grid: GridReport | None) -> dict[str, Any]:
             script.command.side: {
                 "command": script.command.text,
                 "versions": script.versions,
+                "devices": script.devices,
                 "recipe": script.recipe,
             }
             for script in result.scripts
@@ -133,10 +134,14 @@ def error_document(request: Request, error: str) -> dict[str, Any]:
         "findings": [],
         "compared": {"updates": 0, "weights": 0.0, "not_exercised": [], "steps": 0, "whole_run": False},
         **{
-            side: {"command": masked_command(text), "versions": {}, "recipe": None}
+            side: {"command": masked_command(text), "versions": {}, "devices": [], "recipe": None}
             for side, text in zip("ab", request.texts, strict=False)
         },
     }
+
+
+def describe_stack(script: Script) -> str:
+    return describe_versions(script.versions) + (f"; on {listed(script.devices)}" if script.devices else "")
 
 
 def lines_text(lines: Site) -> str:
@@ -222,8 +227,7 @@ def _recipe_table(result: Conclusion) -> str:
 def text(result: Conclusion, files: Sequence[Path], grid: GridReport | None = None) -> str:
     is_diff = isinstance(result, DiffResult)
     lines = [
-        f"{script.command.side}: " * is_diff
-        + f"{script.command.text}\n   {describe_versions(script.versions)}"
+        f"{script.command.side}: " * is_diff + f"{script.command.text}\n   {describe_stack(script)}"
         for script in result.scripts
     ]
     lines += ["", _recipe_table(result), ""]
@@ -295,7 +299,7 @@ def page(result: Conclusion, request: Request, grid: GridReport | None) -> bytes
     secrets = {secret for script in result.scripts for secret in script.command.secrets}
     return render(
         "scripts.html",
-        {"excerpts": partial(excerpts, secrets=secrets), "rows": finding_rows, "versions": describe_versions},
+        {"excerpts": partial(excerpts, secrets=secrets), "rows": finding_rows, "stack": describe_stack},
         result=result,
         grid=grid,
         picture=grid and base64.b64encode(grid.picture).decode(),

@@ -35,15 +35,17 @@ VARIABLES = {
     "PYTHONUNBUFFERED": "1",
     "TF_CPP_MIN_LOG_LEVEL": "2",
     "MPLBACKEND": "agg",
-    # On a GPU: full precision, the same sums each time, and room for the other side.
-    "NVIDIA_TF32_OVERRIDE": "0",
-    "JAX_DEFAULT_MATMUL_PRECISION": "highest",
+    # On a GPU: the same sums each time, and room for the other side.
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
     "TF_CUDNN_DETERMINISTIC": "1",
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
-WITH_TAPS = {"TORCH_COMPILE_DISABLE": "1"}  # compiled code would go round them
+WITH_TAPS = {
+    "TORCH_COMPILE_DISABLE": "1",  # compiled code would go round them
+    "NVIDIA_TF32_OVERRIDE": "0",
+    "JAX_DEFAULT_MATMUL_PRECISION": "highest",
+}
 # Experiment trackers must not log a run that holds another script's weights, whatever the command says.
 TRACKERS = {
     "WANDB_MODE": "disabled",
@@ -74,6 +76,13 @@ class Light(TypedDict):
     kernel_shapes: list[tuple[int, ...]]
 
 
+class Late(TypedDict):
+    """Where a recording is to begin."""
+
+    training: list[int]  # the environments that train
+    steps: int  # of those
+
+
 @dataclass(frozen=True)
 class Job:
     """What the probe is asked to do."""
@@ -89,6 +98,8 @@ class Job:
     seeks_rewards: bool = False  # in the script's own variables, where a light probe can sample them
     light: Light | None = None  # run under the light probe, to the end if `steps` is 0
     may_upload: bool = False  # as a whole run of the script's own weights may
+    compiles: bool = False  # leave compilers on, and so tap only the environment and the random numbers
+    late: Late | None = None
     # For lockstep:
     expected: Mapping[str, Stored] | None = None
     provoked: Sequence[str] = ()
@@ -162,7 +173,7 @@ class Runner:
         (folder / "job.json").write_text(
             json.dumps(vars(job) | {"folder": str(folder), "unguarded": command.unguarded})
         )
-        variables = os.environ | VARIABLES | ({} if job.light else WITH_TAPS)
+        variables = os.environ | VARIABLES | ({} if job.light or job.compiles else WITH_TAPS)
         variables |= {
             **command.variables,
             **TRACKERS,

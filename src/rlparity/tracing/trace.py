@@ -255,7 +255,6 @@ class Followed:
 
     updates: int
     steps: int
-    evaluated_steps: int
     unpaired_steps: int
     other_gradients: int  # steps that were a's, though their gradients were not
 
@@ -280,6 +279,7 @@ class Ending:
     untapped: list[str]  # libraries that the script imported and no probe knows
     sources: list[str]  # the files of the user's own that it imported
     missing: dict[str, bool]  # what the probe did not find in a library, and whether a verdict needs it
+    devices: list[str] = field(default_factory=list)
     error: str = ""
     message: str = ""
     site: Site = ()
@@ -301,6 +301,7 @@ class Trace:
     other_weights: set[str]  # calls that had other weights than the record's
     vectors: list[Vector]
     episodes: list[Episode]
+    turned_off: dict[str, Site]  # what the script asked for and the taps cannot work with
     parting: Parting | None
     followed: Followed | None
 

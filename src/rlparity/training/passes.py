@@ -229,7 +229,8 @@ class Model:
                 for one in self.networks
                 if any(tensor.steps[0][0] is own.steps[0][0] for own in one.tensors)
             ]
-            if stepped:
+            # SAC's log α is no part of the actor, even where the two share an optimiser.
+            if stepped and (tensor.size > 1 or self.on_policy):
                 stepped[0].parameters.append(tensor)
             else:
                 self.parameters.append(Network([], parameters=[tensor]))

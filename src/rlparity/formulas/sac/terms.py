@@ -1,7 +1,8 @@
 """SAC's entropy terms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,7 @@ def terms(side: Measured) -> Iterator[Term]:
             gradient="its gradient at the actor's output",
             shaped_by=("forward", "batch", "target-aggregation", *SHAPE_LOG_PROB),
             steady_rows=partial(steady_rows, side),
+            rival=partial(rival, side),
         )
     for network in () if side.on_policy else side.model.parameters:
         loss = side.temperature
@@ -39,6 +41,22 @@ def terms(side: Measured) -> Iterator[Term]:
 
 def entropy_entry(alpha: str, weight: float) -> Worded:
     return Worded(describe_entropy_weight(alpha, weight), alpha=alpha if weight else None, weight=weight)
+
+
+def rival(side: Measured, cause: str | None, values: Mapping[str, Any]) -> str | None:
+    """A mean over the action's dimensions is a sum with a smaller α. Only the loss of α tells them apart."""
+    size = side.experience.action.shape[1]
+    weights = values.get("entropy_weight") or values.get("weight") or (1, 1)
+    if cause == "log-prob-reduction" and side.log_prob and side.log_prob.averaged != side.averages_log_prob:
+        return "or that side divides α by the action's size"
+    if (
+        cause == "entropy-term"
+        and size > 1
+        and side.stochastic
+        and np.isclose(max(weights), size * min(weights))
+    ):
+        return "or one side averages log-probabilities over the action's dimensions"
+    return None
 
 
 def steady_rows(side: Measured, one: Pass) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 from rlparity.explain.fits import UNBOUNDED, Fit, reached
 from rlparity.formulas.entries import NO_FIT, Worded, action_entry, bound
 from rlparity.formulas.measured import Measured
-from rlparity.formulas.sac.terms import SHAPE_LOG_PROB, entropy_entry, steady_rows
+from rlparity.formulas.sac.terms import SHAPE_LOG_PROB, entropy_entry, rival, steady_rows
 from rlparity.formulas.td.loss import ValueLoss, describe_kind, describe_reward, fit_value_loss
 from rlparity.formulas.terms import Term
 from rlparity.training.layers import Network
@@ -29,6 +29,7 @@ def terms(side: Measured) -> Iterator[Term]:
                 shaped_by=SHAPE_LOG_PROB if side.stochastic else (),
                 confirm=partial(_confirm, side, network),
                 steady_rows=partial(steady_rows, side),
+                rival=partial(rival, side),
             )
         if network in side.policy_losses:
             yield from _actor_terms(side, network)

@@ -22,6 +22,7 @@ from rlparity.lockstep.stages import (
     schedule,
     targets,
 )
+from rlparity.tracing.runner import Job
 
 Check = Callable[[Evidence, Earlier], Iterable[Checked]]
 
@@ -48,6 +49,7 @@ ALL: Sequence[Check] = (
     schedule.times,
 )
 WITH_ENDINGS = (*BATCH, layers.insides, *LOSS)
+LATE = (acting.actions, *BATCH, layers.insides, forward.links, *LOSS, targets.moves)
 WITH_KEPT_WEIGHTS: Sequence[Check] = (
     environment.results,
     networks.architecture,
@@ -59,10 +61,17 @@ WITH_KEPT_WEIGHTS: Sequence[Check] = (
 )
 
 
+def _checks(job: Job) -> Sequence[Check]:
+    if job.keep_weights:
+        return WITH_KEPT_WEIGHTS
+    if job.endings:
+        return WITH_ENDINGS
+    return LATE if job.late else ALL
+
+
 def compare(evidence: Evidence) -> list[Outcome]:
-    job = evidence.a.run.job
     outcomes: list[Outcome] = []
-    for check in WITH_KEPT_WEIGHTS if job.keep_weights else WITH_ENDINGS if job.endings else ALL:
+    for check in _checks(evidence.a.run.job):
         earlier = Earlier([found for found in outcomes if isinstance(found, Difference)])
         for checked in check(evidence, earlier):
             outcomes += conclude(checked, evidence) if isinstance(checked, Quantity) else [checked]

@@ -45,7 +45,9 @@ def _terms(evidence: Evidence, earlier: Earlier, has_rewards: bool) -> Iterator[
     for (a, b), named in zip(pairs, names, strict=True):
         if a.passes:
             is_shaped = earlier.has(*b.shaped_by) or not causes.isdisjoint(b.shaped_by)
-            yield _at_outputs(evidence, earlier, a, b, named, is_shaped)
+            yield _at_outputs(
+                evidence, earlier, a, b, [_unless_rivalled(one, a, b) for one in named], is_shaped
+            )
         else:
             steps = [pair for pair in evidence.steps if pair.network is b.network]
             yield Quantity(
@@ -55,6 +57,12 @@ def _terms(evidence: Evidence, earlier: Earlier, has_rewards: bool) -> Iterator[
                 unlike=named,
                 doubtful=evidence.seen_in_steps(steps, "gradient"),
             )
+
+
+def _unless_rivalled(named: Unlike, a: Term, b: Term) -> Unlike:
+    """Two causes that fit give no name."""
+    rival = a.rival(named.cause, named.values) or b.rival(named.cause, named.values)
+    return replace(named, cause=None, explanation=f"{named.explanation}; {rival}") if rival else named
 
 
 def _confirmed(term: Term, other: Term) -> Term:

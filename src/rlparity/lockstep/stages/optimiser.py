@@ -87,6 +87,8 @@ class _Training:
         return [joined(assembly.formula, inside.formula) for assembly, inside in pairs]
 
     def _has_same_effect(self, cause: str | None) -> bool:
+        if cause == "gradient-clipping" and self.evidence.in_lockstep and self.evidence.pairing.clip_before_b:
+            return not self.evidence.seen_in_steps(self.pairs, "new")
         if not (self.effects and cause in EITHER_PLACE):
             return False
         (a, b), (kinds, size, _) = self.effects, EITHER_PLACE[cause]
@@ -134,7 +136,10 @@ class _Training:
             quantity,
             unlike=self._by_effect(settings),
             mismatches=[seen for seen in quantity.mismatches if seen.update not in spoilt],
-            doubtful=evidence.seen_in_steps(self.pairs, "gradient"),
+            doubtful=[
+                *evidence.seen_in_steps(self.pairs, "gradient"),
+                *evidence.seen_in_steps(self.pairs, "new"),
+            ],
         )
         is_accounted_for = not quantity.unlike and (settings or self.earlier.has("untrained-parameter"))
         return replace(quantity, mismatches=()) if is_accounted_for else quantity

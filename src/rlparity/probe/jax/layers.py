@@ -87,6 +87,7 @@ def _call(
     if cls.__name__ == "Dropout":
         return _dropout(recorder, module, input, compute(input))
     leaves = [(path_names(path), leaf) for path, leaf in jax.tree_util.tree_leaves_with_path(dict(weights))]
+    recorder.devices.add(jax.default_backend())
     WEIGHTS_SEEN.update((path[-1], leaf.shape) for path, leaf in leaves)
     named = {_name(path): leaf for path, leaf in leaves}
     if cls.__name__ in DENSE:

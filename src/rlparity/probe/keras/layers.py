@@ -86,6 +86,8 @@ class Layers:
         return original(*args, **kwargs) if self._recorder.paused else tap(original, *args, **kwargs)
 
     def _located(self, layer: Layer, made: Any) -> Layer:
+        for variable in made.weights[:1]:
+            self._recorder.devices.add(tf.DeviceSpec.from_string(variable.value.device).device_type.lower())
         return dataclasses.replace(
             layer, identity=id(made), made_at=self._made_at.get(id(made), ()), frozen=not made.trainable
         )

@@ -34,12 +34,14 @@ def tap_keras(recorder: Recorder, keras: Any) -> None:
         """Shuffling would part a batch's rows from those that its targets were computed for."""
         return original(*args, **kwargs | {"shuffle": False})
 
+    wrap(keras.Model, "fit", fit)
+    _serve(recorder, keras.random, "keras.random", KERAS)
+    if recorder.job["compiles"]:
+        return
     layers = Layers(recorder)
     layers.install(keras)
     wrap(keras.optimizers.Optimizer, "__init__", note_site)
     wrap(keras.optimizers.Optimizer, "apply", functools.partial(_apply, recorder, layers, made_at))
-    wrap(keras.Model, "fit", fit)
-    _serve(recorder, keras.random, "keras.random", KERAS)
 
 
 def _apply(
@@ -114,7 +116,9 @@ UNSERVED = ("truncated_normal", "shuffle", "gamma", "beta", "binomial", "poisson
 def tap_tensorflow(recorder: Recorder, _: Any) -> None:
     def without_xla(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """XLA cannot call back into Python. The function is still traced, and runs as a graph."""
-        return original(*args, **{name: value for name, value in kwargs.items() if name != "jit_compile"})
+        if not recorder.job["compiles"] and kwargs.pop("jit_compile", None):
+            recorder.turn_off("jit_compile")
+        return original(*args, **kwargs)
 
     wrap(tf, "function", without_xla)
     _serve(recorder, tf.random, "tf.random", TENSORFLOW)

@@ -37,22 +37,17 @@ class Partners:
     def __init__(self, plan: dict[str, Any], window: Window, tolerance: float) -> None:
         self._window, self._tolerance = window, tolerance
         self._starts: dict[str, dict[str, Any]] = plan["starts"]
-        self._projections: dict[int, list[Array]] = {}
         self._orders = [np.array(order) for order in plan["orders"]]
         # The two sides start from other weights. That gap closes at a layer's first step, but it only shrinks
         # in a target, which is a value that the probe cannot reach.
-        self._gaps: dict[tuple[str, int], dict[tuple[int, int], Array]] = defaultdict(dict)
+        self._gaps: dict[tuple[str, int], dict[tuple[int, int], list[Array]]] = defaultdict(dict)
         self.unmatched: list[Unmatched] = []
 
+    def _orders_for(self, kind: str, table: Array) -> list[Array | None]:
+        return [None, *(order for order in self._orders if kind == "dense" and len(order) == table.shape[1])]
+
     def input(self, table: Array, state: Sequence[Array]) -> Input:
-        width = table.shape[1]
-        if width not in self._projections:
-            plain = fingerprints.projection(width)
-            self._projections[width] = [
-                plain,
-                *(plain[order] for order in self._orders if len(order) == width),
-            ]
-        rows = [table @ projection for projection in self._projections[width]]
+        rows = [fingerprints.of_rows(table, order) for order in self._orders_for("dense", table)]
         return Input(table, rows, np.array([np.abs(part).sum() for part in state], float))
 
     def start_of(self, weights: dict[str, Array]) -> dict[str, Array]:
@@ -67,22 +62,28 @@ class Partners:
             f"{call.layer.kind} {given.table.shape[1]} {table.shape[1]}",
             fingerprints.digest_of(call.weights),
         )
-        weights, same_weights, same_input = fingerprints.of_weights(call.weights), [], []
+        orders = self._orders_for(call.layer.kind, given.table)
+        weights = [fingerprints.of_weights(call.weights, order) for order in orders]
+        same_weights: list[Message] = []
+        same_input: list[Message] = []
         for partner in self._window.calls_of(form, evaluating):
-            rows, sizes, expected, output, *next_state = partner.arrays
+            rows, sizes, _, output, *next_state = partner.arrays
             has_input = any(is_close(own, rows, self._tolerance) for own in given.rows)
-            has_input &= given.state.shape != sizes.shape or is_close(given.state, sizes, self._tolerance)
-            if not self._has_weights(form, digest, weights, partner):
-                same_input += [partner] * has_input
-            elif not has_input:
-                same_weights.append(partner)
-            elif not is_close(weights, expected, self._tolerance / 10) or self._agrees(table, output):
+            if sizes.size and sizes.shape == given.state.shape:
+                has_input &= is_close(given.state, sizes, self._tolerance)
+            has_weights = self._has_weights(form, digest, weights, partner)
+            # The very same weights must give the same output. One near zero may be left of larger terms.
+            if has_input and has_weights and digest == partner["digest"] and str(digest) not in self._starts:
+                has_weights = is_close(table, output, self._tolerance, floor=1.0)
+            if has_input and has_weights:
                 partner.fields["taken"] = True
                 fits = [part.shape for part in state] == [part.shape for part in next_state]
                 return [
                     output.astype(table.dtype, copy=False),
                     *(next_state if fits else [None] * len(state)),
                 ]
+            if has_input or has_weights:
+                (same_input if has_input else same_weights).append(partner)
         if call.layer.kind == "dense" and (start := self.start_of(call.weights)):
             table = (given.table @ start["kernel"] + start.get("bias", 0)).astype(table.dtype)
         output, is_whole = self._by_rows(given, table, same_weights)
@@ -93,20 +94,19 @@ class Partners:
             )
         return [output, *[None] * len(state)]
 
-    def _agrees(self, own: Array, expected: Array) -> bool:
-        """An output near zero may be what is left of larger terms."""
-        return is_close(own, expected, self._tolerance, floor=1.0)
-
-    def _has_weights(self, form: str, digest: int, own: Array, partner: Message) -> bool:
+    def _has_weights(self, form: str, digest: int, weights: Sequence[Array], partner: Message) -> bool:
         expected = partner.arrays[2]
-        if own.shape != expected.shape:
+        if weights[0].shape != expected.shape:
             return False
-        gap, limit, gaps = own - expected, self._tolerance * largest(expected), self._gaps[form, len(own)]
+        gaps, firsts = [own - expected for own in weights], self._gaps[form, len(expected)]
         if partner["digest"] in self._starts.get(str(digest), {}).get("digests", ()):
-            gaps.setdefault((digest, partner["digest"]), gap / (np.linalg.norm(gap) or 1))
+            firsts.setdefault((digest, partner["digest"]), [gap / (np.linalg.norm(gap) or 1) for gap in gaps])
             return True
-        return largest(gap) <= limit or any(
-            largest(gap - (gap @ first) * first) <= limit for first in gaps.values()
+        limit = self._tolerance * largest(expected)
+        return any(largest(gap) <= limit for gap in gaps) or any(
+            largest(gap - (gap @ first) * first) <= limit
+            for by_order in firsts.values()
+            for gap, first in zip(gaps, by_order, strict=True)
         )
 
     def _by_rows(self, given: Input, table: Array, partners: Sequence[Message]) -> tuple[Array, bool]:

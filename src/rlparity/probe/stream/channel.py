@@ -36,8 +36,8 @@ class Sender:
         for array, order in zip(arrays, orders, strict=True):
             self._pipe.write(np.ravel(array.T if order == "F" else array).data)
 
-    def flush(self) -> None:
-        self._pipe.flush()
+    def close(self) -> None:
+        self._pipe.close()
 
 
 class Receiver:

@@ -7,21 +7,29 @@ import numpy as np
 
 from ..storage import Array, sketch
 
-PROJECTIONS = 4
+PER_ROW, PER_KERNEL = 4, 32
 _default_rng = np.random.default_rng
 
 
 @functools.cache
-def projection(width: int) -> Array:
-    return np.asarray(_default_rng(width).standard_normal((width, PROJECTIONS), np.float32))
+def _projection(width: int, count: int) -> Array:
+    return np.asarray(_default_rng(width).standard_normal((width, count), np.float32))
 
 
-def of_weights(weights: dict[str, Array]) -> Array:
-    """Sums over a kernel's inputs take in every entry, in whichever order a script lays those out."""
+def of_rows(table: Array, order: Array | None = None) -> Array:
+    """`order` gives a's column for each of b's, where the two lay a layer's input out in different orders."""
+    projection = _projection(table.shape[1], PER_ROW)
+    return np.asarray(table @ (projection if order is None else projection[order]))
+
+
+def of_weights(weights: dict[str, Array], order: Array | None = None) -> Array:
     parts = []
     for name in sorted(weights):
         table = weights[name].reshape(-1, weights[name].shape[-1])
-        parts.append(np.ones(len(table), table.dtype) @ table)
+        if len(table) > 1:
+            projection = _projection(len(table), -(-PER_KERNEL // table.shape[1]))
+            table = (projection if order is None else projection[order]).T @ table
+        parts.append(table.ravel())
     return np.concatenate(parts)
 
 

@@ -35,7 +35,8 @@ class Follower(Side):
         self._harmless: set[Site] = set()  # lines whose calls had no partner, and did no harm
         self._first_call = 0  # of a's, since all last agreed
         self._action, self._largest_action = np.zeros(0), 0.0
-        self.unpaired_steps = self.evaluated_steps = self._other_gradients = 0
+        self._was_compared = False  # the step under way
+        self.unpaired_steps = self._other_gradients = 0
         self.before_finishing.append(self._end)
 
     def part(self, kind: str, partner: Message | None, site: Site | None = None, **details: Any) -> NoReturn:
@@ -90,7 +91,6 @@ class Follower(Side):
             "followed",
             updates=self.updates,
             steps=self.training_steps,
-            evaluated_steps=self.evaluated_steps,
             unpaired_steps=self.unpaired_steps + self.window.skipped,
             other_gradients=self._other_gradients,
         )
@@ -139,6 +139,8 @@ class Follower(Side):
             ):
                 self._other_gradients += scaled is not expected
                 return step, scaled
+        if expected is None:
+            self.stop_if_a_was_stopped()
         # At its first step, a layer that is not dense has passed the gradient on through b's own weights.
         if first and expected:
             self._other_gradients += self.plan["is_dense"]
@@ -251,6 +253,10 @@ class Follower(Side):
     def acted(self, env: Tapped, action: Array) -> None:
         self._action = action
 
+    def was_stepped(self, env: Tapped, step: FedStep) -> None:
+        self.training_steps += self.slot(env.index) is not None and self._was_compared
+        self._was_compared = False
+
     def compare_action(self, step: Message) -> None:
         expected = step.arrays[0]
         self._largest_action = max(self._largest_action, largest(expected))
@@ -258,6 +264,7 @@ class Follower(Side):
             values = _furthest_apart(expected, self._action) if expected.shape == self._action.shape else None
             self._part_at_its_origin("action", step, here(), values=values, evaluating=step["slot"] is None)
         self.window.pass_step(step)
+        self._was_compared = True
         self._agreed()
 
     def deviated(self, **fields: Any) -> None:
@@ -323,8 +330,6 @@ class _StreamedFeed:
             follower.unpaired_steps += 1
             return None
         follower.compare_action(event)
-        follower.training_steps += self._slot is not None
-        follower.evaluated_steps += self._slot is None
         return FedStep(event.arrays[0], event["dtype"], event.arrays[1])
 
 

@@ -35,15 +35,14 @@ class Leader(Side):
             self.finish("stopped")
 
     def _end(self) -> None:
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(BrokenPipeError), contextlib.closing(self._sender):
             self._sender.send("end", reason=self.ending)
-            self._sender.flush()
 
     def _inputs(
         self, index: int, table: Array, row_shape: tuple[int, ...], state: Sequence[Array]
     ) -> Sequence[Array | None]:
         sizes = np.array([table.shape[1], *(np.abs(part).sum() for part in state)])
-        self._begun[index] = [table @ fingerprints.projection(table.shape[1]), sizes]
+        self._begun[index] = [fingerprints.of_rows(table), sizes]
         return [None] * (1 + len(state))
 
     def _outputs(

@@ -156,6 +156,7 @@ class Layers:
         recorder, first = self.recorder, weights[0][0]
         if recorder.paused or first is None or not inputs[0].numel() or _transformed():
             return compute(*inputs)
+        recorder.devices.add(first.device.type)
         layer, own = self.located(layer, first), [*map(as_array, inputs)]
         index, swapped = recorder.begin_call(layer, own)
         inputs = [*map(_replaced, inputs, own, swapped)]

@@ -14,15 +14,17 @@ from typing import Any
 import torch
 
 from ..hooks import wrap
+from ..recorder import Recorder
+from ..sites import caller, owner
 
 STAND_IN = b"rlparity keeps TorchScript number "
 _exported: dict[bytes, Any] = {}
 
 
-def run_as_python() -> None:
+def run_as_python(recorder: Recorder) -> None:
     torch.jit._state.disable()
     for name in ("script", "trace", "trace_module"):
-        wrap(torch.jit, name, _compile)
+        wrap(torch.jit, name, functools.partial(_compile, recorder))
     for name in ("freeze", "optimize_for_inference"):
         wrap(torch.jit, name, _optimise)
     wrap(torch.jit, "save", _save)
@@ -31,7 +33,9 @@ def run_as_python() -> None:
     vars(torch.jit)["ScriptModule"] = type("ScriptModule", (torch.nn.Module,), {"save": _export})
 
 
-def _compile(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _compile(recorder: Recorder, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if owner(caller()) == "user":
+        recorder.turn_off("TorchScript")
     code = original(*args, **kwargs)
     if inspect.isfunction(code):
         vars(code)["save"] = functools.partial(_export, code)

@@ -12,7 +12,7 @@ from ..hooks import wrap
 from ..layers import Tensors
 from ..randomness import Stream, serves
 from ..recorder import Recorder
-from ..sites import Site, here
+from ..sites import Site, caller, here, owner
 from ..storage import Array
 from .layers import Layers, as_array, like
 from .script import run_as_python
@@ -20,11 +20,27 @@ from .script import run_as_python
 
 def tap_torch(recorder: Recorder, _: Any) -> None:
     torch.manual_seed(0)  # so that a script without a seed repeats itself
-    run_as_python()
+    if torch.cuda.is_available():
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    _serve_random_numbers(recorder)
+    if recorder.job["compiles"]:
+        return
+
+    def note_compiler(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if owner(caller()) == "user" or caller() == torch.nn.modules.module.__file__:
+            recorder.turn_off("torch.compile")
+        return original(*args, **kwargs)
+
+    def note_tf32() -> None:
+        if "cuda" in recorder.devices and torch.backends.cuda.matmul.allow_tf32:
+            recorder.turn_off("TF32")
+
+    wrap(torch, "compile", note_compiler)
+    recorder.before_finishing.append(note_tf32)
+    run_as_python(recorder)
     layers = Layers(recorder)
     layers.install()
     _tap_optimisers(recorder, layers)
-    _serve_random_numbers(recorder)
 
 
 def _assign(split: Tensors, tensors: Sequence[torch.Tensor], swapped: Sequence[Array | None]) -> None:
@@ -146,9 +162,11 @@ def _serve_random_numbers(recorder: Recorder) -> None:
             recorder.unserved(f"torch's {name}")
         return original(*args, **kwargs)
 
-    for owner, table in ((torch, FUNCTIONS), (torch.Tensor, METHODS)):
+    if recorder.job["compiles"]:  # the compiler must step round the probe
+        serve = torch.compiler.disable(serve)  # type: ignore[no-untyped-call]
+    for holder, table in ((torch, FUNCTIONS), (torch.Tensor, METHODS)):
         for name, served in table.items():
-            wrap(owner, name, functools.partial(serve, served))
+            wrap(holder, name, functools.partial(serve, served))
     for name in UNSERVED_METHODS:
         wrap(torch.Tensor, name, functools.partial(unserved, name), needed=False)
     for name in ("poisson", "_standard_gamma", "_sample_dirichlet"):
