@@ -1,4 +1,4 @@
-"""False alarms of `diff`: each FetchReach script on seed 0, against itself on other seeds."""
+"""False alarms of `diff`: the example scripts across frameworks, over whole runs on several seeds."""
 
 import argparse
 import sys
@@ -8,21 +8,30 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "fixtures"))
 
 from script_faults import ReusingRunner, command
 
+# The other framework, and arguments that give at least 2,000 updates.
+PAIRS = {
+    "her": ("keras", "--cycles", 50),
+    "td3": ("jax", "--steps", 2250),
+    "dqn": ("keras", "--steps", 8200),
+    "sac": ("jax", "--steps", 2200),
+    "ppo": ("jax", "--rollouts", 63),
+}
+
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("frameworks", nargs="*", default=["torch", "keras", "jax"])
+parser.add_argument("algorithms", nargs="*", default=list(PAIRS))
 parser.add_argument("--first", type=int, default=1, help="to go on with an interrupted run")
-parser.add_argument("--last", type=int, default=50)
+parser.add_argument("--last", type=int, default=5)
 arguments = parser.parse_args()
 
-seeds, alarms = range(arguments.first, arguments.last + 1), 0
-for framework in arguments.frameworks:
-    equivalent, script = 0, f"her_{framework}"
-    with ReusingRunner() as runner:
-        for seed in seeds:
-            result = runner.diff(command(script), command(script, "--seed", seed))
-            equivalent += result.verdict == "equivalent"
-            reasons = [*(found.message for found in result.findings), *result.gaps]
-            print(f"{framework}, seed {seed}: {result.verdict}", *reasons, flush=True)
-    print(f"{framework}: equivalent on {equivalent} of {len(seeds)} seeds")
-    alarms += len(seeds) - equivalent
+alarms = 0
+for algorithm in arguments.algorithms:
+    framework, *length = PAIRS[algorithm]
+    for seed in range(arguments.first, arguments.last + 1):
+        sides = [command(f"{algorithm}_{name}", *length, "--seed", seed) for name in (framework, "torch")]
+        with ReusingRunner() as runner:
+            result = runner.diff(*(sides if seed % 2 else sides[::-1]), updates=None)  # each leads in turn
+        alarms += not (result.verdict == "equivalent" and result.whole_run)
+        reasons = [*(found.message for found in result.findings), *result.gaps]
+        extent = f"{result.updates} updates, {result.ties} ties"
+        print(f"{algorithm}, seed {seed}: {result.verdict} over {extent}", *reasons, flush=True)
 sys.exit(bool(alarms))

@@ -1,12 +1,10 @@
-"""Time and memory of `rlparity diff`, against running both scripts plainly to the same update.
+"""Time, memory and disk of a whole-run `rlparity diff`, against running both scripts plainly in turn.
 
-python benchmarks/diff_speed.py [her] [atari]
+python benchmarks/diff_speed.py [CASE]...
 """
 
 import contextlib
-import json
-import math
-import re
+import os
 import shlex
 import subprocess
 import sys
@@ -21,48 +19,41 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "fixtures"))
 
 from script_faults import command
 
-UPDATES_PER_CYCLE = 40
-# The scripts, their arguments, and the numbers of updates to compare.
+# The scripts in torch and in JAX, and their arguments. Each long case has ten times the updates of the last.
 CASES = {
-    "her": ("her", ["--width", "256"], [20, 200]),
-    "atari": ("pixels", ["--size", "84", "--width", "512"], [20]),
+    "64": ("her", "--width 64 --cycles 15"),
+    "64-long": ("her", "--width 64 --cycles 150"),
+    "256": ("her", "--width 256 --cycles 15"),
+    "256-long": ("her", "--width 256 --cycles 150"),
+    "atari": ("pixels", "--size 84 --width 512 --steps 2000"),
 }
 
 
-def measure(words: list[str]) -> tuple[float, float]:
-    """Wall seconds, and the peak MB of the process and its children. Shared pages count once."""
-    start, peak = time.perf_counter(), 0
-    process = psutil.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while process.poll() is None:
-        with contextlib.suppress(psutil.Error):
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(one.memory_full_info().pss for one in family))
-        time.sleep(0.2)
-    if process.returncode:
-        sys.exit(f"{shlex.join(words)} exited with status {process.returncode}")
-    return time.perf_counter() - start, peak / 2**20
+def measure(words: list[str]) -> tuple[float, float, float]:
+    """Returns wall seconds, and the peak MB in memory and in the scratch folder. Shared pages count once."""
+    with tempfile.TemporaryDirectory() as scratch:
+        variables = os.environ | {"TMPDIR": scratch, "OMP_NUM_THREADS": "1"}
+        start, memory, disk = time.perf_counter(), 0, 0
+        process = psutil.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=variables)
+        while True:
+            with contextlib.suppress(psutil.TimeoutExpired):
+                status = process.wait(1)
+                break
+            with contextlib.suppress(psutil.Error, OSError):
+                family = [process, *process.children(recursive=True)]
+                memory = max(memory, sum(one.memory_full_info().pss for one in family))
+                disk = max(disk, sum(file.stat().st_size for file in Path(scratch).rglob("*.*")))
+        if status:
+            sys.exit(f"{shlex.join(words)} exited with status {status}")
+        return time.perf_counter() - start, memory / 2**20, disk / 2**20
 
 
-def compare(algorithm: str, arguments: list[str], updates: int) -> tuple[float, float, float, float]:
-    commands = [command(f"{algorithm}_{framework}", *arguments) for framework in ("torch", "jax")]
+def compare(algorithm: str, arguments: str) -> tuple[float, ...]:
+    commands = [command(f"{algorithm}_{framework}", *arguments.split()) for framework in ("torch", "jax")]
     with tempfile.TemporaryDirectory() as out:
-        options = ["--updates", str(updates), "--out", out]
-        seconds, memory = measure([sys.executable, "-m", "rlparity", "diff", *commands, *options])
-        limits = json.loads(Path(out, "result.json").read_text())["compared"]["not_exercised"]
-    steps, watched = (int(count.replace(",", "")) for count in re.findall(r"\d[\d,]*", limits[0]))
-    length = (
-        ["--cycles", math.ceil(watched / UPDATES_PER_CYCLE)] if algorithm == "her" else ["--steps", steps]
-    )
-    plain = [measure([*shlex.split(text), *map(str, length)]) for text in commands]
-    plain_seconds, plain_memory = map(sum, zip(*plain, strict=True))
-    return seconds, seconds / plain_seconds, memory, memory - plain_memory
+        seconds, memory, disk = measure([sys.executable, "-m", "rlparity", "diff", *commands, "--out", out])
+    return seconds, seconds / sum(measure(shlex.split(text))[0] for text in commands), memory, disk
 
 
-rows = [
-    (name, updates, *compare(*CASES[name][:2], updates))
-    for name in sys.argv[1:] or CASES
-    for updates in CASES[name][2]
-]
-print(
-    tabulate(rows, ["", "updates", "seconds", "times the plain runs", "MB", "MB above them"], floatfmt=".1f")
-)
+rows = [(name, *compare(*CASES[name])) for name in sys.argv[1:] or CASES]
+print(tabulate(rows, ["", "seconds", "times the plain runs", "MB in memory", "MB on disk"], floatfmt=".1f"))
