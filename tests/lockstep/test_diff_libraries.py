@@ -25,7 +25,8 @@ def sb3(*arguments, **options):
     ],
 )
 def test_sb3_agrees_with_itself_on_another_seed(tmp_path, arguments, options):
-    result = rlparity.diff(sb3(*arguments, **options), sb3(*arguments, "--seed", 1, **options), out=tmp_path)
+    commands = sb3(*arguments, **options), sb3(*arguments, "--seed", 1, **options)
+    result = rlparity.diff(*commands, updates=200, out=tmp_path)
     assert result.verdict == "equivalent", result.text
 
 

@@ -48,6 +48,7 @@ FORMS = {
             ("- value).mean())\n    descend(alpha_optimiser, -(log", "- value).mean() - (log"),
         ],
     ),
+    "sampled-shapes": ("dqn_torch", [("\nfor step in", "\nenv.action_space.sample()\nfor step in")]),
     "flax-rngs": (
         "td3_jax",
         [
@@ -95,6 +96,16 @@ def test_another_form_of_the_same_mathematics_is_equivalent(tmp_path, name):
     result = rlparity.diff(
         command(script, *SHORT), command(edited(script, tmp_path, *edits), *SHORT), out=tmp_path
     )
+    assert (result.verdict, "the whole run" in result.text) == ("equivalent", True), result.text
+
+
+@pytest.mark.nightly
+def test_flaxs_own_initialiser_is_followed_through_the_whole_run(tmp_path):
+    script = edited(
+        "dqn_jax", tmp_path, ("nn.initializers.glorot_uniform()", "nn.initializers.lecun_normal()")
+    )
+    commands = command("dqn_torch", *SHORT), command(script, *SHORT)
+    result = rlparity.diff(*commands, allow="initialiser", out=tmp_path)
     assert (result.verdict, "the whole run" in result.text) == ("equivalent", True), result.text
 
 

@@ -272,5 +272,5 @@ def test_saves_in_the_loop_in_finally_and_at_exit_change_nothing(rlparity, proje
     script = edited("dqn_torch", tmp_path, ("\nfor step in range(args.steps):", SAVES_OFTEN))
     # a is stopped by the probe, and b comes to its own end.
     sides = [command(script), command(script, "--steps", 400), "--cwd-a", project, "--cwd-b", project]
-    finished = rlparity("diff", *sides)
+    finished = rlparity("diff", *sides, "--updates", 20)
     assert finished.status == 0, finished.out + finished.err

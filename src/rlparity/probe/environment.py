@@ -297,6 +297,8 @@ class Environments:
         recorder.wait_for_callbacks()
         recorder.stop_if_done()
         recorder.before_step()
+        while recorder.before_first_step:
+            recorder.before_first_step.pop()()
         self._stepping = self._find(env)
         if not recorder.updates:
             self._training = self._stepping
@@ -344,3 +346,5 @@ def tap_gymnasium(recorder: Recorder, gymnasium: Any) -> None:
     environments = Environments(recorder, gymnasium)
     tap_each_class(gymnasium, environments.tap)
     wrap(gymnasium.vector.SyncVectorEnv, "__init__", environments.number_slots)
+    for name in ("Box", "Discrete", "MultiDiscrete", "MultiBinary"):
+        wrap(getattr(gymnasium.spaces, name), "sample", recorder.sample)

@@ -57,7 +57,9 @@ class Recorder(RunLog, ABC):
         self.resets = 0
         self.wait_for_callbacks: Callable[[], Any] = lambda: None
         self.before_step: Callable[[], None] = lambda: None  # of an environment
+        self.before_first_step: list[Callable[[], None]] = []
         self._draws: Counter[tuple[str, int]] = Counter()
+        self._sampled: tuple[Site, Counter[tuple[str, int]]] = (), Counter()
         self._other_layers: set[str] = set()
 
     def begin_call(self, layer: Layer, inputs: Sequence[Array]) -> tuple[int, list[Array]]:
@@ -175,6 +177,21 @@ class Recorder(RunLog, ABC):
         details = {"kind": kind, "span": span, "state": str(state), "site": here() if site is None else site}
         return self._drawn(self.count("draw"), values, details)
 
+    def sample(self, original: Callable[..., Any], space: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Scripts sample a space to show a network its shapes, which must not change their first action.
+
+        So before the first step, a line that samples takes back the draws of the line that sampled last.
+        """
+        if self.tick or self.paused:
+            return original(space, *args, **kwargs)
+        if (site := here()) != self._sampled[0]:
+            self._draws -= self._sampled[1]
+            self._sampled = site, Counter()
+        before = self._draws.copy()
+        sample = original(space, *args, **kwargs)
+        self._sampled[1].update(self._draws - before)
+        return sample
+
     def unserved(self, function: str, site: Site | None = None) -> None:
         """The script drew numbers that the two sides cannot share."""
         if self._counts[function] < 100 or self.updates:
@@ -213,6 +230,7 @@ class Recorder(RunLog, ABC):
         # What imports and initialisers drew before the first reset must not change the first action.
         if env.steps != self.clock or (self.resets, self.tick) == (1, 0):
             self._draws.clear()
+            self._sampled[1].clear()
         self.clock = env.steps
         self.report_progress()
 

@@ -97,7 +97,7 @@ def _describe_start(is_copy: bool) -> str:
 
 def _describe_first_move(target: Target) -> str:
     if target.moves:
-        return f"moves it, first before update {target.moves[0].number}"
+        return f"moves it within {target.moves[0].number:,} updates"
     return f"has not moved it in {target.uses:,} updates"
 
 

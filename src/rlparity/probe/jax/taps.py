@@ -227,8 +227,11 @@ class _Jitted:
 
 def tap_jax(recorder: Recorder, _: Any) -> None:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if not recorder.job["stream"]:  # in a short run, compiling would take longer than all else
-        jax.config.update("jax_disable_most_optimizations", True)
+    # In a short run, compiling would take longer than all else. A whole run must start from the very same
+    # weights, so it optimises only what is compiled after the initialisers.
+    jax.config.update("jax_disable_most_optimizations", True)
+    if recorder.job["stream"]:
+        recorder.before_first_step.append(lambda: jax.config.update("jax_disable_most_optimizations", False))
     recorder.wait_for_callbacks = jax.effects_barrier
     if jax.__version_info__ < (0, 8, 2):  # whose `custom_vmap` may forget that it holds a callback
         primitive = sys.modules["jax._src.custom_batching"].custom_vmap_p
