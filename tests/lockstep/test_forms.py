@@ -197,7 +197,9 @@ def test_two_causes_that_fit_give_no_name(tmp_path):
 @pytest.mark.nightly
 def test_ctrl_c_says_how_far_the_scripts_agreed(tmp_path):
     words = [sys.executable, "-m", "rlparity", "diff", command("td3_torch"), command("td3_torch")]
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        signal.signal(signal.SIGINT, previous)
         next(line for line in process.stderr if re.search(r"b over the whole run: step \S+ update", line))
         process.send_signal(signal.SIGINT)
         assert re.search(r"had agreed over [1-9][\d,]* updates and [1-9][\d,]* steps", process.stderr.read())
