@@ -51,6 +51,7 @@ def rival(side: Measured, cause: str | None, values: Mapping[str, Any]) -> str |
         return "or that side divides α by the action's size"
     if (
         cause == "entropy-term"
+        and "alpha" not in values  # no mean turns a learnt α into a fixed one
         and size > 1
         and side.stochastic
         and np.isclose(max(weights), size * min(weights))

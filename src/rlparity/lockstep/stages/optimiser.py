@@ -86,9 +86,14 @@ class _Training:
         pairs = zip(self.assemblies or (), self.optimisers or (), strict=False)
         return [joined(assembly.formula, inside.formula) for assembly, inside in pairs]
 
+    @property
+    def _clips_in_lockstep(self) -> bool:
+        return bool(self.evidence.in_lockstep and self.evidence.pairing.clip_before_b)
+
     def _has_same_effect(self, cause: str | None) -> bool:
-        if cause == "gradient-clipping" and self.evidence.in_lockstep and self.evidence.pairing.clip_before_b:
-            return not self.evidence.seen_in_steps(self.pairs, "new")
+        is_shown = self._clips_in_lockstep and not self.evidence.seen_in_steps(self.pairs, "new")
+        if cause == "gradient-clipping" and is_shown:
+            return True
         if not (self.effects and cause in EITHER_PLACE):
             return False
         (a, b), (kinds, size, _) = self.effects, EITHER_PLACE[cause]
@@ -194,7 +199,8 @@ class _Training:
             return doubted(quantity, quantity.mismatches, doubt)
         # If only b clips before its optimiser, lockstep hands that an unclipped gradient.
         clips_inside = [bool(fit.formula.clipping) for fit in self.optimisers or ()]
-        if clips_inside == [True, False] and self._has_same_effect("gradient-clipping"):
+        is_unclipped = clips_inside == [True, False] and not self._clips_in_lockstep
+        if is_unclipped and self._has_same_effect("gradient-clipping"):
             return doubted(quantity, quantity.mismatches, None)
         if factor := self._common_factor(quantity.mismatches):
             named = Unlike(
