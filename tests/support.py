@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ TOY = str(FIXTURES / "configs" / "point-reach.toml")
 FETCH = "fetch-reach"
 SHORT_FETCH = ("--set", "cycles=2", "--set", "eval_every=1", "--set", "eval_episodes=1")
 STEPS = np.arange(1, 13) * 300
+has_a_gpu = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="it needs a GPU")
 
 
 def small_spec(**changes):

@@ -1,13 +1,11 @@
 """The `device` setting, as far as a machine without a GPU can test it."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
-from support import TOY
+from support import TOY, has_a_gpu
 
-has_a_gpu = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="it needs a GPU")
 ONE_RUNG = ("--config", TOY, "--only", "rollout")
 
 

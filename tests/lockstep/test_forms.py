@@ -2,13 +2,13 @@
 
 import json
 import re
-import shutil
 import signal
 import subprocess
 import sys
 
 import pytest
 from script_faults import command, edited
+from support import has_a_gpu
 
 import rlparity
 from rlparity.tracing.command import parse_command
@@ -86,7 +86,6 @@ PENALTY = {
         "state, _ = env.reset(",
     ),
 }
-has_a_gpu = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="it needs a GPU")
 
 
 @pytest.mark.parametrize("name", FORMS)

@@ -104,12 +104,10 @@ def _network(side: Measured, network: Network) -> Recipe:
 
 def _losses(side: Measured, with_endings: Measured | None) -> Recipe:
     described: Recipe = {}
+    terms = loss_terms(side)
     for network in (*side.model.networks, *side.model.parameters):
         loss = {
-            name: entry
-            for term in loss_terms(side)
-            if term.network is network
-            for name, entry in term.recipe.items()
+            name: entry for term in terms if term.network is network for name, entry in term.recipe.items()
         }
         if "discount" in loss:
             loss |= _endings(network.name, side, with_endings)

@@ -4,6 +4,7 @@ from rlparity.formulas.measured import Measured
 from rlparity.formulas.targets import Target
 from rlparity.inspection.findings import between
 from rlparity.probe.sites import Site
+from rlparity.tracing.trace import Step
 from rlparity.training.layers import Layer, Network
 from rlparity.training.passes import Pass, Use
 
@@ -62,4 +63,9 @@ def target_sites(side: Measured, target: Target) -> Site:
 def parameter_sites(side: Measured, network: Network) -> Site:
     """From the last call of any layer to the step of a parameter that is trained alone."""
     step = network.tensors[0].steps[0][0]
-    return between([call for call in side.trace.calls if call.order < step.order][-1].site, step.site)
+    return between(last_call_site(side, step), step.site)
+
+
+def last_call_site(side: Measured, step: Step) -> Site:
+    """The loss lies between the last call of any layer and the optimiser's step."""
+    return [call for call in side.trace.calls if call.order < step.order][-1].site

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from rlparity.explain.fits import number
 from rlparity.inspection.findings import Difference, Stage, between, listed, merge, with_own_lines
+from rlparity.inspection.where import last_call_site
 from rlparity.lockstep.evidence import Evidence
 from rlparity.lockstep.pairing import StepPair
 from rlparity.lockstep.quantities import wrong_side
@@ -147,7 +148,7 @@ def _finding(evidence: Evidence, run: WholeRun, parting: Parting) -> Difference:
     starts = site(run.a.sites, parting.call_site_of_a), site(run.b.sites, parting.call_site)
     pair = next((pair for pair in evidence.pairing.steps if pair.entries[1].tensor == parting.tensor), None)
     if parting.kind == "gradient" and not parting.differs and pair:
-        starts = _last_calls(evidence, pair)
+        starts = last_call_site(evidence.a, pair.steps[0]), last_call_site(evidence.b, pair.steps[1])
     stage, subject, cause, explanation = _described(evidence, parting, pair, starts[1])
     return Difference(
         stage=stage,
@@ -158,15 +159,6 @@ def _finding(evidence: Evidence, run: WholeRun, parting: Parting) -> Difference:
         side=wrong_side(*map(bool, parting.values)) if cause == "non-finite" and parting.values else "both",
         how_often=f"from {_when(parting)}",
     )
-
-
-def _last_calls(evidence: Evidence, pair: StepPair) -> tuple[Site, Site]:
-    """The loss lies between the last call of any layer and the optimiser's step."""
-    a, b = (
-        [call for call in side.trace.calls if call.order < step.order][-1].site
-        for side, step in zip(evidence.sides, pair.steps, strict=True)
-    )
-    return a, b
 
 
 def _described(

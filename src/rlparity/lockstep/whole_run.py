@@ -13,10 +13,10 @@ from rlparity.lockstep.evidence import tolerance_of
 from rlparity.lockstep.late import named
 from rlparity.lockstep.pairing import Pairing
 from rlparity.lockstep.plan import plan_of
-from rlparity.tracing.runner import Job, Runner
+from rlparity.tracing.runner import DEFAULT_STEPS, Job, Runner
 from rlparity.tracing.trace import Parting, Trace
 
-MOST_UPDATES, MOST_STEPS = 20_000, 100_000
+MOST_UPDATES = 20_000
 PIPE_BYTES = 1 << 20
 # Rounding seldom tips a branch. A parting that comes again within this many updates or steps is no tie.
 BETWEEN_TIES = 10
@@ -51,7 +51,7 @@ def follow(
     """
     plan = plan_of(pairing, runner.new_folder())
     # A user who gives one limit means that extent, whatever the other count comes to.
-    defaults = (MOST_UPDATES, MOST_STEPS) if limits == Limits() else (2**62, 2**56)
+    defaults = (MOST_UPDATES, DEFAULT_STEPS) if limits == Limits() else (2**62, 2**56)
     job = Job(
         limits.updates or defaults[0],
         limits.steps or defaults[1],

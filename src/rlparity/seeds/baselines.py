@@ -97,14 +97,14 @@ def _change(
         )
     width, identity = spacing(trained.runs), command.identity(folder.root)
     runs = [as_run(run, width) for run in trained.runs]
-    metric = choose_metric(runs)
+    metric, measured = choose_metric(runs), recipe(side)
     band = ScriptBand(
         format_version=ScriptBand.newest_format,
         command=str(identity),
         spacing=width,
         versions=side.trace.ending.versions,
-        recipe=recipe(side),
-        settings=values_of(recipe(side)),
+        recipe=measured,
+        settings=values_of(measured),
         first_steps=_first_steps(side),
         **band_fields(command.text, as_curves(runs, metric), metric, terms, old),
     )

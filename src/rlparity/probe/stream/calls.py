@@ -48,7 +48,7 @@ class Partners:
 
     def input(self, table: Array, state: Sequence[Array]) -> Input:
         rows = [fingerprints.of_rows(table, order) for order in self._orders_for("dense", table)]
-        return Input(table, rows, np.array([np.abs(part).sum() for part in state], float))
+        return Input(table, rows, fingerprints.of_state(state))
 
     def start_of(self, weights: dict[str, Array]) -> dict[str, Array]:
         """Returns a's first weights for a dense layer that still has b's first, and otherwise nothing."""
@@ -58,10 +58,8 @@ class Partners:
     def outputs(
         self, given: Input, table: Array, state: Sequence[Array], call: LayerCall, evaluating: bool
     ) -> Sequence[Array | None]:
-        form, digest = (
-            f"{call.layer.kind} {given.table.shape[1]} {table.shape[1]}",
-            fingerprints.digest_of(call.weights),
-        )
+        form = fingerprints.form_of(call.layer.kind, given.table.shape[1], table.shape[1])
+        digest = fingerprints.digest_of(call.weights)
         orders = self._orders_for(call.layer.kind, given.table)
         weights = [fingerprints.of_weights(call.weights, order) for order in orders]
         same_weights: list[Message] = []

@@ -2,6 +2,7 @@
 
 import functools
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,6 +21,15 @@ def of_rows(table: Array, order: Array | None = None) -> Array:
     """`order` gives a's column for each of b's, where the two lay a layer's input out in different orders."""
     projection = _projection(table.shape[1], PER_ROW)
     return np.asarray(table @ (projection if order is None else projection[order]))
+
+
+def of_state(state: Sequence[Array]) -> Array:
+    return np.array([np.abs(part).sum() for part in state], float)
+
+
+def form_of(kind: str, inputs: int, outputs: int) -> str:
+    """Only calls of one form can stand for each other."""
+    return f"{kind} {inputs} {outputs}"
 
 
 def of_weights(weights: dict[str, Array], order: Array | None = None) -> Array:

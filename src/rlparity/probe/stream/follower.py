@@ -57,11 +57,7 @@ class Follower(Side):
     def _part_at_its_origin(self, kind: str, partner: Message, site: Site, **details: Any) -> NoReturn:
         for call in self._partners.unmatched:
             if call.site not in self._harmless:
-                details |= {
-                    "differs": call.differs,
-                    "call_site": self.site(call.site),
-                    "form": call.partner["form"],
-                }
+                details |= {"differs": call.differs, "call_site": self.site(call.site)}
                 self.part(kind, partner, site, call_site_of_a=call.partner["site"], **details)
         self.part(kind, partner, site, **details)
 
@@ -324,7 +320,7 @@ class _StreamedFeed:
                 follower.part("only a resets", event)
             for earlier in self._window.events[: self._window.events.index(event)]:
                 if earlier.kind == "tensor":
-                    follower.part("only a updates", earlier, tensor_of_a=earlier["tensor"])
+                    follower.part("only a updates", earlier)
         if event is None or event.kind == "reset":
             self._twin = None
             follower.unpaired_steps += 1

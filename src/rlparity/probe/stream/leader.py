@@ -24,7 +24,7 @@ class Leader(Side):
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__(job)
         self._sender = Sender(self.plan["descriptor"])
-        self._begun: dict[int, list[Array]] = {}
+        self._begun: dict[int, tuple[int, Array, Array]] = {}
         self._gradients: dict[int, list[Array]] = {}
         self.before_finishing.append(self._end)
 
@@ -41,8 +41,7 @@ class Leader(Side):
     def _inputs(
         self, index: int, table: Array, row_shape: tuple[int, ...], state: Sequence[Array]
     ) -> Sequence[Array | None]:
-        sizes = np.array([table.shape[1], *(np.abs(part).sum() for part in state)])
-        self._begun[index] = [fingerprints.of_rows(table), sizes]
+        self._begun[index] = table.shape[1], fingerprints.of_rows(table), fingerprints.of_state(state)
         return [None] * (1 + len(state))
 
     def _outputs(
@@ -52,13 +51,13 @@ class Leader(Side):
         if any(first <= index <= last for first, last in self.plan["nudged"]):
             noise = _default_rng(index).uniform(-1, 1, table.shape) * self.job["tolerance"] / 10
             table = nudged = (table + noise * fingerprints.largest(table)).astype(table.dtype)
-        rows, sizes = self._begun.pop(index)
+        inputs, rows, sizes = self._begun.pop(index)
         self._send(
             "call",
-            [rows, sizes[1:], fingerprints.of_weights(call.weights), table, *state],
+            [rows, sizes, fingerprints.of_weights(call.weights), table, *state],
             call.site,
             index=index,
-            form=f"{call.layer.kind} {int(sizes[0])} {table.shape[1]}",
+            form=fingerprints.form_of(call.layer.kind, inputs, table.shape[1]),
             digest=fingerprints.digest_of(call.weights),
         )
         return [nudged, *[None] * len(state)]
