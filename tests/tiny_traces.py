@@ -40,6 +40,7 @@ class Settings:
     steps: int = 120
     cut_at: float = np.inf  # a row of just this value gives no gradient
     cuts_when_equal: bool = False
+    trains_more: bool = False  # a second optimiser steps too
 
 
 class Drift:
@@ -94,6 +95,9 @@ class Dqn:
         at_first = np.float32(at_last @ last.kernel.T * np.where(first.output > 0, 1, settings.leak))
         at_first = recorder.backward(first.index, DENSE, at_first, here())
         self.descend([first.rows.T @ at_first, at_first.sum(0), last.rows.T @ at_last, at_last.sum(0)])
+        if settings.trains_more:
+            ones = [np.ones(3, np.float32)]
+            recorder.end_step(recorder.begin_step(ones)[0], ones, [ones[0] / 2], ["more"], here(), ())
         pairs = zip(self.target, self.online, strict=True)
         self.target = [old + settings.tau * (new - old) for old, new in pairs]
 

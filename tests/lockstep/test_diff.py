@@ -124,7 +124,7 @@ def test_the_report_shows_the_lines_and_marks_the_layer(tmp_path, page):
     assert page.locator("img").count() == 0
     assert page.locator("#networks .layer.marked").count() == 2
     assert "0.99" in page.inner_text("#recipe")
-    assert "was not followed" in page.inner_text("#not-compared")
+    assert "full buffer" in page.inner_text("#not-compared")
     assert shlex.split(page.inner_text("#command")) == ["rlparity", "diff", CLEAN, command(script)]
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 400

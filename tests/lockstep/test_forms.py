@@ -108,7 +108,6 @@ def test_flaxs_own_initialiser_is_followed_through_the_whole_run(tmp_path):
     assert (result.verdict, "the whole run" in result.text) == ("equivalent", True), result.text
 
 
-@pytest.mark.nightly
 def test_half_batches_that_are_not_averaged_are_not(tmp_path):
     script = edited("dqn_torch", tmp_path, (LOSS, HALVES.format(1)))
     assert (

@@ -75,6 +75,16 @@ def test_what_an_allowed_difference_masks_is_no_pass(tmp_path):
     assert runner.whole_diff(Limits(updates=8), ["discount"]).verdict == "equivalent"
 
 
+def test_weights_that_start_to_train_late_are_a_finding_only_if_one_side_lacks_them(tmp_path):
+    late = from_step(200, trains_more=True)
+    result = TinyRunner(tmp_path, late, late).whole_diff()
+    assert (result.verdict, result.findings) == ("inconclusive", [])
+    assert "both start to train other weights" in result.gaps[0]
+    for sides in ((A, late), (late, A)):
+        (found,) = TinyRunner(tmp_path, *sides).whole_diff().findings
+        assert found.cause == "update-schedule"
+
+
 def test_a_late_nan_is_named_with_its_side(tmp_path):
     (found,) = TinyRunner(tmp_path, A, from_step(200, discount=float("nan"))).whole_diff().findings
     assert (found.cause, found.side, found.how_often) == ("non-finite", "b", "from update 161")

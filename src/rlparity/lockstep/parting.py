@@ -23,13 +23,13 @@ EVENTS: dict[str, tuple[Stage, str, str, str]] = {
         "schedule",
         "the times of the updates",
         "update-schedule",
-        "a makes a step that b does not",
+        "an optimiser takes a step in a, and none does in b",
     ),
     "only b updates": (
         "schedule",
         "the times of the updates",
         "update-schedule",
-        "b makes a step that a does not",
+        "an optimiser takes a step in b, and none does in a",
     ),
     "only a resets": ("environment", "the length of episodes", "episode-length", "a resets, and b plays on"),
     "only b resets": ("environment", "the length of episodes", "episode-length", "b resets, and a plays on"),
@@ -113,9 +113,13 @@ def doubt(result: DiffResult, run: WholeRun) -> str | None:
     """Says why a parting may be no difference of its own."""
     if (parting := run.b.parting) is None:
         return None
+    if parting.kind == "unpaired":
+        return (
+            f"after step {parting.step:,} both start to train other weights, which cannot be paired so late"
+        )
     where = f"they part at {_when(parting)}"
     if masks := [found.cause for found in result.allowed if found.cause and found.cause != "initialiser"]:
-        return f"{where}, as the allowed {listed(masks)} may well make them"
+        return f"{where}, which may be due to the allowed {listed(masks)}"
     for side, trace in (("a", run.a), ("b", run.b)):
         for draw in (draw for draw in trace.unserved if draw.site):
             place = f"{draw.site[-1][0]}:{draw.site[-1][1]}"

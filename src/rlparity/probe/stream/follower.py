@@ -112,6 +112,12 @@ class Follower(Side):
             lambda: self.window.is_ahead(False),
         )
 
+    def _unpaired_tensor(self) -> Message | None:
+        """Returns a's waiting step of a tensor that it did not train in the recorded updates."""
+        paired = {twin for twin, _ in self.plan["tensors"].values()}
+        steps = (event for event in self.window.events if event.kind == "tensor")
+        return next((step for step in steps if step["tensor"] not in paired), None)
+
     def _in_own_layout(self, tensor: int, values: Array, like: Array) -> Array:
         order = self.plan["tensors"][str(tensor)][1]
         return (values if order is None else values[self.plan["orders"][order]]).reshape(like.shape)
@@ -178,6 +184,8 @@ class Follower(Side):
         twins, swapped = [], []
         for position, (tensor, before, after) in enumerate(zip(tensors, old, new, strict=True)):
             if (twin := self._twin(tensor)) is None:
+                if str(tensor) not in self.plan["tensors"] and (new_in_a := self._unpaired_tensor()):
+                    self.part("unpaired", new_in_a, site)
                 self.stop_if_a_was_stopped()
                 kind = "b trains on" if self.window.ending else "only b updates"
                 self.part(kind, next(iter(self.window.events), None), site, tensor=tensor)
