@@ -158,7 +158,7 @@ class TinyRunner:
 
     def run(self, command, job, label):
         folder, side = self.new_folder(), self._sides[command.side]
-        fields = json.loads(json.dumps(vars(job) | {"folder": str(folder)}))
+        fields = json.loads(json.dumps(vars(job) | {"folder": str(folder), "origins": None}))
 
         class InProcess(recorder_class(fields)):
             def site(self, site):

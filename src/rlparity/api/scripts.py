@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from rlparity.core.allowances import split_allowances
 from rlparity.core.errors import RlparityError
 from rlparity.core.files import write_atomically, write_json
-from rlparity.core.flags import names
 from rlparity.core.output import PAGE, RESULT, discard_runs, result_folder
 from rlparity.execution.scratch import RUN_VARIABLE
 from rlparity.execution.termination import unwinding_on_sigterm
@@ -37,6 +37,9 @@ class ScriptFinding:
     message: str
     where: Mapping[str, Sequence[str]]
     provoked: bool
+    origin: Mapping[str, Mapping[str, str] | None]
+    size: float | None
+    accept: str | None
 
 
 @dataclass(frozen=True)
@@ -130,9 +133,13 @@ def make_request(
 ) -> Request:
     if not all(isinstance(command, str) for command in commands):
         raise RlparityError('give each command as one string, such as "python train.py --seed 1"')
-    causes = names(allow) if isinstance(allow, str) else list(allow)
     return Request(
-        commands, [*map(_path, folders)], allow=causes, out=_path(out), baselines=_path(baselines), **options
+        commands,
+        [*map(_path, folders)],
+        allow=split_allowances(allow),
+        out=_path(out),
+        baselines=_path(baselines),
+        **options,
     )
 
 

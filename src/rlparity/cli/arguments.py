@@ -195,7 +195,7 @@ def _add_script_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> 
             "--steps", type=int, metavar="N", help=f"the most steps to follow (default: 100000){acting}"
         )
         command.add_argument(
-            "--allow", type=names, action="extend", default=[], metavar="CAUSE", help="an intended finding"
+            "--allow", action="append", default=[], metavar="CAUSE", help="one intended finding"
         )
         command.add_argument(
             "--timeout",

@@ -6,6 +6,7 @@ from typing import Any
 
 from rlparity.api.scripts import carry_out
 from rlparity.cli import EXIT_STATUS, show
+from rlparity.core.allowances import split_allowances
 from rlparity.core.errors import RlparityError
 from rlparity.core.output import DEFAULT_FOLDER, discard
 from rlparity.lockstep.request import Request
@@ -38,10 +39,10 @@ def _request(arguments: Namespace) -> Request:
 
 
 def _options(arguments: Namespace, *own: str) -> dict[str, Any]:
-    return {
-        name: getattr(arguments, name)
-        for name in ("updates", "steps", "allow", "timeout", "out", "unguarded", *own)
+    options = {
+        name: getattr(arguments, name) for name in ("updates", "steps", "timeout", "out", "unguarded", *own)
     }
+    return options | {"allow": split_allowances(arguments.allow)}
 
 
 COMMANDS = {"diff": run, "inspect": run}

@@ -25,8 +25,8 @@ class Allowance:
 
     @classmethod
     def narrow(cls, cause: str | None, extent: Extent) -> Self:
-        values = {name: (_short(own), _short(other)) for name, (own, other) in extent.values.items()}
-        return cls(cause, extent.place, values, float(_short(extent.size)))
+        values = {name: (as_written(own), as_written(other)) for name, (own, other) in extent.values.items()}
+        return cls(cause, extent.place, values, float(as_written(extent.size)))
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -42,7 +42,9 @@ class Allowance:
                 raise RlparityError(
                     f"cannot read {part!r} in the allowance {text!r}; paste it as it was printed"
                 )
-        return cls(cause, parts[0] if parts else None, values, size)
+        return cls(
+            None if parts and cause == "unexplained" else cause, parts[0] if parts else None, values, size
+        )
 
     def __str__(self) -> str:
         parts = [self.cause or "unexplained", *([] if self.place is None else [self.place])]
@@ -102,5 +104,6 @@ def _value(text: str) -> Value:
     return float(text) if re.fullmatch(r"-?[\d.]*\d(e[-+]?\d+)?", text) and text.count(".") < 2 else text
 
 
-def _short(value: Value) -> Value:
+def as_written(value: Value) -> Value:
+    """Returns the value as it is read back from an allowance."""
     return _value(_text(value))

@@ -70,6 +70,7 @@ CAUSES = {
     "collapse": FoundBy(ddpg="curves", ppo="curves", diff=True),
     "return-without-success": FoundBy(ddpg="curves", ppo="curves", diff=True),
     "environment": FoundBy(diff=True),
+    "initialiser-scale": FoundBy(diff=True),
     "architecture": FoundBy(diff=True),
     "action-clip": FoundBy(diff=True),
     "acts-with-target": FoundBy(diff=True),

@@ -30,6 +30,8 @@ class Unlike:
     explanation: str
     values: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)  # a's and b's, by name
     wrong: tuple[bool, bool] = (False, False)  # whether each side is wrong whatever the other does
+    leeway: float = 0.0  # the share by which the values vary with the seed
+    hides: str | None = None  # what no formula checks while it is there
 
     @property
     def is_slight(self) -> bool:

@@ -1,11 +1,12 @@
 """What `diff` and `inspect` conclude: findings with their source lines, and what could not be checked."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from rlparity.core.findings import Finding
+from rlparity.inspection.origin import Origin, Point
 from rlparity.probe.sites import Site, shared_frames
 
 Stage = Literal[
@@ -29,10 +30,17 @@ class Difference(Finding):
     """A finding with its place in the scripts: between two of them, or between one and sound training."""
 
     stage: Stage
-    subject: str  # what differs
+    subject: str  # what differs, in words that no seed changes
+    detail: str = ""  # which part of it
     cause: str | None
     explanation: str  # with both sides' values
-    where: tuple[Site, ...]  # each side's last line that agreed and first that did not, then inner lines
+    where: tuple[Site, ...] = ((), ())  # each side's two lines between which it lies, then related ones
+    points: tuple[Sequence[Point], ...] = ()  # a's and b's, for each of the first times at which it shows
+    origins: tuple[Origin | None, ...] = ()
+    agreeing: tuple[str, ...] = ()  # values that the origin is made from, and that both sides have
+    values: Mapping[str, tuple[Any, Any]] = dataclasses.field(default_factory=dict)  # the settings, by name
+    leeway: float = 0.0  # the share by which those vary with the seed
+    size: float | None = None  # the largest relative difference of the value in which it shows
     side: Side = "both"
     how_often: str = ""  # in how many of the updates, or from which on
     provoked: bool = False  # only a provocation showed it
@@ -45,7 +53,11 @@ class Difference(Finding):
     @property
     def heading(self) -> str:
         provoked = "shown only by a provocation" if self.provoked else ""
-        return ", ".join(filter(None, [self.subject, self.how_often, provoked]))
+        return ", ".join(filter(None, [self.subject, self.detail, self.how_often, provoked]))
+
+    @property
+    def needs_expressions(self) -> bool:
+        return any(point.moments for points in self.points for point in points)
 
 
 @dataclass(frozen=True)
@@ -102,36 +114,34 @@ def listed(items: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def merge(differences: Sequence[Difference]) -> list[Difference]:
+def as_one(group: Sequence[Difference]) -> Difference:
     """One fault often shows in several networks, or in acting and in training. It is reported once."""
-    groups: dict[object, list[Difference]] = {}
-    for found in sorted(differences, key=lambda found: (STAGES.index(found.stage), found.provoked)):
-        groups.setdefault(found.cause or (found.stage, found.side, found.where[-1][:2]), []).append(found)
-    merged = []
-    for group in groups.values():
-        first, by_text = group[0], {found.explanation: found for found in group[::-1]}
-        alike = len(by_text) == 1 or first.cause is None
-        explanations = [f"in {found.subject}, {found.explanation}" for found in reversed(by_text.values())]
-        where = [
-            (
-                *first.where[side],
-                *dict.fromkeys(
-                    line for found in group for line in found.where[side][:2] if line not in first.where[side]
-                ),
-            )
-            for side in range(len(first.where))
-        ]
-        merged.append(
-            dataclasses.replace(
-                first,
-                subject=listed(found.subject for found in group),
-                explanation=first.explanation if alike else "; ".join(explanations),
-                where=tuple(where),
-                side=first.side if all(found.side == first.side for found in group) else "both",
-                how_often=first.how_often
-                if all(found.how_often == first.how_often for found in group)
-                else "",
-                provoked=all(found.provoked for found in group),
-            )
+    first = group[0]
+    by_text = {found.explanation: found for found in group[::-1] if found.cause}
+    explanations = [f"in {found.subject}, {found.explanation}" for found in reversed(by_text.values())]
+    where = [
+        (
+            *lines,
+            *dict.fromkeys(line for found in group for line in found.where[side][:2] if line not in lines),
         )
-    return merged
+        for side, lines in enumerate(first.where)
+    ]
+    values: dict[str, tuple[Any, Any]] = {}
+    for found in group:
+        for name, pair in found.values.items():
+            values[name if values.get(name, pair) == pair else f"{name} in {found.subject}"] = pair
+    return dataclasses.replace(
+        first,
+        subject=listed(found.subject for found in group),
+        detail=first.detail if len(group) == 1 else "",
+        explanation="; ".join(explanations) if len(by_text) > 1 else first.explanation,
+        where=tuple(where),
+        values=values,
+        size=max((found.size for found in group if found.size is not None), default=None),
+        hides=next((found.hides for found in group if found.hides), None),
+        side=first.side
+        if all(found.side == first.side for found in group if found.cause == first.cause)
+        else "both",
+        how_often=first.how_often if all(found.how_often == first.how_often for found in group) else "",
+        provoked=all(found.provoked for found in group),
+    )

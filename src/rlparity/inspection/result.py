@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
+from rlparity.core.allowances import Allowance, excuse
 from rlparity.formulas.measured import Measured
+from rlparity.inspection.allowing import extent_of
 from rlparity.inspection.findings import Difference, listed
 from rlparity.inspection.recipe import Recipe, recipe
 from rlparity.tracing.command import Command
@@ -30,8 +33,8 @@ class Script:
 @dataclass(frozen=True)
 class Conclusion:
     scripts: Sequence[Script]
-    findings: list[Difference]
-    allowed: list[Difference]
+    differences: Sequence[Difference]  # allowed or not
+    allow: Sequence[str]
     gaps: list[str]
     not_exercised: list[str]
     notes: list[str]
@@ -40,14 +43,49 @@ class Conclusion:
 
     @property
     def verdict(self) -> Literal["equivalent", "diverged", "inconclusive"]:
-        return (
-            "diverged" if self.findings else "inconclusive" if self.gaps or self.weights < 1 else "equivalent"
-        )
+        if self.findings:
+            return "diverged"
+        return "inconclusive" if self.gaps or self.masked or self.weights < 1 else "equivalent"
 
+    @property
+    def secrets(self) -> set[str]:
+        return {secret for script in self.scripts for secret in script.command.secrets}
 
-def unneeded(allow: Sequence[str], allowed: Sequence[Difference]) -> list[str]:
-    needed = {found.cause for found in allowed}
-    return [f"--allow {cause} was not needed" for cause in dict.fromkeys(allow) if cause not in needed]
+    @cached_property
+    def _excused(self) -> dict[int, int]:
+        differences = [(found.cause, extent_of(found, self.secrets)) for found in self.differences]
+        return excuse(differences, [*map(Allowance.parse, self.allow)])
+
+    @property
+    def findings(self) -> list[Difference]:
+        return [found for index, found in enumerate(self.differences) if index not in self._excused]
+
+    @property
+    def allowed(self) -> list[Difference]:
+        return [found for index, found in enumerate(self.differences) if index in self._excused]
+
+    @property
+    def masked(self) -> list[str]:
+        """Says what allowed differences keep from being compared. No formula checks one without a cause."""
+        return [
+            f"The allowed difference in {found.subject} hides any other in {found.hides or 'that value'}."
+            for found in self.allowed
+            if found.hides or found.cause is None
+        ]
+
+    @property
+    def unused_allowances(self) -> list[str]:
+        notes = []
+        for number, text in enumerate(self.allow):
+            count = sum(found.cause == text for found in self.findings)
+            if count:
+                notes.append(
+                    f"--allow {text} would cover {count} findings, so it excuses none. "
+                    "Give the narrow allowance that each finding shows."
+                )
+            elif number not in self._excused.values():
+                notes.append(f"--allow {text} was not needed")
+        return notes
 
 
 def missed_by_the_probe(sides: Sequence[Measured], needed: bool) -> list[str]:

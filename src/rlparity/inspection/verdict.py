@@ -5,16 +5,25 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from rlparity.core.allowances import Allowance
 from rlparity.core.records import Interval
 from rlparity.formulas import audit
 from rlparity.formulas.families import loss_terms
 from rlparity.formulas.measured import Measured
 from rlparity.inspection.episodes import RESETS, episode_habit
 from rlparity.inspection.faults import ENDING_CAUSES, RULES, has_fault
-from rlparity.inspection.findings import Difference, NotExercised, Outcome, listed, merge, with_own_lines
+from rlparity.inspection.findings import (
+    STAGES,
+    Difference,
+    NotExercised,
+    Outcome,
+    as_one,
+    listed,
+    with_own_lines,
+)
 from rlparity.inspection.notes import doubtful_choices, sampled_rewards
 from rlparity.inspection.observing import ENDING_UPDATES, NoLayerSeen, measure, observe, unknown_layer
-from rlparity.inspection.result import Conclusion, Script, described, missed_by_the_probe, unneeded
+from rlparity.inspection.result import Conclusion, Script, described, missed_by_the_probe
 from rlparity.tracing.command import Command
 from rlparity.tracing.runner import Job, Runner, ScriptFailed
 
@@ -37,15 +46,19 @@ def inspect_script(runner: Runner, command: Command, job: Job, allow: Sequence[s
         except NoLayerSeen as failure:
             script = Script(command, failure.versions, (), {}, {})
             gap = f"Nothing could be checked: the script {failure.problem}. {failure.advice}"
-            return Inspection([script], [], [], [gap], [], [], 0, 0.0)
+            return Inspection([script], [], allow, [gap], [], [], 0, 0.0)
         finally:
             if not early.done():
                 runner.cancel()
 
 
+def _causes(allow: Sequence[str]) -> set[str | None]:
+    return {Allowance.parse(text).cause for text in allow}
+
+
 def _faults(side: Measured, allow: Sequence[str]) -> list[Outcome]:
     for cause in SPOILING:
-        if cause not in allow and (found := list(RULES[cause](side))):
+        if cause not in _causes(allow) and (found := list(RULES[cause](side))):
             return [
                 *found,
                 NotExercised("Other faults were not looked for, as this one may hide or mimic them."),
@@ -71,7 +84,7 @@ def _conclude(
         early = None  # whose loss would be searched for as long, and in vain too
     found = [one for one in outcomes if isinstance(one, Difference)]
     known = {one.cause for one in found}
-    is_spoilt = bool(known.intersection(SPOILING).difference(allow))
+    is_spoilt = bool(known.intersection(SPOILING).difference(_causes(allow)))
     provoked = [
         dataclasses.replace(one, provoked=True)
         for cause in ENDING_CAUSES
@@ -82,8 +95,9 @@ def _conclude(
     # In an environment that never terminates, there is nothing to mask.
     unmasked = [one for one in provoked if one.cause == "terminals-ignored"]
     found += [one for one in provoked if one not in unmasked]
-    merged = [with_own_lines(one, [side.trace.calls[-1].site]) for one in merge(found)]
-    allowed = [one for one in merged if one.cause in allow]
+    by_cause: dict[str | None, list[Difference]] = {}
+    for one in sorted(found, key=lambda one: (STAGES.index(one.stage), one.provoked)):
+        by_cause.setdefault(one.cause, []).append(one)
     notes = [] if is_spoilt else list(doubtful_choices(side))
     if unmasked:
         notes.append(
@@ -94,11 +108,11 @@ def _conclude(
     sentences = [one.sentence for one in outcomes if isinstance(one, NotExercised)]
     return Inspection(
         [described(side, early)],
-        [one for one in merged if one not in allowed],
-        allowed,
+        [with_own_lines(as_one(group), [side.trace.calls[-1].site]) for group in by_cause.values()],
+        allow,
         [] if is_spoilt else list(_gaps(side)),
         [*([] if is_spoilt else _unchecked(side, early)), *dict.fromkeys(sentences), _horizon(side)],
-        [*notes, *unneeded(allow, allowed), *missed_by_the_probe([side], needed=False)],
+        [*notes, *missed_by_the_probe([side], needed=False)],
         sum(not update.provoked and update.number <= side.run.job.updates for update in side.model.window),
         1 - untapped / sum(tensor.size for tensor in side.timeline.versions.values()),
         sampled_rewards(side),

@@ -1,10 +1,9 @@
-"""The source lines at which each part of a script's training is reported."""
+"""The source lines at which `inspect` reports each part of a script's training."""
 
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.targets import Target
 from rlparity.inspection.findings import between
 from rlparity.probe.sites import Site
-from rlparity.tracing.trace import Step
 from rlparity.training.layers import Layer, Network
 from rlparity.training.passes import Pass, Use
 
@@ -58,14 +57,3 @@ def target_sites(side: Measured, target: Target) -> Site:
     """From the online network's step to the target's next use."""
     steps = side.steps(target.first_pass.network)
     return between(steps[0].site, target.first_pass.uses[0].call.site)
-
-
-def parameter_sites(side: Measured, network: Network) -> Site:
-    """From the last call of any layer to the step of a parameter that is trained alone."""
-    step = network.tensors[0].steps[0][0]
-    return between(last_call_site(side, step), step.site)
-
-
-def last_call_site(side: Measured, step: Step) -> Site:
-    """The loss lies between the last call of any layer and the optimiser's step."""
-    return [call for call in side.trace.calls if call.order < step.order][-1].site

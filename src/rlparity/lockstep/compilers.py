@@ -8,7 +8,8 @@ import numpy as np
 from rlparity.explain.fits import number
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.observed import TOLERANCES
-from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome, between, listed
+from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome, listed
+from rlparity.inspection.origin import Point
 from rlparity.lockstep.record import feeds_of
 from rlparity.probe.storage import Array
 from rlparity.tracing.runner import Runner, ScriptFailed
@@ -51,14 +52,13 @@ def _compare(side: Measured, off: Array, on: Array) -> Iterator[Outcome]:
     different = np.flatnonzero(~(gaps <= SURELY_DIFFERENT))
     if len(different) > 1:  # one discrete action may be a tie
         step, site = different[0], next(iter(side.trace.turned_off.values()))
-        lines = between(site, side.acting.choices[0].site)
         yield Difference(
             stage="acting",
             subject=f"the actions of {side.side} with {names} on and off",
             cause=None,
             explanation=f"at step {step + 1:,} it takes {number(on[step])} with it on, "
             f"and {number(off[step])} with it off",
-            where=(lines, ()) if side.side == "a" else ((), lines),
+            points=([Point(site if side.side == own else ()) for own in "ab"],),
             side="a" if side.side == "a" else "b",
             how_often=f"in {len(different):,} of {count:,} steps",
         )

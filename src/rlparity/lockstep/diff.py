@@ -17,6 +17,7 @@ from rlparity.inspection.observing import ENDING_UPDATES, measure, observe, unkn
 from rlparity.lockstep.compilers import with_compilers
 from rlparity.lockstep.control import control
 from rlparity.lockstep.evidence import Evidence, Obstacle, tolerance_of
+from rlparity.lockstep.origins.recording import with_origins
 from rlparity.lockstep.pairing import Pairing
 from rlparity.lockstep.parting import doubt, extended, in_another_form, is_in_another_form, obstacle, with_gap
 from rlparity.lockstep.record import feeds_of, run_in_lockstep
@@ -53,12 +54,13 @@ def first_updates(
 ) -> tuple[Evidence, DiffResult]:
     with ThreadPoolExecutor(2) as threads:
         try:
-            early = threads.submit(_with_early_endings, runner, commands, job)
+            early = None if job.keep_weights else threads.submit(_with_early_endings, runner, commands, job)
             evidence = in_lockstep(runner, observe_both(runner, commands, job))
             outcomes = outcomes_of(evidence)
             sides = evidence.sides if evidence.has_mismatches or _need_a_control(outcomes) else ()
             controls = [threads.submit(control, runner, side) for side in sides]
-            outcomes += only_provoked(outcomes, early.result())
+            outcomes = with_origins(runner, evidence, outcomes)
+            outcomes += _only_with_early_endings(runner, outcomes, early.result()) if early else []
             if not controls and _need_a_control(outcomes):
                 controls = [threads.submit(control, runner, side) for side in evidence.sides]
             variations = [variation for future in controls if (variation := future.result())]
@@ -117,10 +119,8 @@ def _obstacle(pairing: Pairing) -> str | None:
     return None if b.experience.environment.fed else "b cannot play a's episodes"
 
 
-def _with_early_endings(runner: Runner, commands: Sequence[Command], job: Job) -> list[Outcome] | None:
+def _with_early_endings(runner: Runner, commands: Sequence[Command], job: Job) -> Evidence | None:
     """Ends episodes early, by termination and truncation. Returns None if a script cannot bear it."""
-    if job.keep_weights:
-        return []
     try:
         pairing = observe_both(
             runner, commands, dataclasses.replace(job, updates=ENDING_UPDATES, endings=True, watch=False)
@@ -128,9 +128,21 @@ def _with_early_endings(runner: Runner, commands: Sequence[Command], job: Job) -
         if any(episode_habit(side) != RESETS for side in (pairing.a, pairing.b)):
             return None
         is_explained = _is_fully_explained(pairing.a) and _is_fully_explained(pairing.b)
-        return outcomes_of(Evidence(pairing) if is_explained else in_lockstep(runner, pairing))
+        return Evidence(pairing) if is_explained else in_lockstep(runner, pairing)
     except ScriptFailed:
         return None
+
+
+def _only_with_early_endings(
+    runner: Runner, plain: Sequence[Outcome], early: Evidence | None
+) -> list[Outcome]:
+    added = only_provoked(plain, outcomes_of(early) if early else None)
+    if early is None or not any(isinstance(one, Difference) for one in added):
+        return added
+    is_pending = not (
+        early.in_lockstep or early.obstacle
+    )  # the formulas have stood in, but an origin needs it
+    return with_origins(runner, in_lockstep(runner, early.pairing) if is_pending else early, added)
 
 
 def _is_fully_explained(side: Measured) -> bool:

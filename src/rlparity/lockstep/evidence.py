@@ -11,6 +11,8 @@ from rlparity.core.records import Array
 from rlparity.explain.fits import number
 from rlparity.formulas.actions.acting import Choice
 from rlparity.formulas.observed import TOLERANCES
+from rlparity.inspection.origin import Point
+from rlparity.lockstep.origins import points
 from rlparity.lockstep.pairing import Pairing, StepPair
 from rlparity.probe.storage import Stored
 from rlparity.tracing.runner import Run
@@ -30,6 +32,7 @@ class Seen:
     update: Update | None  # a's; None while acting
     provoked: bool
     mask: Array | None = None  # of the entries that are of interest
+    before: Stored | None = None  # a step is judged by how far it moves the weights
 
     @property
     def wrong(self) -> Array:
@@ -39,6 +42,16 @@ class Seen:
     def values(self) -> tuple[Array, Array]:
         own = self.mismatch.own.load().astype(float)
         return self.expected.load().astype(float).reshape(own.shape), own
+
+    @property
+    def size(self) -> float:
+        """The length of the difference is set against that of the longer value, so it is at most 2."""
+        start = self.before.load().reshape(self.mismatch.own.shape) if self.before else 0
+        mask = True if self.mask is None else self.mask
+        a, b = (
+            np.nan_to_num(np.where(mask, values - start, 0), posinf=0, neginf=0) for values in self.values()
+        )
+        return float(np.linalg.norm((a - b) * self.wrong) / (max(map(np.linalg.norm, (a, b))) or 1))
 
 
 def within(seen: Iterable[Seen], mask: Array) -> list[Seen]:
@@ -108,11 +121,33 @@ class Evidence:
         if update and update.overflowed:
             return []
         provoked = update.provoked if update else provoked
+        before = self._expected.get(f"{place}/old") if field == "new" else None
         return [
-            Seen(mismatch, self._expected[f"{place}/{mismatch.field}"], update, provoked)
+            Seen(mismatch, self._expected[f"{place}/{mismatch.field}"], update, provoked, before=before)
             for mismatch in self._mismatches.get(place, ())
             if mismatch.field.startswith(field)
         ][:1]
+
+    def has_mismatch(self, mismatch: Mismatch) -> bool:
+        return any(one.field == mismatch.field for one in self._mismatches.get(mismatch.place, ()))
+
+    def points_of(self, seen: Seen) -> list[Point]:
+        """Returns where a mismatch lies in a's run and in b's."""
+        place, pairing = seen.mismatch.place, self.pairing
+        if place.startswith("tick"):
+            choices = next(pair for pair in pairing.compared_choices if f"tick {pair[1].tick}" == place)
+            return [*map(points.at_action, self.sides, choices)]
+        if place.startswith("step"):
+            return [
+                *map(points.at_step, self.sides, next(one.steps for one in self.steps if one.place == place))
+            ]
+        calls = [(a.call, b.call) for a, b in pairing.uses]
+        calls += [(a, b) for _, a, b in (*pairing.acting_calls, *pairing.aside_calls)]
+        at = points.at_gradient if seen.mismatch.field.startswith("gradient") else points.at_call
+        return [*map(at, self.sides, next(pair for pair in calls if f"call {pair[1].index}" == place))]
+
+    def expected_input(self, b: Use) -> Array:
+        return self._expected[f"call {b.call.index}/input"].load()
 
     def seen_at(self, a: Use, b: Use, field: str) -> list[Seen]:
         return self.seen(f"call {b.call.index}", field, a.within.update)

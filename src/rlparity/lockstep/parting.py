@@ -1,12 +1,17 @@
 """Says what a whole run showed: how far it went, and where and how the scripts parted."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from rlparity.explain.fits import number
-from rlparity.inspection.findings import Difference, Stage, between, listed, merge, with_own_lines
-from rlparity.inspection.where import last_call_site
+from rlparity.inspection.findings import Difference, Stage, listed
+from rlparity.inspection.origin import Point
 from rlparity.lockstep.evidence import Evidence
+from rlparity.lockstep.findings import findings_of
+from rlparity.lockstep.origins.points import handed_over_at
+from rlparity.lockstep.origins.recording import with_late_origins
 from rlparity.lockstep.pairing import StepPair
 from rlparity.lockstep.quantities import wrong_side
 from rlparity.lockstep.stages.environment import describe_part
@@ -34,6 +39,7 @@ EVENTS: dict[str, tuple[Stage, str, str, str]] = {
     "only a resets": ("environment", "the length of episodes", "episode-length", "a resets, and b plays on"),
     "only b resets": ("environment", "the length of episodes", "episode-length", "b resets, and a plays on"),
 }
+STARTS = ("initialiser", "initialiser-scale")  # which b leaves behind as it takes a's weights
 COUNTED_IN_STEPS = ("environment", "seeds", "action", "only a resets", "only b resets")
 
 
@@ -46,13 +52,16 @@ def extended(result: DiffResult, evidence: Evidence, run: WholeRun, limits: Limi
     updates = min(followed.updates, parting.update - 1) if parting else followed.updates
     result = replace(result, updates=updates, steps=followed.steps, ties=run.ties)
     if parting:
-        found = [replace(one, how_often=f"from {_when(parting)}") for one in run.names] or [
-            _finding(evidence, run, parting)
+        points = _points(evidence, run, parting)
+        found = [
+            replace(one, points=(points,), how_often=f"from {_when(parting)}", hides="the rest of the run")
+            for one in run.names or [_finding(evidence, run, parting)]
         ]
         stacks = [side.trace.calls[-1].site for side in evidence.sides]
-        findings = [with_own_lines(one, stacks) for one in merge(found)]
         return replace(
-            result, findings=findings, not_exercised=[*result.not_exercised, *_left_out(run, evidence)]
+            result,
+            differences=[*result.differences, *findings_of(with_late_origins(evidence, run, found), stacks)],
+            not_exercised=[*result.not_exercised, *_left_out(run, evidence)],
         )
     not_exercised = [one for one in result.not_exercised if one not in result.for_the_whole_run]
     ended = run.a.ending.reason == run.b.ending.reason == "ended"
@@ -85,7 +94,7 @@ def in_another_form(result: DiffResult, run: WholeRun) -> DiffResult:
     )
     return replace(
         result,
-        findings=[found for found in result.findings if found.provoked],
+        differences=[found for found in result.differences if found.provoked or found in result.allowed],
         gaps=[],
         not_exercised=[*result.not_exercised, sentence],
         updates=followed.updates,
@@ -118,7 +127,7 @@ def doubt(result: DiffResult, run: WholeRun) -> str | None:
             f"after step {parting.step:,} both start to train other weights, which cannot be paired so late"
         )
     where = f"they part at {_when(parting)}"
-    if masks := [found.cause for found in result.allowed if found.cause and found.cause != "initialiser"]:
+    if masks := [found.cause for found in result.allowed if found.cause and found.cause not in STARTS]:
         return f"{where}, which may be due to the allowed {listed(masks)}"
     for side, trace in (("a", run.a), ("b", run.b)):
         for draw in (draw for draw in trace.unserved if draw.site):
@@ -144,24 +153,43 @@ def _when(parting: Parting) -> str:
     return f"step {parting.step + 1:,}" if parting.kind in COUNTED_IN_STEPS else f"update {parting.update:,}"
 
 
-def _finding(evidence: Evidence, run: WholeRun, parting: Parting) -> Difference:
-    def site(trace_sites: Sequence[Site], index: int | None) -> Site:
-        return () if index is None else trace_sites[index]
+def _step_pair(evidence: Evidence, parting: Parting) -> StepPair | None:
+    return next((pair for pair in evidence.pairing.steps if pair.entries[1].tensor == parting.tensor), None)
 
-    ends = site(run.a.sites, parting.site_of_a), parting.site
-    starts = site(run.a.sites, parting.call_site_of_a), site(run.b.sites, parting.call_site)
-    pair = next((pair for pair in evidence.pairing.steps if pair.entries[1].tensor == parting.tensor), None)
-    if parting.kind == "gradient" and not parting.differs and pair:
-        starts = last_call_site(evidence.a, pair.steps[0]), last_call_site(evidence.b, pair.steps[1])
-    stage, subject, cause, explanation = _described(evidence, parting, pair, starts[1])
+
+def _points(evidence: Evidence, run: WholeRun, parting: Parting) -> list[Point]:
+    if parting.kind == "step" and (pair := _step_pair(evidence, parting)):
+        return [Point(step.made_at or step.site) for step in pair.steps]
+    if parting.kind == "environment":
+        return [Point(side.experience.environment.made_at) for side in evidence.sides]
+    sites = [() if parting.site_of_a is None else run.a.sites[parting.site_of_a], parting.site]
+    if parting.call_site_of_a is not None and parting.call_site is not None:
+        calls = run.a.sites[parting.call_site_of_a], run.b.sites[parting.call_site]
+        sites = [*map(handed_over_at, evidence.sides, calls)]
+    if parting.kind not in ("gradient", "action", "non-finite") or parting.differs == "weights":
+        return [*map(Point, sites)]
+    is_acting = parting.kind == "action"
+    marks = ("call",) if parting.differs else ("tick",) if is_acting else ("gradient", "step")
+    ticks = range(
+        parting.step + 1 - (len(evidence.a.timeline.training) if is_acting else 1), parting.step + 1
+    )
+    moments = frozenset(itertools.product(ticks, (parting.update - 1, parting.update)))
+    return [Point(site, marks, moments) for site in sites]
+
+
+def _finding(evidence: Evidence, run: WholeRun, parting: Parting) -> Difference:
+    call_site = () if parting.call_site is None else run.b.sites[parting.call_site]
+    stage, subject, cause, explanation = _described(
+        evidence, parting, _step_pair(evidence, parting), call_site
+    )
+    a, b = parting.values if parting.values and parting.kind in ("gradient", "action", "step") else (0, 0)
     return Difference(
         stage=stage,
         subject=subject,
         cause=cause,
         explanation=explanation,
-        where=tuple(map(between, starts, ends)),
+        size=abs(a - b) / max(abs(a), abs(b)) if a != b and math.isfinite(a - b) else None,
         side=wrong_side(*map(bool, parting.values)) if cause == "non-finite" and parting.values else "both",
-        how_often=f"from {_when(parting)}",
     )
 
 

@@ -1,15 +1,17 @@
 """The one way from what a stage compared to a finding. Evidence comes first, and names second."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from rlparity.formulas.settings import Unlike
 from rlparity.inspection.faults import RULES, has_fault
 from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome, Side, Stage
+from rlparity.inspection.origin import Point
 from rlparity.lockstep.evidence import Evidence, Seen, example
-from rlparity.probe.sites import Site
 from rlparity.training.updates import Update
+
+TIMES_TRIED = 3  # at which a difference shows. In PPO's first minibatch, all ratios are one
 
 
 class Basis(Enum):
@@ -32,7 +34,8 @@ class Quantity:
 
     stage: Stage
     subject: str
-    where: Sequence[Site]
+    detail: str = ""
+    at: Sequence[Point]  # where it shows, unless a mismatch says that better
     layers: Sequence[str] = ()
     basis: Basis = Basis.LOCKSTEP
     unlike: Sequence[Unlike] = ()  # the names on offer
@@ -89,9 +92,26 @@ def _finding(quantity: Quantity, named: Unlike, evidence: Evidence) -> Differenc
         subject=quantity.subject,
         cause=named.cause,
         explanation=named.explanation,
-        where=tuple(quantity.where),
+        detail=quantity.detail,
+        points=_points(quantity, evidence),
+        values=named.values,
+        leeway=named.leeway,
+        hides=named.hides or (None if named.cause else "that value"),
+        size=max((one.size for one in seen or quantity.doubtful if not one.provoked), default=None),
         layers=tuple(quantity.layers),
         side=side,
         how_often=f"in {len(showing)} of {len(plain)} updates" if showing else "",
         provoked=bool(seen) and all(one.provoked for one in seen),
     )
+
+
+def _points(quantity: Quantity, evidence: Evidence) -> tuple[Sequence[Point], ...]:
+    firsts: dict[object, Seen] = {}
+    for seen in sorted(quantity.mismatches or quantity.doubtful, key=lambda seen: seen.provoked):
+        firsts.setdefault(seen.update or seen.mismatch.place, seen)
+    if not (firsts and quantity.at[0].marks):
+        return (quantity.at,)
+    points = [evidence.points_of(seen) for seen in list(firsts.values())[:TIMES_TRIED]]
+    if quantity.stage == "forward":  # an activation may be part of the layer before
+        points[0] = [replace(point, site=at.site) for point, at in zip(points[0], quantity.at, strict=True)]
+    return tuple(points)

@@ -10,7 +10,7 @@ import numpy as np
 from rlparity.formulas.optimiser import global_norm
 from rlparity.lockstep.pairing import Pairing
 from rlparity.probe.storage import Array, Stored, Writer
-from rlparity.tracing.runner import Run, Runner
+from rlparity.tracing.runner import Origins, Run, Runner
 from rlparity.tracing.trace import Call, Draw, Environment, load
 from rlparity.training.drawn_rows import clocks_of
 from rlparity.training.layers import Layer
@@ -20,7 +20,9 @@ def feeds_of(environments: Sequence[Environment], by_index: bool = False) -> dic
     return {str(env.index if by_index else slot): env.as_feed() for slot, env in enumerate(environments)}
 
 
-def run_in_lockstep(runner: Runner, pairing: Pairing, tolerance: float, label: str) -> Run:
+def run_in_lockstep(
+    runner: Runner, pairing: Pairing, tolerance: float, label: str, origins: Origins | None = None
+) -> Run:
     """b replays the episodes of its observed run, and so makes the same calls in the same order."""
     observed = pairing.b.run
     expected, provoked = make_record(pairing, runner.new_folder())
@@ -30,6 +32,7 @@ def run_in_lockstep(runner: Runner, pairing: Pairing, tolerance: float, label: s
     job = dataclasses.replace(
         observed.job,
         watch=False,
+        origins=origins,
         feeds=feeds_of(observed.trace.environments, by_index=True),
         expected=expected,
         provoked=provoked,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rlparity.core.allowances import Allowance
 from rlparity.core.causes import DIFF_CAUSES
 from rlparity.core.errors import RlparityError, unknown_name
 from rlparity.core.flags import LARGEST_COUNT
@@ -78,10 +79,10 @@ class Request:
                 "--resume and --scheduler are for a seed grid; add --seeds, such as --seeds 16"
             )
         causes = DIFF_CAUSES if self.name == "diff" else [cause for cause in RULES if cause in DIFF_CAUSES]
-        for cause in self.allow:
+        for cause in (Allowance.parse(text).cause for text in self.allow):
             if cause == "non-finite":
                 raise RlparityError("non-finite cannot be allowed: nothing can be compared past a NaN")
-            if cause not in causes:
+            if cause is not None and cause not in causes:
                 raise unknown_name(
                     "cause", cause, causes, hint=f"give the cause that a finding of {self.name} names"
                 )

@@ -8,11 +8,13 @@ from typing import Literal
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.observed import TOLERANCES
 from rlparity.inspection.faults import ENDING_CAUSES, RULES, non_finite
-from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome, merge, with_own_lines
-from rlparity.inspection.result import Conclusion, described, missed_by_the_probe, unneeded
+from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome
+from rlparity.inspection.result import Conclusion, described, missed_by_the_probe
 from rlparity.lockstep import stages
 from rlparity.lockstep.control import Variation
 from rlparity.lockstep.evidence import Evidence
+from rlparity.lockstep.findings import findings_of
+from rlparity.lockstep.origins.points import set_at
 from rlparity.lockstep.quantities import wrong_side
 
 
@@ -48,10 +50,13 @@ def outcomes_of(evidence: Evidence) -> list[Outcome]:
 
 def _non_finite(sides: Sequence[Measured], broken: Sequence[Difference | None]) -> Difference:
     pairs = list(zip(sides, broken, strict=True))
+    points = [
+        set_at(side, found.where[0][1:2] if found else side.trace.calls[0].site) for side, found in pairs
+    ]
     return dataclasses.replace(
         next(filter(None, broken)),
         explanation="; ".join(f"{side.side} {found.explanation}" for side, found in pairs if found),
-        where=tuple(found.where[0] if found else side.trace.calls[0].site[-1:] * 2 for side, found in pairs),
+        points=([dataclasses.replace(point, marks=("call", "gradient", "step")) for point in points],),
         side=wrong_side(*map(bool, broken)),
     )
 
@@ -110,8 +115,6 @@ def conclude(
         unsure = [None, "environment"] if any(one.in_the_environment for one in variations) else [None]
         found = [one for one in found if one.cause not in unsure]
     gaps += [one.reason for one in outcomes if isinstance(one, Gap)]
-    merged = [with_own_lines(one, [side.trace.calls[-1].site for side in (a, b)]) for one in merge(found)]
-    allowed = [one for one in merged if one.cause in allow]
     trusted = evidence.in_lockstep and not variations
     compared = [pair.update for pair in evidence.pairing.steps] if trusted else []
     only_acts = a.timeline.only_acts
@@ -125,12 +128,11 @@ def conclude(
     ]
     return DiffResult(
         scripts=(described(a), described(b)),
-        findings=[one for one in merged if one not in allowed],
-        allowed=allowed,
+        differences=findings_of(found, [side.trace.calls[-1].site for side in (a, b)]),
+        allow=allow,
         gaps=[*missed_by_the_probe((a, b), needed=True), *dict.fromkeys(gaps)],
         not_exercised=list(dict.fromkeys(sentences)),
         notes=[
-            *unneeded(allow, allowed),
             *_shared_faults(evidence),
             *_precision(evidence),
             *missed_by_the_probe((a, b), needed=False),

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from rlparity.inspection.findings import Difference
@@ -13,7 +14,7 @@ from rlparity.lockstep.evidence import tolerance_of
 from rlparity.lockstep.late import named
 from rlparity.lockstep.pairing import Pairing
 from rlparity.lockstep.plan import plan_of
-from rlparity.tracing.runner import DEFAULT_STEPS, Job, Runner
+from rlparity.tracing.runner import DEFAULT_STEPS, Job, Origins, Runner
 from rlparity.tracing.trace import Parting, Trace
 
 MOST_UPDATES = 20_000
@@ -35,6 +36,7 @@ class Limits:
 class WholeRun:
     a: Trace
     b: Trace
+    repeat: Callable[[Sequence[Origins]], "WholeRun"]  # with the values of each side's expressions
     ties: int = 0
     names: Sequence[Difference] = ()  # what the formulas say of a parting
 
@@ -58,14 +60,14 @@ def follow(
         watch=False,
         tolerance=tolerance_of(pairing),
     )
-    nudged: list[tuple[int, int]] = []
+    nudged: tuple[tuple[int, int], ...] = ()
     run = _side_by_side(runner, pairing, job, plan, nudged)
     while (parting := run.b.parting) and looks_into(run):
         if names := named(runner, pairing, parting):
             return replace(run, names=names)
         if parting.kind not in ("gradient", "action") or parting.differs:
             break
-        nudged.append((parting.first_call, parting.last_call))
+        nudged += ((parting.first_call, parting.last_call),)
         again = _side_by_side(runner, pairing, job, plan, nudged)
         if again.b.parting and not _is_well_past(again.b.parting, parting):
             break
@@ -78,7 +80,12 @@ def _is_well_past(later: Parting, earlier: Parting) -> bool:
 
 
 def _side_by_side(
-    runner: Runner, pairing: Pairing, job: Job, plan: Mapping[str, Any], nudged: list[tuple[int, int]]
+    runner: Runner,
+    pairing: Pairing,
+    job: Job,
+    plan: Mapping[str, Any],
+    nudged: Sequence[tuple[int, int]],
+    origins: Sequence[Origins] = (),
 ) -> WholeRun:
     reading, writing = os.pipe()
     with contextlib.suppress(
@@ -94,7 +101,8 @@ def _side_by_side(
     def run(side: Any, own_plan: Mapping[str, Any], descriptor: int, label: str) -> Trace:
         try:
             stream = {**own_plan, "descriptor": descriptor, "leads": side is pairing.a}
-            return runner.run(side.run.command, replace(job, stream=stream), label).trace
+            own_job = replace(job, stream=stream, origins=origins[side is pairing.b] if origins else None)
+            return runner.run(side.run.command, own_job, label).trace
         finally:
             os.close(descriptor)  # which tells the other side that this one is over
 
@@ -107,4 +115,4 @@ def _side_by_side(
             interrupt.add_note(f"The scripts had agreed over {updates:,} updates and {steps:,} steps.")
             runner.cancel()
             raise
-        return WholeRun(a.result(), b)
+        return WholeRun(a.result(), b, partial(_side_by_side, runner, pairing, job, plan, nudged))

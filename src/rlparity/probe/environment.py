@@ -112,6 +112,7 @@ class Tapped:
         if self._file is None and recorder.keeps_episodes:
             self._describe(action)
         if by_script:
+            recorder.mark("tick", recorder.tick)
             recorder.acted(self, own_action)
         recorded = self._feed.step(self._episode, self._time) if self._feed else None
         self._in_step &= recorded is not None

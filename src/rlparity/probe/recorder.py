@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from .expressions.graph import Graph
 from .feeds import FedStep, Feed, RecordedFeed
 from .layers import Layer, Rows
 from .log import RunLog
@@ -61,6 +62,17 @@ class Recorder(RunLog, ABC):
         self._draws: Counter[tuple[str, int]] = Counter()
         self._sampled: tuple[Site, Counter[tuple[str, int]]] = (), Counter()
         self._other_layers: set[str] = set()
+        self.run_eagerly: list[Callable[[bool], None]] = []  # each turns a framework's tracing off or on
+        self._graph = Graph(self, job["origins"]) if job["origins"] else None
+
+    def moment(self) -> tuple[int, int]:
+        """Returns how far the run is, in the steps of its environments and of its optimisers."""
+        return self.tick, self._counts["step"]
+
+    def mark(self, kind: str, index: int) -> None:
+        """Ties what a tap sees to the expression that is under way, if expressions are recorded."""
+        if self._graph:
+            self._graph.mark(kind, index)
 
     def begin_call(self, layer: Layer, inputs: Sequence[Array]) -> tuple[int, list[Array]]:
         """Returns the call's number, and the inputs to go on with. All but the first are recurrent state."""
@@ -107,6 +119,7 @@ class Recorder(RunLog, ABC):
         """The loss's gradient at a call's output. Returns the one to go on with."""
         if index < 0:
             return gradient
+        self.mark("gradient", index)
         swapped = self._gradient(index, layer.output.table(gradient), site)
         return _restored(layer.output, [gradient], [swapped])[0]
 
@@ -235,6 +248,8 @@ class Recorder(RunLog, ABC):
         self.report_progress()
 
     def count(self, kind: str) -> int:
+        if kind in ("call", "step", "draw"):
+            self.mark(kind, self._counts[kind])
         self._counts[kind] += 1
         return self._counts[kind] - 1
 

@@ -2,8 +2,7 @@
 
 import base64
 import itertools
-import linecache
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -12,22 +11,19 @@ from typing import Any
 from tabulate import tabulate
 
 from rlparity.core.records import Interval
-from rlparity.core.secrets import masked, secrets_in_code
 from rlparity.core.versions import describe_versions
 from rlparity.explain.fits import number
-from rlparity.inspection.findings import Difference, listed
+from rlparity.inspection.findings import listed
 from rlparity.inspection.result import Conclusion, Script
 from rlparity.inspection.verdict import Inspection
 from rlparity.lockstep.request import Request
 from rlparity.lockstep.verdict import DiffResult
-from rlparity.probe.sites import Site
-from rlparity.report import render
+from rlparity.report import findings, render
 from rlparity.report.recipes import condensed, side_by_side
 from rlparity.tracing.command import masked_command
 
 FORMAT_VERSION = 1
 COLUMN_WIDTH, RECIPE_WIDTH, BAR_WIDTH = 44, 84, 40
-LINES_AROUND, LONGEST_EXCERPT = 2, 24
 
 
 @dataclass(frozen=True)
@@ -41,26 +37,10 @@ class GridReport:
     files: Sequence[Path]
 
 
-def place(line: tuple[str, int]) -> str:
-    path = Path(line[0])
-    return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{line[1]}"
-
-
-def _finding_document(found: Difference) -> dict[str, Any]:
-    where = {side: [place(line) for line in lines] for side, lines in zip("ab", found.where, strict=False)}
-    return {
-        "stage": found.stage,
-        "side": found.side,
-        "cause": found.cause,
-        "message": found.message,
-        "where": where,
-        "provoked": found.provoked,
-    }
-
-
 def gaps(result: Conclusion) -> list[str]:
     return [
         *result.gaps,
+        *result.masked,
         *([result.unreached] if isinstance(result, DiffResult) and result.unreached else []),
     ]
 
@@ -81,8 +61,8 @@ def not_exercised(result: Conclusion) -> list[str]:
 
 
 def notes(result: Conclusion) -> list[str]:
-    allowed = [f"allowed {found.cause}: {found.message}" for found in result.allowed]
-    return [*gaps(result), *allowed, *result.notes]
+    allowed = [f"allowed {findings.cause_of(found)}: {found.message}" for found in result.allowed]
+    return [*gaps(result), *allowed, *result.unused_allowances, *result.notes]
 
 
 def document(result: Conclusion, grid: GridReport | None) -> dict[str, Any]:
@@ -92,7 +72,7 @@ def document(result: Conclusion, grid: GridReport | None) -> dict[str, Any]:
         "verdict": result.verdict,
         "error": None,
         "notes": notes(result),
-        "findings": [_finding_document(found) for found in result.findings],
+        "findings": [findings.document(found, result.secrets) for found in result.findings],
         "compared": {
             "updates": result.updates,
             "weights": result.weights,
@@ -142,31 +122,6 @@ def error_document(request: Request, error: str) -> dict[str, Any]:
 
 def describe_stack(script: Script) -> str:
     return describe_versions(script.versions) + (f"; on {listed(script.devices)}" if script.devices else "")
-
-
-def lines_text(lines: Site) -> str:
-    places = [place(line) for line in lines]
-    first = (
-        f"between {places[0]} and {places[1]}"
-        if len(set(places[:2])) > 1
-        else f"at {places[0]}"
-        if places
-        else "not in the script's own code"
-    )
-    others = [
-        f"line {line[1]}" if line[0] == lines[0][0] == lines[1][0] else place(line)
-        for line in sorted(lines[2:])
-    ]
-    return first + (f"; see also {', '.join(others)}" if others else "")
-
-
-def finding_rows(found: Difference) -> Iterator[tuple[str, str]]:
-    is_alone = len(found.where) == 1
-    yield "cause", f"{found.cause or 'none confirmed'}: {found.explanation}"
-    if any(found.where):
-        yield from zip(["where"] if is_alone else "ab", map(lines_text, found.where), strict=False)
-    if found.cause not in (None, "non-finite"):
-        yield "accept", f"--allow {found.cause}"
 
 
 def summary(result: Conclusion) -> str:
@@ -247,44 +202,14 @@ def text(result: Conclusion, files: Sequence[Path], grid: GridReport | None = No
             "",
         ]
     for found in result.findings:
-        lines += [
-            f"{'DIFFERS' if is_diff else 'FAULT':<8} {found.heading}",
-            *(f"  {label:<8} {value}" for label, value in finding_rows(found)),
-            "",
-        ]
+        lines += [*findings.text(found, result.secrets), ""]
     if grid:
         lines += [*(f"curves   {note}" for note in grid.notes), "", *(f"{table}\n" for table in grid.tables)]
-    lines += [f"allowed  {found.cause}: {found.message}" for found in result.allowed]
-    lines += [f"note     {note}" for note in result.notes]
+    lines += [f"allowed  {findings.cause_of(found)}: {found.message}" for found in result.allowed]
+    lines += [f"note     {note}" for note in (*result.unused_allowances, *result.notes)]
     lines += [*(f"wrote {file}" for file in (*files, *(grid.files if grid else ()))), "", summary(result)]
     lines += [f"  - {sentence}" for sentence in (*gaps(result), *not_exercised(result))]
     return "\n".join([*lines, f"verdict: {verdict_words(result)}"])
-
-
-def excerpts(lines: Site, secrets: Collection[str]) -> list[tuple[str, list[tuple[int, str, bool]]]]:
-    """The source around a finding's first two lines and between them, and then its other lines alone."""
-    shown: dict[str, set[int]] = {}
-    for file, line in lines:
-        around = LINES_AROUND if (file, line) in lines[:2] else 0
-        shown.setdefault(file, set()).update(range(max(line - around, 1), line + around + 1))
-    if len(lines) > 1 and lines[0][0] == lines[1][0] and 0 < lines[1][1] - lines[0][1] <= LONGEST_EXCERPT:
-        shown[lines[0][0]].update(range(lines[0][1], lines[1][1]))
-    found = []
-    for file, numbers in shown.items():
-        linecache.checkcache(file)
-        code = "".join(linecache.getlines(file))
-        source = masked(code, {*secrets, *secrets_in_code(code)}, is_code=True).split("\n")[:-1]
-        found.append(
-            (
-                place((file, 0)).removesuffix(":0"),
-                [
-                    (n, source[n - 1].rstrip(), (file, n) in lines[:2])
-                    for n in sorted(numbers)
-                    if n <= len(source)
-                ],
-            )
-        )
-    return found
 
 
 def page(result: Conclusion, request: Request, grid: GridReport | None) -> bytes:
@@ -296,10 +221,16 @@ def page(result: Conclusion, request: Request, grid: GridReport | None) -> bytes
         [script.recipe for script in result.scripts],
         isinstance(result, Inspection) and result.rewards,
     )
-    secrets = {secret for script in result.scripts for secret in script.command.secrets}
     return render(
         "scripts.html",
-        {"excerpts": partial(excerpts, secrets=secrets), "rows": finding_rows, "stack": describe_stack},
+        {
+            "excerpts": partial(findings.excerpts, secrets=result.secrets),
+            "rows": partial(findings.rows, secrets=result.secrets),
+            "size": findings.describe_size,
+            "place": findings.place,
+            "cause": findings.cause_of,
+            "stack": describe_stack,
+        },
         result=result,
         grid=grid,
         picture=grid and base64.b64encode(grid.picture).decode(),

@@ -33,7 +33,7 @@ from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome,
 from rlparity.inspection.recipe import flattened, recipe, shown, values_of
 from rlparity.lockstep.stages.environment import describe_part
 from rlparity.probe.storage import Writer, step_dtype
-from rlparity.seeds.curves import NOWHERE, as_run, spacing
+from rlparity.seeds.curves import as_run, spacing
 from rlparity.seeds.grid import Grid, Trained
 from rlparity.seeds.survey import Survey, survey
 from rlparity.tracing.blame import blaming_fairly
@@ -163,7 +163,6 @@ class Held:
             subject=subject,
             cause=cause,
             explanation=explanation + self._advice,
-            where=NOWHERE,
             side="a" if label == "a" else "b",
         )
 

@@ -20,8 +20,7 @@ from rlparity.logs.runs import Choice
 from rlparity.seeds.grid import Trained
 
 MOST_POINTS, FEWEST_EPISODES = 20, 8  # of a curve, and for each of its points
-NOWHERE = ((), ())
-_in_the_curves = partial(Difference, stage="curves", where=NOWHERE)
+_in_the_curves = partial(Difference, stage="curves")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from rlparity.baselines import BaselinesFolder
 from rlparity.core.output import RUNS
 from rlparity.execution.pool import Running
 from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome
-from rlparity.inspection.result import unneeded
 from rlparity.lockstep.diff import diff_scripts
 from rlparity.lockstep.request import Request
 from rlparity.lockstep.verdict import DiffResult
@@ -36,10 +35,10 @@ def diff_whole_runs(
         outcomes = [found for side in held for found in (*side.environment(runner), *side.recipe())]
         if grid is None or request.seeds is None:
             unchecked = NotExercised("Only --seeds holds the scripts' curves to their stored bands.")
-            return _extended(result, [*outcomes, unchecked], [], request.allow), None
+            return _extended(result, [*outcomes, unchecked], []), None
         trained = grid.train([one.plan for one in surveys], range(request.seeds))
     judged = curves.judge(trained)
-    outcomes += curves.outcomes(trained, judged, [*result.findings, *result.allowed])
+    outcomes += curves.outcomes(trained, judged, result.differences)
     notes = [
         f"--resume reused {side.reused} runs of {side.command.side}, "
         "on your word that no data file has changed since"
@@ -54,23 +53,17 @@ def diff_whole_runs(
         result = dataclasses.replace(result, seeds=tuple(len(runs) for runs in judged.judged.runs))
     if judged.judged.outcome.verdict == "equivalent":  # which says more of the rest than lockstep could
         result = dataclasses.replace(result, unreached=None)
-    return _extended(result, outcomes, notes, request.allow), judged
+    return _extended(result, outcomes, notes), judged
 
 
-def _extended(
-    result: DiffResult, outcomes: Sequence[Outcome], notes: Sequence[str], allow: Sequence[str]
-) -> DiffResult:
-    found = [one for one in outcomes if isinstance(one, Difference)]
-    allowed = [*result.allowed, *(one for one in found if one.cause in allow)]
-    kept = [note for note in result.notes if note not in unneeded(allow, result.allowed)]
+def _extended(result: DiffResult, outcomes: Sequence[Outcome], notes: Sequence[str]) -> DiffResult:
     return dataclasses.replace(
         result,
-        findings=[*result.findings, *(one for one in found if one.cause not in allow)],
-        allowed=allowed,
+        differences=[*result.differences, *(one for one in outcomes if isinstance(one, Difference))],
         gaps=[*result.gaps, *(one.reason for one in outcomes if isinstance(one, Gap))],
         not_exercised=[
             *result.not_exercised,
             *(one.sentence for one in outcomes if isinstance(one, NotExercised)),
         ],
-        notes=[*unneeded(allow, allowed), *kept, *notes],
+        notes=[*result.notes, *notes],
     )

@@ -10,6 +10,7 @@ import numpy as np
 
 from rlparity.probe.storage import EVENTS, Stored
 from rlparity.tracing import trace
+from rlparity.tracing.computation import Computation, Mark, Span, Value
 
 Event = dict[str, Any]
 Kind = TypeVar("Kind")
@@ -29,6 +30,21 @@ def read_trace(folder: Path) -> trace.Trace | None:
 
 def _stored(reference: list[Any] | None) -> Any:
     return reference and Stored(reference[0], reference[1], reference[2], tuple(reference[3]))
+
+
+def _computation(event: Event) -> Computation:
+    spans = [Span(*span) for span in event["expressions"]]
+    return Computation(
+        values=[
+            Value(spans[span], kind, clock, tuple(spans[call] for call in callers), shape, dict(operands))
+            for span, kind, clock, callers, shape, operands in event["nodes"]
+        ],
+        fingerprints=_stored(event["fingerprints"]).load(),
+        marks={
+            place: Mark(mark["operands"], mark["conditions"], [spans[call] for call in mark["calls"]])
+            for place, mark in event["marks"].items()
+        },
+    )
 
 
 class _Reader:
@@ -82,6 +98,7 @@ class _Reader:
             turned_off={event["feature"]: self._sites[event["site"]] for event in events["turned off"]},
             parting=next(iter(self._all(trace.Parting, "parting")), None),
             followed=next(iter(self._all(trace.Followed, "followed")), None),
+            computation=next(map(_computation, events["graph"]), None),
         )
 
     def _design(self, event: Event) -> trace.Design:

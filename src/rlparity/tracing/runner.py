@@ -83,6 +83,14 @@ class Late(TypedDict):
     steps: int  # of those
 
 
+class Origins(TypedDict):
+    """Which expressions to record. A moment is a number of steps of environments and of optimisers."""
+
+    roots: list[str]  # the files, and the folders of libraries, that are the user's code
+    first_tick: int
+    moments: list[tuple[int, int]]  # at which nothing is compiled. The run stops after the last
+
+
 @dataclass(frozen=True)
 class Job:
     """What the probe is asked to do."""
@@ -100,6 +108,7 @@ class Job:
     may_upload: bool = False  # as a whole run of the script's own weights may
     compiles: bool = False  # leave compilers on, and so tap only the environment and the random numbers
     late: Late | None = None
+    origins: Origins | None = None
     # For lockstep:
     expected: Mapping[str, Stored] | None = None
     provoked: Sequence[str] = ()

@@ -10,6 +10,7 @@ import numpy as np
 from rlparity.probe.layers import STATISTICS
 from rlparity.probe.sites import Site
 from rlparity.probe.storage import Array, Stored, read_steps, sketch_size, step_dtype
+from rlparity.tracing.computation import Computation
 
 
 @dataclass(frozen=True, eq=False)
@@ -304,6 +305,7 @@ class Trace:
     turned_off: dict[str, Site]  # what the script asked for and the taps cannot work with
     parting: Parting | None
     followed: Followed | None
+    computation: Computation | None
 
 
 def load(stored: Stored | None) -> Array:

@@ -20,6 +20,7 @@ from rlparity.lockstep.stages import (
     optimiser,
     rows,
     schedule,
+    starts,
     targets,
 )
 from rlparity.tracing.runner import Job
@@ -37,7 +38,7 @@ LOSS: Sequence[Check] = (
 ALL: Sequence[Check] = (
     environment.results,
     networks.architecture,
-    networks.starts,
+    starts.weights,
     networks.training,
     acting.actions,
     *BATCH,

@@ -7,15 +7,16 @@ import numpy as np
 
 from rlparity.core.records import Array
 from rlparity.explain.fits import affine, number
-from rlparity.explain.samples import shares_differ
+from rlparity.explain.samples import SAME_SHARE, shares_differ
 from rlparity.formulas.actions.acting import Acting, Choice
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.settings import Unlike, each, unlike
-from rlparity.inspection.findings import Gap, NotExercised, between
+from rlparity.inspection.findings import Gap, NotExercised
+from rlparity.inspection.origin import Point
 from rlparity.lockstep.evidence import Evidence, Seen, example, within
+from rlparity.lockstep.origins import points
 from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity
 from rlparity.lockstep.stages.forward import doubted, unlike_rules
-from rlparity.probe.sites import Site
 
 WEIGHTS_CHECKED = 200  # actions
 
@@ -34,22 +35,37 @@ def actions(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
         yield from _evaluation(evidence)
 
 
-def _sites(choice: Choice) -> Site:
-    """From the network's output, or the draw, to the step."""
-    before = [*(draw.site for draw in choice.draws), *(call.site for call in choice.calls.values())]
-    return between(before[-1] if before else (), choice.site, *(draw.site[-1:] for draw in choice.draws[-2:]))
-
-
 def _at_choices(
-    subject: str, choices: Sequence[Choice], named: Sequence[Unlike], basis: Basis = Basis.TRACES
+    evidence: Evidence, subject: str, choices: Sequence[Choice], named: Sequence[Unlike], basis: Basis
 ) -> Quantity:
-    return Quantity(stage="acting", subject=subject, where=[*map(_sites, choices)], basis=basis, unlike=named)
+    at = [*map(points.at_action, evidence.sides, choices)]
+    return Quantity(stage="acting", subject=subject, at=at, basis=basis, unlike=named)
+
+
+def _shares(evidence: Evidence, choices: Sequence[Choice], flags: Sequence[Array], among: str) -> Quantity:
+    explanation = each(
+        lambda random: f"takes a random action in {random.sum():,} of {among}{len(random):,} steps", *flags
+    )
+    shares = round(float(flags[0].mean()), 2), round(float(flags[1].mean()), 2)
+    return Quantity(
+        stage="acting",
+        subject="the share of random actions",
+        at=[*map(points.when_it_acts, evidence.sides, choices)],
+        basis=Basis.DISTRIBUTIONS,
+        unlike=[Unlike("exploration-noise", explanation, {"share": shares}, leeway=SAME_SHARE)],
+    )
 
 
 def _random_actions(evidence: Evidence) -> Iterator[Checked]:
     a, b = evidence.sides
     differing = evidence.pairing.disagreements
     if not differing:
+        # Scripts that play other episodes have no step in common, but each still has its share.
+        flags = [side.acting.random[side.acting.warm_up :] for side in (a, b)]
+        if len(evidence.pairing.choices) < min(len(side.acting.choices) for side in (a, b)) and shares_differ(
+            *flags
+        ):
+            yield _shares(evidence, [side.acting.choices[side.acting.warm_up] for side in (a, b)], flags, "")
         return
     warm_ups = [side.acting.warm_up for side in (a, b)]
     starts = sorted(side.timeline.updates[0].clock for side in (a, b))
@@ -66,7 +82,8 @@ def _random_actions(evidence: Evidence) -> Iterator[Checked]:
         named = unlike(
             "update-schedule", "steps", lambda n: f"acts at random for its first {n:,} steps", *warm_ups
         )
-        yield replace(_at_choices("the warm-up", differing[0], named), stage="schedule")
+        at = [*map(points.when_it_acts, (a, b), differing[0])]
+        yield Quantity(stage="schedule", subject="the warm-up", at=at, basis=Basis.TRACES, unlike=named)
     if not later:
         later = (
             differing
@@ -82,12 +99,7 @@ def _random_actions(evidence: Evidence) -> Iterator[Checked]:
     same_draws = all(_first_uniform(ours) == _first_uniform(theirs) for ours, theirs in later)
     one_way = only_a.all() or not only_a.any()
     if (one_way and (same_draws or len(later) > 20)) or shares_differ(*flags):
-        explanation = each(
-            lambda random: f"takes a random action in {random.sum():,} of the same {len(random):,} steps",
-            *flags,
-        )
-        named = [Unlike("exploration-noise", explanation)]
-        yield _at_choices("the share of random actions", later[0], named, Basis.DISTRIBUTIONS)
+        yield _shares(evidence, later[0], flags, "the same ")
     else:
         yield NotExercised(
             "The scripts draw in different ways whether to act at random, "
@@ -124,7 +136,9 @@ def _policy_actions(evidence: Evidence) -> Iterator[Checked]:
         for pair in pairing.compared_choices
     )
     quantity = replace(
-        _at_choices("the action taken", choices, named, Basis.LOCKSTEP if was_compared else Basis.FORMULAS),
+        _at_choices(
+            evidence, "the action taken", choices, named, Basis.LOCKSTEP if was_compared else Basis.FORMULAS
+        ),
         layers=[[*choice.calls][-1].name if choice.calls else "" for choice in choices],
         mismatches=[seen for *_, seen in found],
     )
@@ -173,13 +187,10 @@ def inputs(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
             continue
         calls = {f"call {pair[1].index}": pair for _, *pair in evidence.pairing.acting_calls}
         pair = calls[seen[0].mismatch.place]
-        sites = [
-            between(side.acting.choices[0].site, call.site)
-            for side, call in zip(evidence.sides, pair, strict=True)
-        ]
+        at = [*map(points.at_call, evidence.sides, pair)]
         subject = f"the input of {ours.name} while acting"
         quantity = Quantity(
-            stage="acting", subject=subject, where=sites, layers=[ours.name, theirs.name], mismatches=seen
+            stage="acting", subject=subject, at=at, layers=[ours.name, theirs.name], mismatches=seen
         )
         # A running normaliser changes between episodes, or after every step. A loaded one stays as it is.
         episodes = dict(
@@ -264,7 +275,10 @@ def _weights(evidence: Evidence) -> Iterator[Checked]:
     yield Quantity(
         stage="acting",
         subject="the weights that choose the action",
-        where=[between(choice.site, [*choice.calls.values()][-1].site)[::-1] for _, choice in (a, b)],
+        at=[
+            Point(points.handed_over_at(side, next(iter(choice.calls.values())).site))
+            for side, (_, choice) in zip(evidence.sides, (a, b), strict=True)
+        ],
         basis=Basis.TRACES,
         unlike=unlike(cause, "weights", lambda kind: f"acts with {WEIGHTS[kind]}", a[0], b[0]),
     )
@@ -287,5 +301,5 @@ def _evaluation(evidence: Evidence) -> Iterator[Checked]:
         explanation = each(lambda acting: f"takes {acting.random.mean():.0%} of its actions at random", a, b)
         named.append(Unlike("noisy-evaluation", explanation))
     yield _at_choices(
-        "the action taken in evaluation", [a.by_policy[0], b.by_policy[0]], named, Basis.FORMULAS
+        evidence, "the action taken in evaluation", [a.by_policy[0], b.by_policy[0]], named, Basis.FORMULAS
     )

@@ -9,8 +9,8 @@ from rlparity.formulas.measured import Measured
 from rlparity.formulas.settings import Unlike, unlike
 from rlparity.inspection.faults import RULES
 from rlparity.inspection.findings import Difference
-from rlparity.inspection.where import batch_sites
 from rlparity.lockstep.evidence import Evidence
+from rlparity.lockstep.origins import points
 from rlparity.lockstep.quantities import Basis, Earlier, Quantity
 
 AUDITED = ("unwritten-slot", "aliased-observation", "reset-observation", "repeated-randomness")
@@ -33,8 +33,8 @@ def buffers(evidence: Evidence, earlier: Earlier) -> Iterator[Quantity]:
 def in_the_batch(
     evidence: Evidence, subject: str, named: Sequence[Unlike], basis: Basis = Basis.TRACES
 ) -> Quantity:
-    where = [batch_sites(side) for side in evidence.sides]
-    return Quantity(stage="batch", subject=subject, where=where, basis=basis, unlike=named)
+    at = [points.at_batch(side) for side in evidence.sides]
+    return Quantity(stage="batch", subject=subject, at=at, basis=basis, unlike=named)
 
 
 def _trained_rows(side: Measured) -> int:
@@ -55,9 +55,8 @@ def _faults_of_one_side(evidence: Evidence, cause: str) -> Iterator[Quantity]:
             quantity = in_the_batch(
                 evidence, found.subject, [Unlike(cause, f"{wrong.side} {found.explanation}")]
             )
-            yield replace(
-                quantity, where=[found.where[0] if side is wrong else batch_sites(side) for side in (a, b)]
-            )
+            shown = replace(points.at_batch(wrong), site=found.where[0][1:2])
+            yield replace(quantity, at=[shown if side is wrong else points.at_batch(side) for side in (a, b)])
 
 
 def minibatch_order(evidence: Evidence) -> list[Unlike]:

@@ -8,7 +8,8 @@ from rlparity.explain.fits import interval, number
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.settings import Unlike, each, unlike
 from rlparity.inspection.episodes import episode_habit, repeats_a_seed
-from rlparity.inspection.findings import between, listed
+from rlparity.inspection.findings import listed
+from rlparity.inspection.origin import Point
 from rlparity.lockstep.evidence import Evidence
 from rlparity.lockstep.quantities import Basis, Earlier, Quantity
 from rlparity.tracing.trace import Environment
@@ -18,19 +19,44 @@ ENDING = ("the reward", "`terminated`", "`truncated`")
 
 def results(evidence: Evidence, earlier: Earlier) -> Iterator[Quantity]:
     environments = [side.timeline.training[0] for side in evidence.sides]
-    where = [
-        between(env.made_at[-1:], side.trace.sites[env.steps["site"][0]][-1:], env.made_at)
-        for side, env in zip(evidence.sides, environments, strict=True)
-    ]
-    quantity = Quantity(stage="environment", subject="the environment", where=where, basis=Basis.TRACES)
+    at = [Point(env.made_at) for env in environments]
+    quantity = Quantity(stage="environment", subject="the environment", at=at, basis=Basis.TRACES)
     if problems := list(_problems(*evidence.sides)):
         names = [f"plays {env.name} in {listed(env.wrappers or ['no wrapper'])}" for env in environments]
         if names[0] != names[1]:
             problems.append(each(str, *names))
-        yield replace(quantity, unlike=[Unlike("environment", ". ".join(problems))])
+        yield replace(quantity, unlike=[_named(". ".join(problems), *evidence.sides)])
     elif None not in (habits := [episode_habit(side) for side in evidence.sides]):
         named = unlike("episode-length", "habit", str, *habits)
         yield replace(quantity, subject="the length of episodes", unlike=named)
+
+
+def _named(explanation: str, a: Measured, b: Measured) -> Unlike:
+    """No formula checks an environment, so there is no telling whether two parts differ for one reason."""
+    facts = [
+        {
+            "name": env.name,
+            "copies": len(side.timeline.training),
+            "sizes": list(env.sizes),
+            "actions": env.choices or [env.low, env.high],
+            "time limit": env.time_limit,
+        }
+        for side, env in ((a, a.timeline.training[0]), (b, b.timeline.training[0]))
+    ]
+    values = {name: (own, facts[1][name]) for name, own in facts[0].items() if own != facts[1][name]}
+    parts = _differing_parts(a, b)
+    return Unlike("environment", explanation, values, hides=listed(parts) if len(parts) > 1 else None)
+
+
+def _differing_parts(a: Measured, b: Measured) -> list[str]:
+    columns = [
+        column for env in b.timeline.training for outcome in env.deviations for column in outcome.wrong
+    ]
+    if a.timeline.training[0].sizes != b.timeline.training[0].sizes:
+        return []
+    return list(
+        dict.fromkeys(describe_part(a.timeline.training[0], column).split("[")[0] for column in columns)
+    )
 
 
 def _problems(a: Measured, b: Measured) -> Iterator[str]:
@@ -62,9 +88,7 @@ def _problems(a: Measured, b: Measured) -> Iterator[str]:
             if first.time
             else f"the start of episode {first.episode + 1}"
         )
-        parts = listed(
-            describe_part(ours, column).split("[")[0] for outcome in outcomes for column in outcome.wrong
-        )
+        parts = listed(_differing_parts(a, b))
         yield (
             f"from one seed and the same actions, the environments differ in {parts}. "
             f"First at {when}, where {describe_part(ours, column)} "

@@ -10,8 +10,8 @@ from rlparity.core.records import Array
 from rlparity.formulas.actions.fitting import Rule, activation
 from rlparity.formulas.actions.gaussian import Gaussian
 from rlparity.formulas.settings import Unlike, unlike_settings
-from rlparity.inspection.findings import between
 from rlparity.lockstep.evidence import Evidence, Seen, within
+from rlparity.lockstep.origins import points
 from rlparity.lockstep.quantities import Earlier, Quantity
 from rlparity.tracing.trace import Call
 from rlparity.training.layers import Layer
@@ -43,6 +43,7 @@ def links(evidence: Evidence, earlier: Earlier) -> Iterator[Quantity]:
         ]
         quantity = replace(
             _input(
+                evidence,
                 (first.a.layer, first.b.layer),
                 (first.source_a.call, first.source_b.call),
                 (first.a.call, first.b.call),
@@ -61,19 +62,26 @@ def links_while_acting(evidence: Evidence, earlier: Earlier) -> Iterator[Quantit
         for parent, link in b.parents:
             fits = evidence.a.activations.get((a, twin[parent])), evidence.b.activations.get((b, parent))
             yield replace(
-                _input((a, b), (twin[parent].first_call, parent.first_call), (a.first_call, b.first_call)),
+                _input(
+                    evidence,
+                    (a, b),
+                    (twin[parent].first_call, parent.first_call),
+                    (a.first_call, b.first_call),
+                ),
                 mismatches=within(evidence.seen_acting(b), link.mask(b.shape[0])),
                 unlike=unlike_settings(*fits),
             )
 
 
-def _input(layers: Sequence[Layer], sources: Sequence[Call], calls: Sequence[Call]) -> Quantity:
+def _input(
+    evidence: Evidence, layers: Sequence[Layer], sources: Sequence[Call], calls: Sequence[Call]
+) -> Quantity:
     return Quantity(
         stage="forward",
         subject=f"the input of {layers[0].name}",
-        where=[
-            between(source.site, call.site, source.made_at)
-            for source, call in zip(sources, calls, strict=True)
+        at=[
+            replace(points.at_call(side, call), site=points.made_at(source).site)
+            for side, source, call in zip(evidence.sides, sources, calls, strict=True)
         ],
         layers=[layer.name for layer in layers],
     )
@@ -108,7 +116,8 @@ def _action(evidence: Evidence, link: _Link, quantity: Quantity) -> Quantity:
     critic = "the target critic" if link.a.within.role == "target" else "the critic"
     quantity = replace(
         quantity,
-        subject=f"the input of {critic}, {span} (the action)",
+        subject=f"the input of {critic}",
+        detail=f"{span} (the action)",
         unlike=unlike_rules(rules[0], rules[1], noise="target-noise"),
     )
     if quantity.unlike:

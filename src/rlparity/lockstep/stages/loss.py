@@ -11,9 +11,9 @@ from rlparity.formulas.families import loss_terms
 from rlparity.formulas.settings import Unlike, unlike, unlike_settings
 from rlparity.formulas.targets import is_a_copy
 from rlparity.formulas.terms import Term
-from rlparity.inspection.findings import between
-from rlparity.inspection.where import backward_site, loss_sites, parameter_sites
+from rlparity.inspection.origin import Point
 from rlparity.lockstep.evidence import Evidence, Seen, common_factor, within
+from rlparity.lockstep.origins import points
 from rlparity.lockstep.quantities import Basis, Earlier, Quantity
 from rlparity.lockstep.stages.environment import other_rewards
 from rlparity.tracing.trace import load
@@ -53,10 +53,18 @@ def _terms(evidence: Evidence, earlier: Earlier, has_rewards: bool) -> Iterator[
             yield Quantity(
                 stage="loss",
                 subject="the loss of α",
-                where=[parameter_sites(evidence.a, a.network), parameter_sites(evidence.b, b.network)],
+                at=[
+                    points.at_step(side, side.steps(term.network)[0])
+                    for side, term in zip(evidence.sides, (a, b), strict=True)
+                ],
                 unlike=named,
                 doubtful=evidence.seen_in_steps(steps, "gradient"),
             )
+
+
+def _at_the_losses(evidence: Evidence, a: Term, b: Term) -> list[Point]:
+    heads = [(term.passes[0].feeds or term.passes)[0].uses[-1].call for term in (a, b)]
+    return [*map(points.at_gradient, evidence.sides, heads)]
 
 
 def _unless_rivalled(named: Unlike, a: Term, b: Term) -> Unlike:
@@ -85,7 +93,7 @@ def _at_outputs(
     quantity = Quantity(
         stage="loss",
         subject=subject,
-        where=[loss_sites(evidence.a, a.passes[0]), loss_sites(evidence.b, b.passes[0])],
+        at=_at_the_losses(evidence, a, b),
         layers=[term.passes[0].uses[-1].layer.name for term in (a, b)],
         unlike=named,
         mismatches=seen,
@@ -170,7 +178,7 @@ def bootstraps(evidence: Evidence, earlier: Earlier) -> Iterator[Quantity]:
         yield Quantity(
             stage="loss",
             subject=f"the loss of {a.network.name}",
-            where=[loss_sites(evidence.a, a.passes[0]), loss_sites(evidence.b, b.passes[0])],
+            at=_at_the_losses(evidence, a, b),
             mismatches=_seen_bootstraps(evidence),
             lead="it bootstraps from another observation: ",
         )
@@ -200,7 +208,7 @@ def between_layers(evidence: Evidence, earlier: Earlier) -> Iterator[Quantity]:
         yield Quantity(
             stage="loss",
             subject=f"the gradient at {uses[0].layer.name}",
-            where=[between(use.call.site, use.within.uses[-1].call.site, backward_site(use)) for use in uses],
+            at=[*map(points.at_gradient, evidence.sides, (use.call for use in uses))],
             layers=[use.layer.name for use in uses],
             mismatches=[seen for *_, seen in group],
             updates=[
@@ -243,19 +251,17 @@ def weights_used(evidence: Evidence, earlier: Earlier) -> Iterator[Quantity]:
             # In JAX, a copy that is refreshed after every step cannot be told from the online weights.
             if a.weights == b.weights == "online":
                 continue
-            cause, loss, ends = (
-                "target-not-detached",
-                "the TD target",
-                [one.update.steps[0].site for one in (a, b)],
-            )
+            cause, loss = "target-not-detached", "the TD target"
         else:
             cause = "" if "target" in (a.weights, b.weights) else "update-order"
             loss = "the actor's loss" if a.role == "policy" else "its own loss"
-            ends = [backward_site(one.uses[-1]) for one in (a, b)]
         yield Quantity(
             stage="loss",
             subject=f"the weights of {a.network.name} in {loss}",
-            where=[between(one.uses[0].call.site, end) for one, end in zip((a, b), ends, strict=True)],
+            at=[
+                Point(points.handed_over_at(side, one.uses[0].call.site))
+                for side, one in zip(evidence.sides, (a, b), strict=True)
+            ],
             layers=[one.uses[0].layer.name for one in (a, b)],
             basis=Basis.TRACES,
             unlike=unlike(

@@ -1,18 +1,17 @@
-"""Do the two scripts have the same layers, start them alike, and train the same ones?"""
+"""Do the two scripts have the same layers, and train the same ones?"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from rlparity.explain.initialiser import describe_initial, initialised_alike, is_round
 from rlparity.formulas.actions.acting import spread_parameter
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.settings import Unlike, each, unlike
-from rlparity.inspection.findings import Gap, NotExercised, between, listed
-from rlparity.inspection.initial_weights import initial, repeated_layers
-from rlparity.inspection.where import training_sites
+from rlparity.inspection.findings import Gap, NotExercised, listed
+from rlparity.inspection.origin import Point
 from rlparity.lockstep.evidence import Evidence
-from rlparity.lockstep.pairing import parameter_name
+from rlparity.lockstep.origins import points
 from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity, wrong_side
 from rlparity.tracing.trace import load
 from rlparity.training.layers import Layer, Network
@@ -22,18 +21,11 @@ from rlparity.training.passes import uses_of
 def at_layers(
     subject: str, a: Layer, b: Layer, named: Sequence[Unlike] = (), basis: Basis = Basis.TRACES
 ) -> Quantity:
-    """Places a quantity where each script makes and first calls a layer."""
-    calls = a.first_call, b.first_call
-    where = [between(call.made_at[-1:], call.site[-1:], call.made_at, call.site) for call in calls]
+    """Places a quantity where each script makes a layer."""
+    at = [points.made_at(layer.first_call) for layer in (a, b)]
     return Quantity(
-        stage="networks", subject=subject, where=where, layers=[a.name, b.name], basis=basis, unlike=named
+        stage="networks", subject=subject, at=at, layers=[a.name, b.name], basis=basis, unlike=named
     )
-
-
-def starts(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
-    yield from _initialisers(evidence)
-    yield from _initial_parameters(evidence)
-    yield from _repeats(evidence)
 
 
 def architecture(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
@@ -75,7 +67,13 @@ def architecture(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
         )
         yield at_layers("the critic", *layers, named)
     else:
-        yield at_layers("the layers", *layers, [Unlike("architecture", each(_describe, a, b))])
+        sizes = [[layer.shape[1] for layer in side.model.layers] for side in (a, b)]
+        weights = [sum(tensor.size for tensor in side.timeline.versions.values()) for side in (a, b)]
+        values = {"widths": (sizes[0], sizes[1]), "weights": (weights[0], weights[1])}
+        quantity = at_layers("the layers", *layers, [Unlike("architecture", each(_describe, a, b), values)])
+        yield replace(
+            quantity, at=[points.set_at(side, at.site) for side, at in zip((a, b), quantity.at, strict=True)]
+        )
 
 
 def _learnt_by_one_side(a: Measured, b: Measured) -> Quantity | None:
@@ -95,10 +93,7 @@ def _learnt_by_one_side(a: Measured, b: Measured) -> Quantity | None:
         return None
     tensor = extra[0][1]
     step = tensor.steps[0][0]
-    sites = [
-        between(one.made_at, one.site)
-        for one in (step if own is side else own.trace.steps[0] for own in (a, b))
-    ]
+    at = [Point((step if own is side else own.trace.steps[0]).made_at) for own in (a, b)]
     if tensor is side.stochastic.log_alpha:
         subject, named = "the entropy's weight", Unlike("entropy-term", f"only {side.side} learns α")
     elif tensor is spread_parameter(side.stochastic.head):
@@ -108,7 +103,7 @@ def _learnt_by_one_side(a: Measured, b: Measured) -> Quantity | None:
         )
     else:
         return None
-    return Quantity(stage="networks", subject=subject, where=sites, basis=Basis.TRACES, unlike=[named])
+    return Quantity(stage="networks", subject=subject, at=at, basis=Basis.TRACES, unlike=[named])
 
 
 def _describe(side: Measured) -> str:
@@ -125,62 +120,6 @@ def _action_layer(side: Measured) -> int | None:
         (use.layer for use in uses if any(source.within is not use.within for source, _ in use.sources)), None
     )
     return layer.network.layers.index(layer) + 1 if layer else None
-
-
-def _initialisers(evidence: Evidence) -> Iterator[Checked]:
-    tensors = [
-        (name, ours, theirs, initial(ours.tensors[name]), initial(theirs.tensors[name]))
-        for theirs, ours in evidence.pairing.twin.items()
-        for name in ours.tensors
-        if name in theirs.tensors
-    ]
-    differing = [
-        entry
-        for entry in tensors
-        if np.isfinite(entry[3:]).all() and not initialised_alike(*entry[3:], len(tensors))
-    ]
-    if differing:
-        # The largest kernel and the largest bias: the others nearly always follow suit.
-        shown = {"bias" in entry[0]: entry for entry in sorted(differing, key=lambda entry: entry[3].size)}
-        texts = [
-            f"the {name} of {ours.name} starts {describe_initial(one)} in a, "
-            f"and {describe_initial(other)} in b"
-            for name, ours, _, one, other in (shown[name] for name in sorted(shown))
-        ]
-        _, ours, theirs, *_ = shown[min(shown)]
-        subject = f"the initial weights, in {len(differing)} of {len(tensors)} tensors"
-        yield at_layers(subject, ours, theirs, [Unlike("initialiser", "; ".join(texts))], Basis.DISTRIBUTIONS)
-
-
-def _initial_parameters(evidence: Evidence) -> Iterator[Checked]:
-    for network, ours, theirs in evidence.pairing.parameters:
-        one, other = (initial(tensor).ravel() for tensor in (ours, theirs))
-        if one.size == 1 and not (np.allclose(one, other) or is_round(one.item()) or is_round(other.item())):
-            yield NotExercised(
-                f"Both scripts seem to start {parameter_name(network)} at random, "
-                "and one draw cannot be compared."
-            )
-        elif not (np.allclose(one, other) if one.size == 1 else initialised_alike(one, other, 1)):
-            sites = [between(step.made_at, step.site) for step in (ours.steps[0][0], theirs.steps[0][0])]
-            is_alpha = evidence.b.stochastic and theirs is evidence.b.stochastic.log_alpha
-            explanation = each(
-                lambda tensor: f"starts it {describe_initial(tensor).replace('all', 'at')}", one, other
-            )
-            yield Quantity(
-                stage="networks",
-                subject=f"the initial value of {parameter_name(network)}",
-                where=sites,
-                basis=Basis.DISTRIBUTIONS,
-                unlike=[Unlike("entropy-term" if is_alpha else "initialiser", explanation)],
-            )
-
-
-def _repeats(evidence: Evidence) -> Iterator[Checked]:
-    ours, theirs = map(repeated_layers, evidence.sides)
-    if (pair := ours or theirs) and not (ours and theirs) and evidence.pairing.same_networks:
-        twins = next(twins[::-1] for twins in evidence.pairing.twin.items() if pair[1] in twins)
-        explanation = f"in {'a' if ours else 'b'}, {pair[0].name} and {pair[1].name} start identical"
-        yield at_layers("the initial weights", *twins, [Unlike("repeated-initial-weights", explanation)])
 
 
 def _untrained_tensors(network: Network) -> list[tuple[Layer, str]]:
@@ -213,17 +152,22 @@ def training(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
                 else listed(f"the {name} of layer {ours.layers.index(layer) + 1}" for layer, name in only)
             )
             layers = (only[0][0], next(layer for layer in twin if twin[layer] is only[0][0]))
-            sites = [training_sites(*pair) for pair in zip(evidence.sides, layers, strict=True)]
+            steps = [
+                (own.steps(one.network) or own.trace.steps)[0]
+                for own, one in zip(evidence.sides, layers, strict=True)
+            ]
             explanation = (
                 f"{side if side != 'both' else 'one side'} never changes {names}, which the other side trains"
             )
             yield Quantity(
                 stage="optimiser",
                 subject=f"the training of {ours.name}",
-                where=sites,
+                at=[Point(step.made_at or step.site) for step in steps],
                 layers=[layer.name for layer in layers],
                 basis=Basis.TRACES,
-                unlike=[Unlike("untrained-parameter", explanation)],
+                unlike=[
+                    Unlike("untrained-parameter", explanation, {"idle tensors": (len(idle_a), len(idle_b))})
+                ],
             )
         elif not ours.tensors and any(
             choice.calls.keys() & set(ours.layers) for choice in evidence.a.acting.choices

@@ -14,13 +14,14 @@ from rlparity.formulas.optimiser import describe_clipping, describe_decay, joine
 from rlparity.formulas.ppo.losses import SAMPLED
 from rlparity.formulas.settings import Unlike, each, unlike, unlike_settings
 from rlparity.inspection.findings import NotExercised, listed
+from rlparity.inspection.origin import Point
 from rlparity.inspection.schedules import SAME_RATE, rates_by_rollout
-from rlparity.inspection.where import step_sites
 from rlparity.lockstep.evidence import Evidence, Seen, common_factor
+from rlparity.lockstep.origins import points
 from rlparity.lockstep.pairing import StepPair
 from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity
 from rlparity.lockstep.stages.forward import doubted
-from rlparity.tracing.trace import load
+from rlparity.tracing.trace import Step, load
 from rlparity.training.layers import Network
 
 # A script may do these before its optimiser or inside it. Each has its fields, and its wording.
@@ -54,6 +55,10 @@ class _Training:
     @cached_property
     def pairs(self) -> list[StepPair]:
         return [pair for pair in self.evidence.steps if pair.network is self.b]
+
+    @property
+    def first_steps(self) -> tuple[Step, Step]:
+        return self.evidence.a.steps(self.a)[0], self.evidence.b.steps(self.b)[0]
 
     @cached_property
     def later(self) -> list[StepPair]:
@@ -118,7 +123,7 @@ class _Training:
         return Quantity(
             stage="optimiser",
             subject=f"{subject} {self.a.name}",
-            where=[step_sites(self.evidence.a, self.a), step_sites(self.evidence.b, self.b)],
+            at=[Point(step.made_at or step.site) for step in self.first_steps],
             mismatches=seen,
             updates=[pair.update for pair in pairs],
             lead=f"{lead}in {titles[0]}, " if titles else "",
@@ -137,8 +142,14 @@ class _Training:
         parameters = evidence.seen_in_steps([pair for pair in evidence.steps if not pair.layer], "gradient")
         spoilt = {seen.update for seen in parameters}
         settings = unlike_settings(*self.assemblies)
+        # What a script does to a gradient before its optimiser gets it is not set in the constructor.
+        sites = [
+            point.site if fit.formula == Assembly() else step.site
+            for fit, step, point in zip(self.assemblies, self.first_steps, quantity.at, strict=True)
+        ]
         quantity = replace(
             quantity,
+            at=[*map(points.set_at, evidence.sides, sites)],
             unlike=self._by_effect(settings),
             mismatches=[seen for seen in quantity.mismatches if seen.update not in spoilt],
             doubtful=[
@@ -233,7 +244,8 @@ class _Training:
                 "and could not be compared past what comes before it."
             )
             quantity = doubted(quantity, quantity.mismatches, doubt)
-        yield replace(quantity, updates=[pair.update for pair in self.later])
+        at = [*map(points.at_step, evidence.sides, self.first_steps)]
+        yield replace(quantity, at=at, updates=[pair.update for pair in self.later])
 
     def _differs_beyond_a_clip(self, pair: StepPair) -> bool:
         """One side may have clipped by now, which scales all of a step's gradients alike."""
@@ -264,6 +276,7 @@ def _has_a_formula(side: Measured, network: Network) -> bool:
 def _later_rates(rates_a: Sequence[float], rates_b: Sequence[float]) -> list[Unlike]:
     """An on-policy script changes its rate between rollouts, after the updates that are recorded in full."""
     a, b = np.array(list(zip(rates_a, rates_b, strict=False))).T
+    values = {"first rate": (a[0], b[0]), "second rate": (a[1], b[1])}
     same = partial(np.allclose, rtol=SAME_RATE, atol=0)
     explanation = each(
         lambda rates: f"has rates of {', '.join(f'{rate:.4g}' for rate in rates[:3])} in its first rollouts",
@@ -271,5 +284,5 @@ def _later_rates(rates_a: Sequence[float], rates_b: Sequence[float]) -> list[Unl
         b,
     )
     if not same(a, b) and not same(a, a[0]) and (same(a[1:], b[:-1]) or same(a[:-1], b[1:])):
-        return [Unlike("schedule-offset", explanation)]
-    return [] if same(a / a[0], b / b[0]) else [Unlike("lr-schedule", explanation)]
+        return [Unlike("schedule-offset", explanation, values, leeway=SAME_RATE)]
+    return [] if same(a / a[0], b / b[0]) else [Unlike("lr-schedule", explanation, values, leeway=SAME_RATE)]

@@ -12,8 +12,8 @@ from rlparity.formulas.actions.links import FEWEST_ROWS
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.settings import Unlike, each
 from rlparity.inspection.findings import Gap, NotExercised
-from rlparity.inspection.where import batch_sites
 from rlparity.lockstep.evidence import Evidence, Seen, example, within
+from rlparity.lockstep.origins import points
 from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity
 from rlparity.lockstep.stages import acting
 from rlparity.lockstep.stages.batch import in_the_batch, minibatch_order
@@ -129,10 +129,20 @@ def _normalisers(evidence: Evidence) -> Iterator[Quantity]:
                 )
                 yield Quantity(
                     stage="batch",
-                    subject=f"the input of {a.name}, column {list(labels[0]).index(label)}",
-                    where=[batch_sites(evidence.a, a), batch_sites(evidence.b, b)],
+                    subject=f"the input of {a.name}",
+                    detail=f"column {list(labels[0]).index(label)}",
+                    at=[
+                        points.at_call(evidence.a, a.uses[0].call),
+                        points.at_call(evidence.b, b.uses[0].call),
+                    ],
                     basis=Basis.FORMULAS,
-                    unlike=[Unlike("action-scale" if is_action else "normaliser", explanation)],
+                    unlike=[
+                        Unlike(
+                            "action-scale" if is_action else "normaliser",
+                            explanation,
+                            hides="the other columns",
+                        )
+                    ],
                 )
 
 
@@ -151,7 +161,8 @@ def _input(evidence: Evidence, unexcused: Sequence[_Unexcused]) -> Quantity:
         and all(_is_rescaled(evidence, one) for one in alike)
     ):
         explanation = f"the values are scaled, shifted or clipped in another way: {example(seen)}"
-        named.append(Unlike("action-scale" if is_action.any() else "normaliser", explanation))
+        hides = None if is_action.any() or _is_one_map(evidence, unexcused[0]) else "the next observations"
+        named.append(Unlike("action-scale" if is_action.any() else "normaliser", explanation, hides=hides))
     span = (
         f"{len(columns)} columns from {columns[0]} to {columns[-1]}"
         if len(columns) > 1
@@ -159,8 +170,9 @@ def _input(evidence: Evidence, unexcused: Sequence[_Unexcused]) -> Quantity:
     )
     return Quantity(
         stage="batch",
-        subject=f"the input of {a.name}, {span}",
-        where=[batch_sites(evidence.a, a), batch_sites(evidence.b, b)],
+        subject=f"the input of {a.name}",
+        detail=span,
+        at=[points.at_call(evidence.a, a.uses[0].call), points.at_call(evidence.b, b.uses[0].call)],
         layers=[evidence.pairing.twin[use.layer].name, use.layer.name],
         unlike=named,
         mismatches=seen,
@@ -175,6 +187,28 @@ def _is_rescaled(evidence: Evidence, one: _Unexcused) -> bool:
     if len(one.use.call.design.input_shape) > 1:
         expected, given = acting.pixel_pairs(expected, given)
     return acting.is_rescaled(expected, given, evidence.tolerance)
+
+
+def _is_one_map(evidence: Evidence, first: _Unexcused) -> bool:
+    """Says whether the other scale accounts for all observations of an update, the next ones too."""
+    if len(first.use.call.design.input_shape) > 1 or evidence.is_resampled:
+        return False
+    for layer in {
+        b.layer for _, b in evidence.uses if b.within.update is first.b.update and not b.layer.parents
+    }:
+        pairs = [(a, b) for a, b in evidence.uses if b.layer is layer and b.within.update is first.b.update]
+        columns = sorted(set.intersection(*(set(b.batch_columns) for _, b in pairs)))
+        tables = [
+            seen[0].values()
+            if (seen := evidence.seen_at(a, b, "input"))
+            else (evidence.expected_input(b),) * 2
+            for a, b in pairs
+        ]
+        expected, given = (np.concatenate(side)[:, columns] for side in zip(*tables, strict=True))
+        known = np.isfinite(expected).all(axis=1)
+        if columns and not acting.is_rescaled(expected[known], given[known], evidence.tolerance):
+            return False
+    return True
 
 
 def _slopes_and_shifts(batch: Batch, labels: Array) -> dict[int, tuple[float, float]]:

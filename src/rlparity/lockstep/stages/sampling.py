@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from rlparity.core.records import Array
-from rlparity.explain.samples import FALSE_ALARM_RATE, chance_alike, shares_differ
+from rlparity.explain.samples import FALSE_ALARM_RATE, SAME_SHARE, chance_alike, shares_differ
 from rlparity.formulas import audit
 from rlparity.formulas.settings import Unlike, each
 from rlparity.lockstep.evidence import Evidence
@@ -40,7 +40,9 @@ def unlike_sampling(evidence: Evidence) -> Iterator[tuple[str, Unlike]]:
     relabels = each(lambda found: f"relabels {found.relabelled.mean():.0%} of the goals", ours, theirs)
     if shares_differ(ours.relabelled, theirs.relabelled, independent=(ours.distinct, theirs.distinct)):
         both_relabel = ours.relabelled.any() and theirs.relabelled.any()
-        yield "the goals", Unlike(None if both_relabel else "no-relabelling", relabels)
+        shares = round(float(ours.relabelled.mean()), 2), round(float(theirs.relabelled.mean()), 2)
+        cause = None if both_relabel else "no-relabelling"
+        yield "the goals", Unlike(cause, relabels, {"share": shares}, leeway=SAME_SHARE)
     if not (ours.offsets.size and theirs.offsets.size):
         return
     edges: dict[str, Callable[[audit.Sampling], Array]] = {

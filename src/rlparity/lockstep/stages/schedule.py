@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.settings import Unlike, each
-from rlparity.inspection.findings import Gap, between
+from rlparity.inspection.findings import Gap
 from rlparity.inspection.schedules import describe_schedule, stepping_updates
 from rlparity.lockstep.evidence import Evidence
+from rlparity.lockstep.origins import points
 from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity
+
+FIRST_UPDATES = 4  # in which a delayed network takes a step too
 
 
 def times(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
@@ -22,17 +25,15 @@ def times(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
             "The scripts play different episodes, so the times of their updates could not be compared.",
         )
         return
-    where = [
-        between(
-            side.trace.sites[side.experience.site[0]],
-            side.trace.steps[0].site,
-            *(step.site for update in side.timeline.updates[:8] for step in update.steps),
-        )
-        for side in (a, b)
-    ]
-    named = Unlike("update-schedule", each(lambda side: f"updates {describe_schedule(side)}", a, b))
+    at = [points.when_it_updates(side.timeline.updates[:FIRST_UPDATES]) for side in (a, b)]
+    schedules = [describe_schedule(side).values for side in (a, b)]
+    pairs = {
+        name: (schedules[0].get(name), schedules[1].get(name)) for name in {**schedules[0], **schedules[1]}
+    }
+    values = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+    named = Unlike("update-schedule", each(lambda side: f"updates {describe_schedule(side)}", a, b), values)
     yield Quantity(
-        stage="schedule", subject="the times of the updates", where=where, basis=Basis.TRACES, unlike=[named]
+        stage="schedule", subject="the times of the updates", at=at, basis=Basis.TRACES, unlike=[named]
     )
 
 

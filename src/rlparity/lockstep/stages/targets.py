@@ -10,8 +10,8 @@ from rlparity.formulas.settings import Unlike, each, unlike, unlike_settings
 from rlparity.formulas.targets import Target
 from rlparity.inspection.findings import Gap, NotExercised, listed
 from rlparity.inspection.schedules import describe_period
-from rlparity.inspection.where import target_sites
 from rlparity.lockstep.evidence import Evidence
+from rlparity.lockstep.origins import points
 from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity
 from rlparity.lockstep.stages.schedule import same_schedule
 
@@ -31,7 +31,10 @@ def moves(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
         yield Quantity(
             stage="targets",
             subject=f"the target of {network_a.name}",
-            where=[target_sites(a, targets[0]), target_sites(b, targets[1])],
+            at=[
+                points.set_at(side, points.handed_over_at(side, target.first_pass.uses[0].call.site))
+                for side, target in zip((a, b), targets, strict=True)
+            ],
             layers=[target.first_pass.uses[0].layer.name for target in targets],
             basis=Basis.FORMULAS,
             unlike=[one for one in found if isinstance(one, Unlike)],
@@ -70,7 +73,9 @@ def _target(
     )
     if not _same_times(evidence, a, b, early):
         periods = describe_period(evidence.a, a), describe_period(evidence.b, b)
-        yield Unlike("target-period", each(lambda period: f"moves it {period}", *periods))
+        yield Unlike(
+            "target-period", each(lambda period: f"moves it {period}", *periods), {"period": periods}
+        )
 
 
 def _standing_still(name: str, a: Target, b: Target) -> Unlike | NotExercised:

@@ -201,22 +201,24 @@ class _Jitted:
     Inside another `jit` a script's own function is traced anew, so that each calling line is told apart.
     """
 
+    is_off = False
+
     def __init__(self, function: Callable[..., Any], compiled: Any, is_own: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._compiled, self._is_own = function, compiled, is_own
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves = jax.tree.leaves((args, kwargs))
-        if not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-            result = self._compiled(*args, **kwargs)
-            jax.effects_barrier()
-            return result
-        if self._is_own and _is_compiling():
+        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+        if _Jitted.is_off or (is_traced and self._is_own and _is_compiling()):
             args, kwargs = jax.tree.map(
                 lambda leaf: jnp.asarray(leaf) if type(leaf) is np.ndarray else leaf, (args, kwargs)
             )
             return self._function(*args, **kwargs)
-        return self._compiled(*args, **kwargs)
+        result = self._compiled(*args, **kwargs)
+        if not is_traced:
+            jax.effects_barrier()
+        return result
 
     def __get__(self, instance: Any, cls: Any = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -225,7 +227,13 @@ class _Jitted:
         return getattr(object.__getattribute__(self, "_compiled"), name)
 
 
+def _run_eagerly(eagerly: bool) -> None:
+    _Jitted.is_off = eagerly
+    jax.config.update("jax_disable_jit", eagerly)
+
+
 def tap_jax(recorder: Recorder, _: Any) -> None:
+    recorder.run_eagerly.append(_run_eagerly)
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     # In a short run, compiling would take longer than all else. A whole run must start from the very same
     # weights, so it optimises only what is compiled after the initialisers.

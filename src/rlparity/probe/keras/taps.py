@@ -121,10 +121,21 @@ def tap_tensorflow(recorder: Recorder, _: Any) -> None:
         return original(*args, **kwargs)
 
     wrap(tf, "function", without_xla)
+    if recorder.job["origins"]:
+        recorder.run_eagerly.append(tf.config.run_functions_eagerly)
+        wrap(type(tf.function(lambda: None)), "__call__", _with_tensors)
     _serve(recorder, tf.random, "tf.random", TENSORFLOW)
     _serve(recorder, tf.random.Generator, "tf.random.Generator", KERAS)
     if recorder.squashed_size:
         _tap_squashing(recorder)
+
+
+def _with_tensors(original: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A traced function gets tensors in place of NumPy's arrays, and may count on that when run eagerly."""
+    args, kwargs = tf.nest.map_structure(
+        lambda leaf: tf.constant(leaf) if isinstance(leaf, np.ndarray) else leaf, (args, kwargs)
+    )
+    return original(function, *args, **kwargs)
 
 
 def _tap_squashing(recorder: Recorder) -> None:

@@ -14,17 +14,21 @@ ALL_STEPS = 10
 
 
 class Side(Recorder):
-    watches_gradients = keeps_episodes = False
+    keeps_episodes = False
 
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__(job)
         self.plan: dict[str, Any] = job["stream"]
         self.squashed_size = self.plan["squashed_size"]
+        self.watches_gradients = bool(job["origins"])  # which leads back to the loss
         self.trained = Trained()
         self.training_steps = 0
         self.is_evaluating = False
         self._training_draws: tuple[int, Counter[tuple[str, int]]] | None = None
         self._seeds: dict[int, int | None] = {}
+
+    def moment(self) -> tuple[int, int]:
+        return self.training_steps, self.updates
 
     def slot(self, index: int) -> int | None:
         """Returns an environment's place among those that train, or None if it evaluates."""

@@ -1,0 +1,219 @@
+"""From the values that both scripts computed to each finding's origins. Nothing here starts a script."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from rlparity.inspection.findings import Difference
+from rlparity.inspection.origin import Origin, Point
+from rlparity.lockstep.origins import numbers
+from rlparity.lockstep.origins.walk import Pool, Trail, Walk, first_non_finite
+from rlparity.tracing.computation import Computation, Span
+
+Walks = tuple[Walk, Walk]
+
+
+class Search:
+    def __init__(self, a: Computation, b: Computation, tolerance: float, in_lockstep: bool) -> None:
+        """Without lockstep the two had other inputs, so that only their settings can be compared."""
+        self._sides, self._precision, self._in_lockstep = (a, b), tolerance / 10, in_lockstep
+        self._pools = [Pool(side, range(len(side.values)), self._precision) for side in self._sides]
+        self._settings = numbers.differing_settings(a, b)
+
+    def located(self, findings: Sequence[Difference]) -> list[Difference]:
+        """A number that was measured is the surest origin. Another finding then looks for one of its own."""
+        located = [self._by_measured_number(found) for found in findings]
+        for position, found in enumerate(located):
+            if not found.origins and found.needs_expressions:
+                others = [one for one in located if found.cause is None or one.cause != found.cause]
+                taken = {
+                    origin.span for one in others for origin in one.origins if origin and origin.is_traced
+                }
+                located[position] = self._by_walking(found, taken)
+        return located
+
+    def _with_numbers(self, found: Difference, pair: Sequence[int | None]) -> Difference:
+        origins = [
+            None if value is None else Origin(side.values[value].span, True, side.number(value))
+            for side, value in zip(self._sides, pair, strict=True)
+        ]
+        return replace(found, origins=tuple(origins))
+
+    def _with_setting(self, found: Difference, pair: numbers.Pair) -> Difference:
+        return self._with_numbers(found, numbers.first_set(pair, self._settings, *self._sides))
+
+    def _by_measured_number(self, found: Difference) -> Difference:
+        (a, b), (in_a, in_b) = self._sides, numbers.measured(found)
+        for pair in self._settings if found.needs_expressions else ():
+            if numbers.is_among(a.number(pair[0]), in_a) and numbers.is_among(b.number(pair[1]), in_b):
+                return self._with_setting(found, pair)
+        return found
+
+    def _trails(self, points: Sequence[Point]) -> list[Trail]:
+        triples = zip(self._sides, points, self._pools, strict=True)
+        return [Trail(side, point, pool, self._precision) for side, point, pool in triples]
+
+    def _by_walking(self, found: Difference, taken: Collection[Span]) -> Difference:
+        trails = [self._trails(points) for points in found.points]
+        if found.cause == "non-finite":
+            broken = [(trail.computation, first_non_finite(trail)) for trail in trails[0]]
+            return replace(found, origins=tuple(_origin(*pair) for pair in broken))
+        if found.points[0][0].by_conditions:
+            return self._by_conditions(found, trails[0], taken)
+        for through_numbers in (False, True):
+            for a, b in trails:
+                walks = Walk(a, b, through_numbers), Walk(b, a, through_numbers)
+                if walks[0].firsts or walks[1].firsts:
+                    return self._from_walks(found, walks, taken)
+        if not any(trail.marks for trail in trails[0]):
+            everywhere = [side.constants for side in self._sides]
+            return self._with_numbers(
+                found, [*map(numbers.sole_constant, self._sides, everywhere, numbers.measured(found))]
+            )
+        a, b = trails[0]
+        return _with_no_new_value(found, (Walk(a, b), Walk(b, a)))
+
+    def _by_conditions(
+        self, found: Difference, trails: Sequence[Trail], taken: Collection[Span]
+    ) -> Difference:
+        """The innermost condition says most."""
+        for side, trail in enumerate(trails):
+            for condition in [value for mark in trail.marks.values() for value in mark.conditions][::-1]:
+                behind = trail.computation.behind([condition])
+                for pair in self._settings:
+                    if pair[side] in behind and trail.computation.values[pair[side]].span not in taken:
+                        return self._with_setting(found, pair)
+        return found
+
+    def _from_walks(self, found: Difference, walks: Walks, taken: Collection[Span]) -> Difference:
+        firsts = [_first(walk, taken) for walk in walks]
+        chosen = [[] if first is None else [first] for first in firsts]
+        constants = [
+            walk.constants_of(own if self._in_lockstep else walk.firsts)
+            for walk, own in zip(walks, chosen, strict=True)
+        ]
+        for pair in self._settings:
+            if pair[0] in constants[0] or pair[1] in constants[1]:
+                return self._with_setting(found, pair)
+        sole = [*map(numbers.sole_constant, self._sides, constants, numbers.measured(found))]
+        if None not in sole:
+            return self._with_numbers(found, sole)
+        if not self._in_lockstep:
+            return found
+        lacking = [
+            _lacks_a_step(walks[side], firsts[side], walks[1 - side], firsts[1 - side]) for side in (0, 1)
+        ]
+        origins = []
+        for side, (walk, first) in enumerate(zip(walks, firsts, strict=True)):
+            if first is None or (lacking[side] is not None and lacking[1 - side] is None):
+                origins.append(_origin(walk.computation, lacking[side]))
+            else:
+                origins.append(Origin(_culprit(walk, first, walks[1 - side], firsts[1 - side]), True))
+        walk, first = next(
+            pair for pair in zip(walks[::-1], firsts[::-1], strict=True) if pair[1] is not None
+        )
+        return replace(found, origins=tuple(origins), agreeing=_agreeing(walk, first or 0))
+
+
+def _origin(computation: Computation, value: int | None) -> Origin | None:
+    return None if value is None else Origin(computation.values[value].span, True)
+
+
+def _first(walk: Walk, taken: Collection[Span]) -> int | None:
+    """Prefers a value that no other finding accounts for."""
+    values = walk.computation.values
+
+    def is_free(first: int) -> bool:
+        return not any(values[value].span in taken for value in (first, *walk.constants_of([first])))
+
+    by_expression = {values[first].span: first for first in walk.firsts[::-1]}.values()
+    firsts = [first for first in walk.firsts if first in by_expression]
+    return next(filter(is_free, firsts), next(iter(firsts), None))
+
+
+def _lacks_a_step(walk: Walk, first: int | None, other: Walk, other_first: int | None) -> int | None:
+    """If only the other side puts a value through one more step, this returns that value."""
+    if first is None:
+        twins = [] if other_first is None else [other.twin(value) for value in other.inputs(other_first)]
+        return next((twin for twin in twins if twin is not None), None)
+    own, others = walk.computation.values, other.computation.values
+    for step in other.unshared:
+        shared = [value for value in other.inputs(step) if other.is_shared(value)]
+        if others[step].kind != "computed" or len(shared) != 1 or others[step].size != others[shared[0]].size:
+            continue
+        pool = Pool(walk.computation, walk.inputs(first), walk.own.precision)
+        is_another_operation = own[first].size != others[step].size or len(walk.inputs(first)) > len(
+            other.inputs(step)
+        )
+        if (value := pool.find(other.computation, shared[0])) is not None and is_another_operation:
+            return value
+    return None
+
+
+def _culprit(walk: Walk, first: int, other: Walk, other_first: int | None) -> Span:
+    """An expression that is right for its other callers may have been handed the wrong inputs."""
+    computation, value = walk.computation, walk.computation.values[first]
+    pool = Pool(
+        other.computation, [] if other_first is None else other.inputs(other_first), walk.own.precision
+    )
+    if other_first is None or all(pool.find(computation, one) is not None for one in walk.inputs(first)):
+        return value.span
+    innocent = {
+        one.callers[::-1]
+        for index, one in enumerate(computation.values)
+        if (one.span, one.size) == (value.span, value.size)
+        and one.callers != value.callers
+        and value.size > 1
+        and walk.twin(index) is not None
+    }
+    callers = value.callers[::-1]
+    own = (
+        call
+        for depth, call in enumerate(callers, 1)
+        if all(callers[:depth] != one[:depth] for one in innocent)
+    )
+    return next(own, value.span) if innocent else value.span
+
+
+def _with_no_new_value(found: Difference, walks: Walks) -> Difference:
+    """Either a value goes to the wrong place, or one side alone cuts a gradient."""
+    a, b = walks
+    for end in b.own.ends:
+        twin = b.twin(end)
+        if (
+            twin is not None
+            and b.computation.values[end].size > 1
+            and a.own.pool.find(b.computation, end) is None
+        ):
+            names = (value.operands[twin] for value in a.computation.values if twin in value.operands)
+            if name := next(filter(str.isidentifier, names), None):
+                return replace(found, agreeing=(f"what b passes here with `{name}` in a",))
+    cuts = [(walk, cut) for walk, other in (walks, walks[::-1]) for cut in _own_cuts(walk, other)]
+    if found.stage != "loss" or len({walk.computation.values[cut].span for walk, cut in cuts}) != 1:
+        return found
+    cutting, cut = cuts[0]
+    origins = [_origin(walk.computation, cut if walk is cutting else cutting.twin(cut)) for walk in walks]
+    return replace(found, origins=tuple(origins))
+
+
+def _own_cuts(walk: Walk, other: Walk) -> list[int]:
+    own, others = (
+        [v for v in one.own.values if one.computation.values[v].kind == "cut"] for one in (walk, other)
+    )
+    pool = Pool(other.computation, others, walk.own.precision)
+    return [cut for cut in own if walk.twin(cut) is not None and pool.find(walk.computation, cut) is None]
+
+
+def _agreeing(walk: Walk, first: int) -> tuple[str, ...]:
+    """Names the nearest values that have a name, and that the other side has too."""
+    values, named = walk.computation.values, dict[str, str]()
+    waiting = list(values[first].operands.items())
+    for operand, name in waiting[:8]:
+        waiting += [] if name else values[operand].operands.items()
+    for operand, name in waiting:
+        if (
+            name.isidentifier()
+            and operand not in walk.computation.constants
+            and walk.twin(operand) is not None
+        ):
+            named.setdefault(name, f"{name}, {' × '.join(map(str, values[operand].shape or [1]))}")
+    return tuple(named.values())

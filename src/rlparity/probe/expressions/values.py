@@ -1,0 +1,114 @@
+"""Reads the numbers out of any framework's arrays, and tells one value from another."""
+
+import functools
+import types
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..storage import Array
+
+RANKS = 15  # of its sorted entries stand for a value, beside their mean
+MOST_HASHED, MOST_SORTED = 1 << 12, 1 << 22
+CONTAINERS = (tuple, list, dict, deque)
+_INERT = (str, bytes, type, type(None), types.ModuleType, types.BuiltinFunctionType, types.MethodType, slice)
+
+
+def _of_torch(tensor: Any) -> Any:
+    tensor = tensor.detach().cpu()
+    return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
+
+
+def _of_jax(array: Any) -> Any:
+    """`grad` and `vmap` wrap values. Inside `jit` there is none to unwrap."""
+    while hasattr(array, "_trace"):
+        array = array.primal if hasattr(array, "primal") else array.val
+    return array
+
+
+@functools.cache
+def reader_of(kind: type) -> Callable[[Any], Any] | None:
+    """Returns what gives the numbers of such a value, if it is an array or a number."""
+    if issubclass(kind, int | float | np.ndarray | np.generic):
+        return np.asarray
+    bases = {(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__}
+    if ("torch", "Tensor") in bases:
+        return _of_torch
+    if any(library in ("jax", "jaxlib") and name in ("Tracer", "ArrayImpl") for library, name in bases):
+        return _of_jax
+    is_of_tensorflow = any(library in ("tensorflow", "keras") for library, _ in bases)
+    return (lambda tensor: tensor.numpy()) if is_of_tensorflow and hasattr(kind, "numpy") else None
+
+
+def as_array(value: Any) -> Array | None:
+    read = reader_of(type(value))
+    try:
+        array = None if read is None else np.asarray(read(value))
+    except Exception:  # each framework has its own for a value that is abstract or deleted
+        return None
+    if array is None or array.dtype.kind not in "biuf" or not array.size:
+        return None
+    is_a_random_key = array.dtype == np.uint32 and array.shape[-1:] == (2,)
+    return None if is_a_random_key else array
+
+
+def is_an_object(value: Any) -> bool:
+    """Says whether it may hold on to numbers, as a distribution or an iterator does."""
+    return not isinstance(value, (*_INERT, types.FunctionType)) and reader_of(type(value)) is None
+
+
+def may_be_a_loss(value: Any) -> bool:
+    is_of_tensorflow = type(value).__module__.startswith("tensorflow")
+    return is_of_tensorflow or hasattr(value, "_trace") or getattr(value, "grad_fn", None) is not None
+
+
+def leaves(value: Any, most: int, depth: int = 2) -> Iterator[Any]:
+    """Goes into lists of transitions, but not as deep as a network's weights lie."""
+    if not isinstance(value, CONTAINERS):
+        yield value
+    elif depth:
+        parts = list(value.values() if isinstance(value, dict) else value)
+        for part in parts[:: len(parts) // most + 1]:
+            yield from leaves(part, most, depth - 1)
+
+
+def memory_of(value: Any) -> Any:
+    """Returns the array of which this one is a view, or itself."""
+    while isinstance(value, np.ndarray) and isinstance(value.base, np.ndarray):
+        value = value.base
+    base = getattr(value, "_base", None) if reader_of(type(value)) is _of_torch else None
+    return value if base is None else base
+
+
+def key_of(array: Array) -> object:
+    """It is the same in any framework, shape and precision, so a value is known again after a conversion."""
+    with np.errstate(all="ignore"):
+        if array.size == 1:
+            return float(array.astype(np.float32).item())
+        sampled = array.flat[:: (array.size // MOST_HASHED) | 1] if array.size > MOST_HASHED else array
+        return array.size, zlib.crc32(sampled.astype(np.float32).tobytes())
+
+
+def fingerprint(array: Array) -> list[float] | None:
+    """It does not depend on the order of the entries, as scripts lay out their arrays in different ways."""
+    if array.size > MOST_SORTED:
+        return None
+    if array.size <= RANKS:
+        entries = sorted(array.ravel().tolist())
+        return [*entries, *entries[-1:] * (RANKS - len(entries)), sum(entries) / len(entries)]
+    ordered = np.sort(array, axis=None)
+    with np.errstate(all="ignore"):
+        return [
+            *ordered[np.arange(RANKS) * (array.size - 1) // (RANKS - 1)].tolist(),
+            ordered.mean(dtype=float),
+        ]
+
+
+def is_telling(size: int, entries: list[float]) -> bool:
+    """Zeros, flags and round numbers are equal by chance, so they do not show where they came from."""
+    if size <= 4:
+        return any(float(f"{entry:.4g}") != float(f"{entry:.6g}") for entry in entries[:size])
+    return entries[0] != entries[-2]
