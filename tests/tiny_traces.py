@@ -114,7 +114,7 @@ class Dqn:
 
     def train(self):
         recorder, stream, buffer = self.recorder, Stream(self.recorder, ""), []
-        env = Tapped(recorder, Drift(self.settings.pull), 0, recorder.feed_for(0, 0), ())
+        env = Tapped(recorder, Drift(self.settings.pull), 0, recorder.feed_for(0, 0), here())
         recorder.environments = 1
         recorder.before_finishing.append(env.close)
         state, _ = env.reset(Drift.reset, seed=0)

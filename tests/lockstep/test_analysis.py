@@ -9,6 +9,7 @@ from tiny_traces import Dqn, Settings, TinyRunner
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.settings import Unlike
 from rlparity.inspection.findings import Gap
+from rlparity.inspection.origin import Point
 from rlparity.inspection.recipe import recipe
 from rlparity.lockstep.control import control
 from rlparity.lockstep.evidence import Evidence
@@ -31,15 +32,15 @@ def test_two_seeds_of_one_script_are_equivalent(tmp_path):
 @pytest.mark.parametrize(
     ("change", "stage", "cause", "words", "code"),
     [
-        ({"pull": 0.6}, "environment", "environment", "the observation", "env.step("),
+        ({"pull": 0.6}, "environment", "environment", "the observation", "Tapped("),
         ({"width": 10}, "networks", "architecture", "3 → 10 → 2", "end_call("),
-        ({"gain": 3.0}, "networks", "initialiser", "standard deviation", "end_call("),
-        ({"rows": 16}, "batch", "batch-size", "b trains on 16 rows", "self.update("),
-        ({"leak": 0.1}, "forward", "hidden-activation", "leaky relu (0.1)", "self.dense(hidden"),
+        ({"gain": 30.0}, "networks", "initialiser-scale", "standard deviation", "end_call("),
+        ({"rows": 16}, "batch", "batch-size", "b trains on 16 rows", "self.forward(self.online"),
+        ({"leak": 0.1}, "forward", "hidden-activation", "leaky relu (0.1)", "end_call("),
         ({"discount": 0.8}, "loss", "discount", "b discounts by 0.8", "backward(last.index"),
         ({"bootstraps_at_the_end": True}, "loss", "terminals-ignored", "b bootstraps", "backward(last.index"),
         ({"power": 3}, "loss", None, "its gradient differs", "backward(last.index"),
-        ({"rate": 0.02}, "optimiser", "learning-rate", "b has a rate of 0.02", "self.descend("),
+        ({"rate": 0.02}, "optimiser", "learning-rate", "b has a rate of 0.02", "end_step("),
         ({"tau": 0.2}, "targets", "tau", "b moves it with tau 0.2", "self.forward(self.target"),
         ({"train_every": 2}, "schedule", "update-schedule", "every 2 steps", "self.update("),
     ],
@@ -48,7 +49,7 @@ def test_each_stage_finds_its_fault_and_no_other_does(tmp_path, change, stage, c
     (found,) = TinyRunner(tmp_path, A, dataclasses.replace(B, **change)).diff().findings
     assert (found.stage, found.cause) == (stage, cause)
     assert words in found.message
-    assert code in code_at(found.where[1][1])
+    assert code in code_at(found.origins[1].line)  # these runs record no expressions, so it is where it shows
 
 
 def test_no_answer_depends_on_what_was_asked_before(tmp_path):
@@ -61,7 +62,7 @@ def test_no_answer_depends_on_what_was_asked_before(tmp_path):
 def test_a_formula_names_a_difference_and_never_creates_one(tmp_path):
     evidence = TinyRunner(tmp_path, A, dataclasses.replace(B, power=3)).evidence()
     seen = evidence.seen_gradients(evidence.uses)
-    named = Quantity(stage="loss", subject="the loss", where=[(), ()], unlike=[Unlike("discount", "")])
+    named = Quantity(stage="loss", subject="the loss", at=[Point(())] * 2, unlike=[Unlike("discount", "")])
 
     def causes(evidence=evidence, **fields):
         found = conclude(dataclasses.replace(named, **fields), evidence)

@@ -115,12 +115,17 @@ def test_the_report_shows_the_lines_and_marks_the_layer(tmp_path, page):
     (finding,) = result.findings
     line = 1 + script.read_text().splitlines().index(f"        {changed}")
     assert (finding.stage, finding.cause) == ("forward", "hidden-activation")
-    assert finding.where["b"][:2] == [f"{script}:{line}", f"{script}:{line + 1}"]
+    assert finding.origin["b"] == {"at": f"{script}:{line}", "code": "torch.tanh(self.second(hidden))"}
+    assert finding.where["b"][:2] == [f"{script}:{line}"] * 2
 
     page.goto(result.report.as_uri())
     assert page.inner_text("h1") == "Diverged"
     assert "hidden-activation" in page.locator(".lead").first.inner_text()
     assert any(changed in text for text in page.locator(".source .named").all_inner_texts())
+    assert page.locator(".source u").last.inner_text() == finding.origin["b"]["code"]
+    assert "hidden-activation" in page.inner_text("#findings")
+    heights = page.eval_on_selector_all(".source span", "lines => lines.map(line => line.offsetHeight)")
+    assert max(heights) < 2 * min(heights)
     assert page.locator("img").count() == 0
     assert page.locator("#networks .layer.marked").count() == 2
     assert "0.99" in page.inner_text("#recipe")

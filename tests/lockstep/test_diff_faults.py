@@ -2,6 +2,7 @@
 
 import pytest
 from script_faults import (
+    FAULTS,
     LATE,
     PLANTED,
     PUBLIC_BUGS,
@@ -9,10 +10,13 @@ from script_faults import (
     clean_twin,
     command,
     edited,
+    is_at_the_edit,
     judge,
     planted,
 )
-from support import assert_at_the_code_of_its_stage, sampled
+from support import sampled
+
+from rlparity.inspection.origin import code_of
 
 pytestmark = pytest.mark.xdist_group("diff-faults")  # one runner, so that a clean script is recorded once
 
@@ -21,6 +25,13 @@ pytestmark = pytest.mark.xdist_group("diff-faults")  # one runner, so that a cle
 def runner():
     with ReusingRunner() as shared:
         yield shared
+
+
+def assert_its_origin(name, script, finding):
+    if "origin" in FAULTS[name]:
+        assert FAULTS[name]["origin"] in code_of(finding.origins[1], ())
+    else:
+        assert is_at_the_edit(name, script, finding), code_of(finding.origins[1], ())
 
 
 @pytest.mark.parametrize(("name", "fault"), sampled(PLANTED.items(), quick=()))
@@ -32,13 +43,15 @@ def test_a_fault_is_found_and_nothing_else(runner, tmp_path, name, fault):
     assert finding.cause == fault.get("cause")
     assert finding.side == ("b" if fault.get("wrong") else "both")
     assert fault["says"] in finding.message
-    assert_at_the_code_of_its_stage(finding.stage, script, finding.where[1][1])
+    assert_its_origin(name, script, finding)
 
 
 @pytest.mark.parametrize(("name", "bug"), sampled(PUBLIC_BUGS.items(), quick=()))
 def test_a_public_bug_is_caught_and_not_misnamed(runner, tmp_path, name, bug):
-    result = runner.diff(command(clean_twin(name)), command(planted(tmp_path, name)))
+    script = planted(tmp_path, name)
+    result = runner.diff(command(clean_twin(name)), command(script))
     assert judge(name, result) == ("named" if "cause" in bug else "located")
+    assert_its_origin(name, script, result.findings[0])
 
 
 @pytest.mark.parametrize(("name", "fault"), sampled(LATE.items(), quick=()))
@@ -52,7 +65,7 @@ def test_a_late_fault_is_found_where_it_starts(runner, tmp_path, name, fault):
 def test_one_run_finds_every_fault_and_an_allowance_excuses_only_its_own(runner, tmp_path):
     names = ["tanh-hidden", "target-noise-for-all-rows", "clipped-reward", "policy-delay"]
     result = runner.diff(command("td3_torch"), command(planted(tmp_path, *names)), allow=["target-noise"])
-    causes = [found.cause for found in result.findings]
+    causes = sorted(found.cause for found in result.findings)
     assert causes == ["hidden-activation", "reward-scale", "update-schedule"]
     assert [found.cause for found in result.allowed] == ["target-noise"]
     assert (result.verdict, result.weights) == ("diverged", 1)
@@ -117,36 +130,54 @@ def test_a_clean_port_is_equivalent(runner, a, b):
     assert (result.verdict, result.findings, result.weights, result.updates) == ("equivalent", [], 1, 150)
 
 
-# For each fault, the code on the first line of the faulty script at which the two no longer agree.
+# For each fault, part of the code of its origin.
 SEVERAL_FAULTS = {
     "her": {
-        "dense-rewards": "env.step(action)",
-        "one-noise-for-all-dimensions": "env.step(action)",
-        "future-from-now": "critic(state, action)",
-        "no-action-penalty": "actor_loss.backward()",
-        "adam-epsilon": "critic_optimiser.step()",
+        "dense-rewards": "gym.make(",
+        "one-noise-for-all-dimensions": "normal(0, NOISE)",
+        "future-from-now": "self.lengths[episodes]",
+        "no-action-penalty": "0.0",
+        "adam-epsilon": "eps=1e-7",
         "frozen-actor-target": "policy(actor_target, next_state)",
     },
-    "sac": {
-        "sac-log-std-floor": "critic(next_state, next_action)",
-        "sac-discount": "descend(critic_optimiser",
-        "sac-target-entropy": "descend(alpha_optimiser",
-    },
+    "sac": {"sac-log-std-floor": "-20", "sac-discount": "0.98", "sac-target-entropy": "-action_size / 2"},
     "ppo": {
-        "ppo-lambda": ".backward()",
-        "ppo-clip-range": ".backward()",
-        "ppo-value-clipping": ".backward()",
-        "ppo-constant-rate": "optimiser.step()",
+        "ppo-lambda": "0.97",
+        "ppo-clip-range": "0.3",
+        "ppo-value-clipping": "value - old_value",
+        "ppo-constant-rate": "Adam(",
+    },
+    "keras": {
+        "larger-critic": "tf.maximum(",
+        "target-action-clip": "+ noise, -1, 1)",
+        "clipnorm": "global_clipnorm",
     },
 }
 
 
 @pytest.mark.parametrize("faults", SEVERAL_FAULTS.values(), ids=SEVERAL_FAULTS)
-def test_several_faults_are_told_apart_and_each_is_found_at_its_line(runner, tmp_path, faults):
-    script = planted(tmp_path, *faults)
-    result = runner.diff(command(clean_twin(next(iter(faults)))), command(script))
-    assert [found.cause for found in result.findings] == [PLANTED[name]["cause"] for name in faults]
-    for found, code in zip(result.findings, faults.values(), strict=True):
-        file, line = found.where[1][1]
-        assert file == str(script)
-        assert code in script.read_text().splitlines()[line - 1]
+def test_several_faults_are_told_apart_and_each_is_found_at_its_origin(runner, tmp_path, faults):
+    result = runner.diff(command(clean_twin(next(iter(faults)))), command(planted(tmp_path, *faults)))
+    assert sorted(found.cause for found in result.findings) == sorted(
+        PLANTED[name]["cause"] for name in faults
+    )
+    origins = {found.cause: code_of(found.origins[1], ()) for found in result.findings}
+    for name, code in faults.items():
+        assert code in origins[PLANTED[name]["cause"]], origins
+
+
+@pytest.mark.nightly
+def test_a_late_difference_has_an_origin(runner, tmp_path):
+    late = "reward * (1 + (step > 300)) + DISCOUNT"
+    script = edited("td3_torch", tmp_path, ("reward + DISCOUNT", late))
+    (found,) = runner.diff(command("td3_jax"), command(script), updates=100).findings
+    assert (found.how_often, found.origins[1].is_traced) == ("from update 52", True)
+    assert code_of(found.origins[1], ()) in late
+
+
+@pytest.mark.nightly
+def test_the_recipes_are_compared_where_lockstep_cannot_run(runner, tmp_path):
+    edits = ("RANDOM_ACTIONS = 0.3", "RANDOM_ACTIONS = 0.0"), ("default=64", "default=48")
+    result = runner.diff(command("her_torch"), command(edited("her_torch", tmp_path, *edits)))
+    origins = {found.cause: code_of(found.origins[1], ()) for found in result.findings}
+    assert origins == {"architecture": "48", "exploration-noise": "0.0"}

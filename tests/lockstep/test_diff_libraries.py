@@ -37,7 +37,7 @@ def test_a_finding_has_the_lines_of_the_library_and_of_the_script(tmp_path):
     )
     (finding,) = result.findings
     assert finding.cause == "gae-lambda"
-    assert "stable_baselines3/ppo/ppo.py" in finding.where["b"][0]
+    assert "stable_baselines3/common/buffers.py" in finding.origin["b"]["at"]
     assert any("with_sb3.py" in line for line in finding.where["b"])
 
 

@@ -43,7 +43,8 @@ def _are_one(found: Difference, other: Difference) -> bool:
     same_origin = [one and one.span for one in found.origins] == [one and one.span for one in other.origins]
     if found.cause != other.cause:
         return found.cause is None and is_traced and same_origin
-    if found.values and found.values == other.values:
+    common = found.values.keys() & other.values.keys()
+    if common and all(found.values[name] == other.values[name] for name in common):
         return True
     return same_origin and (is_traced or not (found.values or other.values))
 

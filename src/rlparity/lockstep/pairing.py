@@ -362,6 +362,11 @@ class Pairing:
                     return before.formula.threshold
         return None
 
+    @property
+    def squashed_size(self) -> int:
+        """This is the size of an action that is drawn and then squashed, as in SAC, or else zero."""
+        return self.a.experience.action.shape[1] if self.a.stochastic and not self.a.on_policy else 0
+
     def both_by_policy(self, ours: Choice, theirs: Choice) -> bool:
         return bool(ours.calls and theirs.calls) and not (ours.random_draw or theirs.random_draw)
 

@@ -30,9 +30,7 @@ def plan_of(pairing: Pairing, folder: Path) -> dict[str, Any]:
         },
         "starts": _starts(pairing, folder),
         "transposed": _transposed(pairing),
-        "squashed_size": pairing.a.experience.action.shape[1]
-        if pairing.a.stochastic and not pairing.a.on_policy
-        else 0,
+        "squashed_size": pairing.squashed_size,
         "is_dense": not pairing.calls,
     }
 

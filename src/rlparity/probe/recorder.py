@@ -48,7 +48,7 @@ class Recorder(RunLog, ABC):
     keeps_episodes = True  # on disk
     # Near ±1, the log(1 - tanh²) in SAC's log π makes much of the last digit in which two frameworks differ.
     # So both functions are tapped on arrays of this width, which is the action's.
-    squashed_size = 0
+    squashed_size: int
 
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__(job)
@@ -63,6 +63,7 @@ class Recorder(RunLog, ABC):
         self._sampled: tuple[Site, Counter[tuple[str, int]]] = (), Counter()
         self._other_layers: set[str] = set()
         self.run_eagerly: list[Callable[[bool], None]] = []  # each turns a framework's tracing off or on
+        self.squashed_size = (job["stream"] or job["origins"] or {}).get("squashed_size", 0)
         self._graph = Graph(self, job["origins"]) if job["origins"] else None
 
     def moment(self) -> tuple[int, int]:
@@ -109,8 +110,10 @@ class Recorder(RunLog, ABC):
     def is_squashed(self, shape: Sequence[int]) -> bool:
         return not self.paused and tuple(shape)[-1:] == (self.squashed_size,)
 
-    def last_digits(self, kind: str, values: Array, site: Site) -> Array:
+    def last_digits(self, kind: str, values: Array, input: Array, site: Site) -> Array:
         """Returns the output of a tanh, or the input of a logarithm, with the other side's rounding."""
+        if not self.job["stream"]:  # a record has no such values, so both sides round as float64 does
+            return np.tanh(input, dtype=float).astype(values.dtype) if kind == "tanh" else values
         index, _ = self.begin_call(Layer(kind), [values])
         (new,) = self.end_call(index, Layer(kind), [values], {"none": np.zeros(1, np.float32)}, "", site)
         return np.where(np.abs(new - values) <= LAST_DIGITS, new, values)

@@ -88,6 +88,7 @@ class Origins(TypedDict):
 
     roots: list[str]  # the files, and the folders of libraries, that are the user's code
     first_tick: int
+    squashed_size: int  # of an action whose tanh both sides are to round alike
     moments: list[tuple[int, int]]  # at which nothing is compiled. The run stops after the last
 
 

@@ -7,6 +7,8 @@ from rlparity.formulas.measured import Measured
 from rlparity.inspection.origin import Point
 from rlparity.probe.sites import Site, shared_frames
 from rlparity.tracing.trace import Call, Step
+from rlparity.training.layers import Layer
+from rlparity.training.passes import uses_of
 from rlparity.training.updates import Update
 
 Moments = frozenset[tuple[int, int]]
@@ -36,8 +38,10 @@ def set_at(side: Measured, site: Site) -> Point:
     return Point(site, moments=moments_of(side.timeline.updates[0]) if side.timeline.updates else frozenset())
 
 
-def made_at(call: Call) -> Point:
-    """Flax makes a layer where it calls it."""
+def made_at(side: Measured, layer: Layer) -> Point:
+    """A target is made by copying, and Flax makes a layer where it calls it."""
+    uses = uses_of([*side.model.all_passes("value"), *side.model.all_passes("policy")])
+    call = next((use.call for use in uses if use.layer is layer), layer.first_call)
     return Point(call.made_at or call.site)
 
 

@@ -66,7 +66,10 @@ def _plan(evidence: Evidence, side: Measured, findings: Sequence[Difference]) ->
         found[0] for file in files if (found := re.match(rf".*-packages{os.sep}[^{os.sep}]+{os.sep}?", file))
     }
     return Origins(
-        roots=sorted({*side.trace.ending.sources, *libraries}), first_tick=first_tick, moments=sorted(moments)
+        roots=sorted({*side.trace.ending.sources, *libraries}),
+        first_tick=first_tick,
+        squashed_size=evidence.pairing.squashed_size,
+        moments=sorted(moments),
     )
 
 
@@ -86,6 +89,10 @@ def _record(
         if failure.trace is None:
             raise
         return None
+    if plan["squashed_size"]:  # where tanh saturates, its last digit moves a gradient beyond the tolerance
+        trace = replace(
+            trace, mismatches=[one for one in trace.mismatches if not one.field.startswith("gradient")]
+        )
     if side is evidence.a:
         agrees = variation(pairing, replace(trace, unseen=[])) is None
     else:

@@ -32,20 +32,19 @@ class Search:
         return located
 
     def _with_numbers(self, found: Difference, pair: Sequence[int | None]) -> Difference:
+        if pair[0] is not None and pair[1] is not None:
+            pair = numbers.first_set((pair[0], pair[1]), self._settings, *self._sides)
         origins = [
             None if value is None else Origin(side.values[value].span, True, side.number(value))
             for side, value in zip(self._sides, pair, strict=True)
         ]
         return replace(found, origins=tuple(origins))
 
-    def _with_setting(self, found: Difference, pair: numbers.Pair) -> Difference:
-        return self._with_numbers(found, numbers.first_set(pair, self._settings, *self._sides))
-
     def _by_measured_number(self, found: Difference) -> Difference:
         (a, b), (in_a, in_b) = self._sides, numbers.measured(found)
         for pair in self._settings if found.needs_expressions else ():
             if numbers.is_among(a.number(pair[0]), in_a) and numbers.is_among(b.number(pair[1]), in_b):
-                return self._with_setting(found, pair)
+                return self._with_numbers(found, pair)
         return found
 
     def _trails(self, points: Sequence[Point]) -> list[Trail]:
@@ -81,11 +80,11 @@ class Search:
                 behind = trail.computation.behind([condition])
                 for pair in self._settings:
                     if pair[side] in behind and trail.computation.values[pair[side]].span not in taken:
-                        return self._with_setting(found, pair)
+                        return self._with_numbers(found, pair)
         return found
 
     def _from_walks(self, found: Difference, walks: Walks, taken: Collection[Span]) -> Difference:
-        firsts = [_first(walk, taken) for walk in walks]
+        firsts = [_first(walk, other, taken) for walk, other in (walks, walks[::-1])]
         chosen = [[] if first is None else [first] for first in firsts]
         constants = [
             walk.constants_of(own if self._in_lockstep else walk.firsts)
@@ -93,7 +92,7 @@ class Search:
         ]
         for pair in self._settings:
             if pair[0] in constants[0] or pair[1] in constants[1]:
-                return self._with_setting(found, pair)
+                return self._with_numbers(found, pair)
         sole = [*map(numbers.sole_constant, self._sides, constants, numbers.measured(found))]
         if None not in sole:
             return self._with_numbers(found, sole)
@@ -105,7 +104,7 @@ class Search:
         origins = []
         for side, (walk, first) in enumerate(zip(walks, firsts, strict=True)):
             if first is None or (lacking[side] is not None and lacking[1 - side] is None):
-                origins.append(_origin(walk.computation, lacking[side]))
+                origins.append(_producer(walk, lacking[side], first))
             else:
                 origins.append(Origin(_culprit(walk, first, walks[1 - side], firsts[1 - side]), True))
         walk, first = next(
@@ -118,7 +117,7 @@ def _origin(computation: Computation, value: int | None) -> Origin | None:
     return None if value is None else Origin(computation.values[value].span, True)
 
 
-def _first(walk: Walk, taken: Collection[Span]) -> int | None:
+def _first(walk: Walk, other: Walk, taken: Collection[Span]) -> int | None:
     """Prefers a value that no other finding accounts for."""
     values = walk.computation.values
 
@@ -127,26 +126,48 @@ def _first(walk: Walk, taken: Collection[Span]) -> int | None:
 
     by_expression = {values[first].span: first for first in walk.firsts[::-1]}.values()
     firsts = [first for first in walk.firsts if first in by_expression]
+    if not any(other.computation.values[first].kind == "drawn" for first in other.firsts):
+        firsts.sort(
+            key=lambda first: values[first].kind == "drawn"
+        )  # the other side may draw inside a library
     return next(filter(is_free, firsts), next(iter(firsts), None))
 
 
 def _lacks_a_step(walk: Walk, first: int | None, other: Walk, other_first: int | None) -> int | None:
     """If only the other side puts a value through one more step, this returns that value."""
-    if first is None:
-        twins = [] if other_first is None else [other.twin(value) for value in other.inputs(other_first)]
-        return next((twin for twin in twins if twin is not None), None)
     own, others = walk.computation.values, other.computation.values
+    if other_first is None:
+        return None
+    if first is None or (others[other_first].clock < own[first].clock and own[first].kind != "stored"):
+        found = (walk.own.pool.find(other.computation, value) for value in other.inputs(other_first))
+        return next((value for value in found if value is not None), None)
+    inputs = walk.inputs(first)
+    pool = Pool(walk.computation, inputs, walk.own.precision)
     for step in other.unshared:
         shared = [value for value in other.inputs(step) if other.is_shared(value)]
-        if others[step].kind != "computed" or len(shared) != 1 or others[step].size != others[shared[0]].size:
+        common = [twin for value in shared if (twin := pool.find(other.computation, value)) is not None]
+        if others[step].kind != "computed" or len(common) != 1 or others[step].size != own[common[0]].size:
             continue
-        pool = Pool(walk.computation, walk.inputs(first), walk.own.precision)
-        is_another_operation = own[first].size != others[step].size or len(walk.inputs(first)) > len(
-            other.inputs(step)
-        )
-        if (value := pool.find(other.computation, shared[0])) is not None and is_another_operation:
-            return value
+        # This side's first new value must come of a later operation, and not of that step done otherwise.
+        if len(shared) > 1:
+            twins = [walk.twin(value) for value in inputs if value not in common]
+            is_later = any(
+                twin is not None and twin in other.own.values and twin not in other.computation.behind([step])
+                for twin in twins
+            )
+        else:
+            is_later = own[first].size != others[step].size or len(inputs) > len(other.inputs(step))
+        if is_later:
+            return common[0]
     return None
+
+
+def _producer(walk: Walk, value: int | None, first: int | None) -> Origin | None:
+    """What a network gave is produced by the call of the network, and not by that of its last layer."""
+    if value is None or first is None or walk.computation.values[value].kind != "given":
+        return _origin(walk.computation, value)
+    made, used = walk.computation.values[value], walk.computation.values[first]
+    return Origin(next((call for call in made.callers if call not in used.callers), made.span), True)
 
 
 def _culprit(walk: Walk, first: int, other: Walk, other_first: int | None) -> Span:
@@ -215,5 +236,7 @@ def _agreeing(walk: Walk, first: int) -> tuple[str, ...]:
             and operand not in walk.computation.constants
             and walk.twin(operand) is not None
         ):
-            named.setdefault(name, f"{name}, {' × '.join(map(str, values[operand].shape or [1]))}")
+            named.setdefault(
+                name, f"{name}, {' × '.join(str(n) for n in values[operand].shape or () if n > 1) or 1}"
+            )
     return tuple(named.values())

@@ -102,7 +102,7 @@ class Walk:
         computation, other = self.computation, self.other
         value = computation.values[index]
         if value.kind == "stored":
-            return other.pool.find(computation, index)
+            return other.pool.find(computation, index, value.clock if value.size == 1 else None)
         # Single numbers and flags are equal by chance, unless they are made at the same time.
         if not is_telling(value.size, computation.fingerprints[index].tolist()):
             return other.pool.find(computation, index, value.clock)

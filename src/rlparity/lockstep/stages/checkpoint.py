@@ -43,7 +43,7 @@ def weights(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
                 fault = _explain(ours, name, tensor, stored, equal)
             faults.setdefault(fault, []).append(name)
         named = [Unlike(cause, f"b's {listed(names)} {text}") for (cause, text), names in faults.items()]
-        yield at_layers(ours.name, ours, theirs, named)
+        yield at_layers(evidence, ours.name, ours, theirs, named)
     yield NotExercised(
         "Weights that only one script acts with, or neither, such as a critic's, were not compared."
     )

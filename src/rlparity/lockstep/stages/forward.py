@@ -45,7 +45,7 @@ def links(evidence: Evidence, earlier: Earlier) -> Iterator[Quantity]:
             _input(
                 evidence,
                 (first.a.layer, first.b.layer),
-                (first.source_a.call, first.source_b.call),
+                (first.source_a.layer, first.source_b.layer),
                 (first.a.call, first.b.call),
             ),
             mismatches=seen,
@@ -65,7 +65,7 @@ def links_while_acting(evidence: Evidence, earlier: Earlier) -> Iterator[Quantit
                 _input(
                     evidence,
                     (a, b),
-                    (twin[parent].first_call, parent.first_call),
+                    (twin[parent], parent),
                     (a.first_call, b.first_call),
                 ),
                 mismatches=within(evidence.seen_acting(b), link.mask(b.shape[0])),
@@ -74,13 +74,13 @@ def links_while_acting(evidence: Evidence, earlier: Earlier) -> Iterator[Quantit
 
 
 def _input(
-    evidence: Evidence, layers: Sequence[Layer], sources: Sequence[Call], calls: Sequence[Call]
+    evidence: Evidence, layers: Sequence[Layer], sources: Sequence[Layer], calls: Sequence[Call]
 ) -> Quantity:
     return Quantity(
         stage="forward",
         subject=f"the input of {layers[0].name}",
         at=[
-            replace(points.at_call(side, call), site=points.made_at(source).site)
+            replace(points.at_call(side, call), site=points.made_at(side, source).site)
             for side, source, call in zip(evidence.sides, sources, calls, strict=True)
         ],
         layers=[layer.name for layer in layers],

@@ -20,7 +20,7 @@ def insides(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
         if layer not in evidence.unlike_layers:
             continue
         twin = evidence.pairing.twin[layer]
-        quantity: Quantity = replace(at_layers(twin.name, twin, layer), stage="forward")
+        quantity: Quantity = replace(at_layers(evidence, twin.name, twin, layer), stage="forward")
         conventions = {
             name: _convention(name, a, b, one) for a, b, one in calls for name in unlike_conventions(a, b)
         }

@@ -7,6 +7,7 @@ import numpy as np
 
 from rlparity.formulas.actions.acting import spread_parameter
 from rlparity.formulas.measured import Measured
+from rlparity.formulas.sac.entropy import Alpha
 from rlparity.formulas.settings import Unlike, each, unlike
 from rlparity.inspection.findings import Gap, NotExercised, listed
 from rlparity.inspection.origin import Point
@@ -19,10 +20,15 @@ from rlparity.training.passes import uses_of
 
 
 def at_layers(
-    subject: str, a: Layer, b: Layer, named: Sequence[Unlike] = (), basis: Basis = Basis.TRACES
+    evidence: Evidence,
+    subject: str,
+    a: Layer,
+    b: Layer,
+    named: Sequence[Unlike] = (),
+    basis: Basis = Basis.TRACES,
 ) -> Quantity:
     """Places a quantity where each script makes a layer."""
-    at = [points.made_at(layer.first_call) for layer in (a, b)]
+    at = [*map(points.made_at, evidence.sides, (a, b))]
     return Quantity(
         stage="networks", subject=subject, at=at, layers=[a.name, b.name], basis=basis, unlike=named
     )
@@ -65,12 +71,14 @@ def architecture(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
             lambda n: f"feeds the action into layer {n} of the critic",
             *depths,
         )
-        yield at_layers("the critic", *layers, named)
+        yield at_layers(evidence, "the critic", *layers, named)
     else:
         sizes = [[layer.shape[1] for layer in side.model.layers] for side in (a, b)]
         weights = [sum(tensor.size for tensor in side.timeline.versions.values()) for side in (a, b)]
         values = {"widths": (sizes[0], sizes[1]), "weights": (weights[0], weights[1])}
-        quantity = at_layers("the layers", *layers, [Unlike("architecture", each(_describe, a, b), values)])
+        quantity = at_layers(
+            evidence, "the layers", *layers, [Unlike("architecture", each(_describe, a, b), values)]
+        )
         yield replace(
             quantity, at=[points.set_at(side, at.site) for side, at in zip((a, b), quantity.at, strict=True)]
         )
@@ -95,7 +103,11 @@ def _learnt_by_one_side(a: Measured, b: Measured) -> Quantity | None:
     step = tensor.steps[0][0]
     at = [Point((step if own is side else own.trace.steps[0]).made_at) for own in (a, b)]
     if tensor is side.stochastic.log_alpha:
-        subject, named = "the entropy's weight", Unlike("entropy-term", f"only {side.side} learns α")
+        alphas = (Alpha.LEARNT, Alpha.FIXED) if side is a else (Alpha.FIXED, Alpha.LEARNT)
+        subject, named = (
+            "the entropy's weight",
+            Unlike("entropy-term", f"only {side.side} learns α", {"alpha": alphas}),
+        )
     elif tensor is spread_parameter(side.stochastic.head):
         subject, named = (
             "the policy's deviation",

@@ -79,16 +79,12 @@ def _initialisers(evidence: Evidence) -> Iterator[Checked]:
                 {"scheme": schemes},
             )
         else:
-            sizes = {
-                f"the {name} of {layers[0].name}": (
-                    float(f"{root_mean_square(a):.2g}"),
-                    float(f"{root_mean_square(b):.2g}"),
-                )
-                for name, layers, (a, b) in differing
-                if a.size >= FEWEST_ENTRIES or len(differing) == 1
-            }
-            named = Unlike(cause, explanation, sizes, leeway=SAME_SCALE)
-        quantity = at_layers("the initial weights", *shown[0].layers, [named], Basis.DISTRIBUTIONS)
+            large = [start for start in differing if start.tensors[0].size >= FEWEST_ENTRIES] or differing
+            sizes = np.array([[*map(root_mean_square, start.tensors)] for start in large])
+            ends = {"smallest deviation": sizes.min(axis=0), "largest deviation": sizes.max(axis=0)}
+            values = {name: (float(f"{a:.2g}"), float(f"{b:.2g}")) for name, (a, b) in ends.items()}
+            named = Unlike(cause, explanation, values, leeway=SAME_SCALE)
+        quantity = at_layers(evidence, "the initial weights", *shown[0].layers, [named], Basis.DISTRIBUTIONS)
         yield replace(quantity, detail=f"in {len(differing)} of {len(starts)} tensors")
 
 
@@ -134,4 +130,6 @@ def _repeats(evidence: Evidence) -> Iterator[Checked]:
     if (pair := ours or theirs) and not (ours and theirs) and evidence.pairing.same_networks:
         twins = next(twins[::-1] for twins in evidence.pairing.twin.items() if pair[1] in twins)
         explanation = f"in {'a' if ours else 'b'}, {pair[0].name} and {pair[1].name} start identical"
-        yield at_layers("the initial weights", *twins, [Unlike("repeated-initial-weights", explanation)])
+        yield at_layers(
+            evidence, "the initial weights", *twins, [Unlike("repeated-initial-weights", explanation)]
+        )

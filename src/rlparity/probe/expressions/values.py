@@ -29,8 +29,13 @@ def _of_jax(array: Any) -> Any:
     return array
 
 
+def reader_of(value: Any) -> Callable[[Any], Any] | None:
+    kind: Any = type(value)
+    return _reader_of_type(kind)
+
+
 @functools.cache
-def reader_of(kind: type) -> Callable[[Any], Any] | None:
+def _reader_of_type(kind: type) -> Callable[[Any], Any] | None:
     """Returns what gives the numbers of such a value, if it is an array or a number."""
     if issubclass(kind, int | float | np.ndarray | np.generic):
         return np.asarray
@@ -44,7 +49,7 @@ def reader_of(kind: type) -> Callable[[Any], Any] | None:
 
 
 def as_array(value: Any) -> Array | None:
-    read = reader_of(type(value))
+    read = reader_of(value)
     try:
         array = None if read is None else np.asarray(read(value))
     except Exception:  # each framework has its own for a value that is abstract or deleted
@@ -57,7 +62,7 @@ def as_array(value: Any) -> Array | None:
 
 def is_an_object(value: Any) -> bool:
     """Says whether it may hold on to numbers, as a distribution or an iterator does."""
-    return not isinstance(value, (*_INERT, types.FunctionType)) and reader_of(type(value)) is None
+    return not isinstance(value, (*_INERT, types.FunctionType)) and reader_of(value) is None
 
 
 def may_be_a_loss(value: Any) -> bool:
@@ -79,7 +84,7 @@ def memory_of(value: Any) -> Any:
     """Returns the array of which this one is a view, or itself."""
     while isinstance(value, np.ndarray) and isinstance(value.base, np.ndarray):
         value = value.base
-    base = getattr(value, "_base", None) if reader_of(type(value)) is _of_torch else None
+    base = getattr(value, "_base", None) if reader_of(value) is _of_torch else None
     return value if base is None else base
 
 

@@ -21,6 +21,7 @@ UNSERVED = (
     *("truncated_normal", "multivariate_normal", "gumbel", "beta", "gamma", "dirichlet", "exponential"),
     *("laplace", "cauchy", "logistic", "poisson", "binomial", "rademacher", "t"),
 )
+_jit = jax.jit
 WEIGHTS_SEEN: set[tuple[Any, ...]] = set()  # the name and shape of each that a layer was called with
 
 
@@ -117,6 +118,14 @@ class _Steps:
 _steps = _Steps()
 
 
+def _in_one_piece(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """While the script runs eagerly, an optimiser would compile each of its operations for each shape."""
+    if not _Jitted.is_off or _is_compiling():
+        return function(*args, **kwargs)
+    with jax.disable_jit(False):
+        return _jit(function)(*args, **kwargs)
+
+
 def tap_transformations(recorder: Recorder, base: Any) -> None:
     def update(
         made_at: Site,
@@ -144,7 +153,7 @@ def tap_transformations(recorder: Recorder, base: Any) -> None:
             params = jax.tree.unflatten(jax.tree.structure(params), used[count:])
         _steps.depth += 1
         try:
-            result = original(updates, state, params, **extra)
+            result = _in_one_piece(original, updates, state, params, **extra)
         finally:
             _steps.depth -= 1
         _steps.last_result = next(iter(jax.tree.leaves(result[0])), None)
@@ -260,18 +269,20 @@ def tap_jax(recorder: Recorder, _: Any) -> None:
 
 
 def _tap_squashing(recorder: Recorder) -> None:
-    def rounded(kind: str, values: Any) -> Any:
+    def rounded(kind: str, values: Any, input: Any) -> Any:
         site = Traced(here())
-        return on_host(lambda own: [recorder.last_digits(kind, own, site())], [values], [0], [0])[0]
+        return on_host(
+            lambda *own: [recorder.last_digits(kind, own[0], own[1], site())], [values, input], [0], [0, 1]
+        )[0]
 
     def tanh(original: Callable[..., Any], input: Any) -> Any:
         if not recorder.is_squashed(jnp.shape(input)):
             return original(input)
-        return tanh_around(rounded("tanh", original(input)), input - jax.lax.stop_gradient(input))
+        return tanh_around(rounded("tanh", original(input), input), input - jax.lax.stop_gradient(input))
 
     def log(original: Callable[..., Any], input: Any) -> Any:
         if recorder.is_squashed(jnp.shape(input)) and owner(caller()) == "user":
-            input = rounded("log", input) + (input - jax.lax.stop_gradient(input))
+            input = rounded("log", input, input) + (input - jax.lax.stop_gradient(input))
         return original(input)
 
     wrap(jnp, "tanh", tanh)

@@ -139,20 +139,22 @@ def _with_tensors(original: Callable[..., Any], function: Any, /, *args: Any, **
 
 
 def _tap_squashing(recorder: Recorder) -> None:
-    def rounded(kind: str, values: Any) -> Any:
+    def rounded(kind: str, values: Any, input: Any) -> Any:
         site = site_of_operation()
         return tf.stop_gradient(
-            on_host(lambda own: [recorder.last_digits(kind, own, site())], [values], [values])[0]
+            on_host(
+                lambda *own: [recorder.last_digits(kind, own[0], own[1], site())], [values, input], [values]
+            )[0]
         )
 
     def tanh(original: Callable[..., Any], x: Any, name: Any = None) -> Any:
         if not recorder.is_squashed(getattr(x, "shape", ())):
             return original(x, name)
-        return tanh_around(rounded("tanh", original(x, name)), x - tf.stop_gradient(x))
+        return tanh_around(rounded("tanh", original(x, name), x), x - tf.stop_gradient(x))
 
     def log(original: Callable[..., Any], x: Any, name: Any = None) -> Any:
         if recorder.is_squashed(getattr(x, "shape", ())):
-            x = rounded("log", x) + (x - tf.stop_gradient(x))
+            x = rounded("log", x, x) + (x - tf.stop_gradient(x))
         return original(x, name)
 
     for module in (tf, tf.math, tf.nn):

@@ -19,7 +19,6 @@ class Side(Recorder):
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__(job)
         self.plan: dict[str, Any] = job["stream"]
-        self.squashed_size = self.plan["squashed_size"]
         self.watches_gradients = bool(job["origins"])  # which leads back to the loss
         self.trained = Trained()
         self.training_steps = 0

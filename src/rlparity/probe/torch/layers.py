@@ -198,13 +198,14 @@ class Layers:
         output = original(input, **options)
         if self.recorder.is_squashed(input.shape) and not _transformed():
             # torch works the gradient out from the output, and so from the new one.
-            output.data.copy_(like(output, self.recorder.last_digits("tanh", as_array(output), here())))
+            rounded = self.recorder.last_digits("tanh", as_array(output), as_array(input), here())
+            output.data.copy_(like(output, rounded))
         return output
 
     def _log(self, original: Callable[..., Tensor], input: Tensor, **options: Any) -> Tensor:
         if self.recorder.is_squashed(input.shape) and owner(caller()) == "user" and not _transformed():
             own = as_array(input)
-            input = _replaced(input, own, self.recorder.last_digits("log", own, here()))
+            input = _replaced(input, own, self.recorder.last_digits("log", own, own, here()))
         return original(input, **options)
 
     def _convolution(
