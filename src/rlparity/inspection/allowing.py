@@ -1,7 +1,8 @@
 """The narrow allowance of a finding. It holds no line number, and nothing that depends on the seed."""
 
+import dataclasses
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,16 +18,39 @@ MOST_PARTS = 6  # of a list; a longer one, such as a schedule, is written as its
 
 
 def extent_of(found: Difference, secrets: Collection[str]) -> Extent:
-    values = {name: (_word(a), _word(b)) for name, (a, b) in found.values.items()}
+    values = _written(found, found.values)
     if found.points and (found.cause in (None, "environment") or not values):
         a, b = (_expression(origin, secrets) for origin in found.origins)
-        values["code"] = a, b
+        values["code"] = as_written(a), as_written(b)
     is_of_one_side = len(found.where) > 1 and not found.points and found.side != "both"
     return Extent(
         f"{found.subject}, in {found.side}" if is_of_one_side else found.subject,
-        values={name: (as_written(a), as_written(b)) for name, (a, b) in values.items()},
+        values=values,
         relative_tolerance=found.leeway or SAME_SETTING,
     )
+
+
+def have_one_setting(found: Difference, other: Difference) -> bool:
+    """Says whether two findings have settings in common, and the same values for all of those."""
+    common = found.values.keys() & other.values.keys()
+    extent = Extent("", values=_written(other, common), relative_tolerance=other.leeway or SAME_SETTING)
+    return bool(common) and Allowance(None, "", _written(found, common)).describes(extent)
+
+
+def differing_parts(values: Mapping[str, tuple[Any, Any]]) -> dict[str, tuple[Any, Any]]:
+    """Of a setting that has parts, a fit may not pin down those that both sides share."""
+    parts: dict[str, tuple[Any, Any]] = {}
+    for name, (a, b) in values.items():
+        if dataclasses.is_dataclass(a) and type(a) is type(b):
+            parts |= {field: (own, vars(b)[field]) for field, own in vars(a).items() if own != vars(b)[field]}
+        else:
+            parts[name] = a, b
+    return parts
+
+
+def _written(found: Difference, names: Iterable[str]) -> dict[str, tuple[Value, Value]]:
+    pairs = {name: [as_written(_word(value)) for value in found.values[name]] for name in names}
+    return {name: (a, b) for name, (a, b) in pairs.items()}
 
 
 def narrow_allowance(found: Difference, secrets: Collection[str]) -> str | None:

@@ -126,17 +126,13 @@ def as_one(group: Sequence[Difference]) -> Difference:
         )
         for side, lines in enumerate(first.where)
     ]
-    values: dict[str, tuple[Any, Any]] = {}
-    for found in group:
-        for name, pair in found.values.items():
-            values[name if values.get(name, pair) == pair else f"{name} in {found.subject}"] = pair
     return dataclasses.replace(
         first,
         subject=listed(found.subject for found in group),
         detail=first.detail if len(group) == 1 else "",
         explanation="; ".join(explanations) if len(by_text) > 1 else first.explanation,
         where=tuple(where),
-        values=values,
+        values={name: pair for found in group[::-1] for name, pair in found.values.items()},
         size=max((found.size for found in group if found.size is not None), default=None),
         hides=next((found.hides for found in group if found.hides), None),
         side=first.side

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rlparity.inspection.allowing import have_one_setting
 from rlparity.inspection.findings import STAGES, Difference, as_one, with_own_lines
 from rlparity.inspection.origin import origin_at
 from rlparity.probe.sites import Site
@@ -43,8 +44,7 @@ def _are_one(found: Difference, other: Difference) -> bool:
     same_origin = [one and one.span for one in found.origins] == [one and one.span for one in other.origins]
     if found.cause != other.cause:
         return found.cause is None and is_traced and same_origin
-    common = found.values.keys() & other.values.keys()
-    if common and all(found.values[name] == other.values[name] for name in common):
+    if have_one_setting(found, other):
         return True
     return same_origin and (is_traced or not (found.values or other.values))
 
@@ -54,7 +54,7 @@ def _are_two(found: Difference, other: Difference) -> bool:
     return (
         found.subject == other.subject
         and bool(found.values and other.values)
-        and found.values != other.values
+        and not have_one_setting(found, other)
     )
 
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from rlparity.formulas.settings import Unlike
+from rlparity.inspection.allowing import differing_parts
 from rlparity.inspection.faults import RULES, has_fault
 from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome, Side, Stage
 from rlparity.inspection.origin import Point
 from rlparity.lockstep.evidence import Evidence, Seen, example
 from rlparity.training.updates import Update
 
-TIMES_TRIED = 3  # at which a difference shows. In PPO's first minibatch, all ratios are one
+TIMES_TRIED = 3  # of those at which a difference shows
 
 
 class Basis(Enum):
@@ -94,7 +95,7 @@ def _finding(quantity: Quantity, named: Unlike, evidence: Evidence) -> Differenc
         explanation=named.explanation,
         detail=quantity.detail,
         points=_points(quantity, evidence),
-        values=named.values,
+        values=differing_parts(named.values),
         leeway=named.leeway,
         hides=named.hides or (None if named.cause else "that value"),
         size=max((one.size for one in seen or quantity.doubtful if not one.provoked), default=None),
@@ -112,6 +113,10 @@ def _points(quantity: Quantity, evidence: Evidence) -> tuple[Sequence[Point], ..
     if not (firsts and quantity.at[0].marks):
         return (quantity.at,)
     points = [evidence.points_of(seen) for seen in list(firsts.values())[:TIMES_TRIED]]
+    if len(points) > 1 and not list(firsts.values())[1].provoked:
+        points.append(
+            points.pop(0)
+        )  # in a first update much is equal by chance, as all of PPO's ratios are one
     if quantity.stage == "forward":  # an activation may be part of the layer before
         points[0] = [replace(point, site=at.site) for point, at in zip(points[0], quantity.at, strict=True)]
     return tuple(points)

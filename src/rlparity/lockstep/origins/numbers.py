@@ -68,4 +68,7 @@ def sole_constant(computation: Computation, among: Collection[int], numbers: Col
         if computation.values[value].kind != "passed" and is_among(computation.number(value), telling)
     ]
     literals = [value for value in found if computation.values[value].kind == "literal"] or found
+    literals = [
+        value for value in literals if computation.number(value) * max(telling, key=abs) > 0
+    ] or literals
     return literals[0] if len({computation.values[value].span for value in literals}) == 1 else None

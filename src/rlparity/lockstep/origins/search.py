@@ -164,6 +164,8 @@ def _lacks_a_step(walk: Walk, first: int | None, other: Walk, other_first: int |
 
 def _producer(walk: Walk, value: int | None, first: int | None) -> Origin | None:
     """What a network gave is produced by the call of the network, and not by that of its last layer."""
+    while value is not None and len(walk.inputs(value)) == 1 and walk.only_rearranges(value):
+        value = walk.inputs(value)[0]
     if value is None or first is None or walk.computation.values[value].kind != "given":
         return _origin(walk.computation, value)
     made, used = walk.computation.values[value], walk.computation.values[first]
@@ -176,7 +178,7 @@ def _culprit(walk: Walk, first: int, other: Walk, other_first: int | None) -> Sp
     pool = Pool(
         other.computation, [] if other_first is None else other.inputs(other_first), walk.own.precision
     )
-    if other_first is None or all(pool.find(computation, one) is not None for one in walk.inputs(first)):
+    if other_first is not None and all(pool.find(computation, one) is not None for one in walk.inputs(first)):
         return value.span
     innocent = {
         one.callers[::-1]

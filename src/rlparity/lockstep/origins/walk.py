@@ -132,9 +132,9 @@ class Walk:
         if value.kind == "stored":
             return self.other.has_stores and self.computation.is_known(index) and self.twin(index) is None
         is_computed = value.kind in ("computed", "drawn") and self.computation.is_known(index)
-        return is_computed and not self.is_shared(index) and not self._only_rearranges(index)
+        return is_computed and not self.is_shared(index) and not self.only_rearranges(index)
 
-    def _only_rearranges(self, index: int) -> bool:
+    def only_rearranges(self, index: int) -> bool:
         """As `stack` and `concatenate` do."""
         computation = self.computation
         parts = [one for one in computation.values[index].operands if one not in computation.constants]

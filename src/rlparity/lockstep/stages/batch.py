@@ -55,8 +55,15 @@ def _faults_of_one_side(evidence: Evidence, cause: str) -> Iterator[Quantity]:
             quantity = in_the_batch(
                 evidence, found.subject, [Unlike(cause, f"{wrong.side} {found.explanation}")]
             )
-            shown = replace(points.at_batch(wrong), site=found.where[0][1:2])
-            yield replace(quantity, at=[shown if side is wrong else points.at_batch(side) for side in (a, b)])
+            sites = [
+                found.where[0][1:2] if side is wrong else at.site
+                for side, at in zip((a, b), quantity.at, strict=True)
+            ]
+            at = [
+                replace(points.set_at(side, site), marks=("call",))
+                for side, site in zip((a, b), sites, strict=True)
+            ]
+            yield replace(quantity, at=at)
 
 
 def minibatch_order(evidence: Evidence) -> list[Unlike]:

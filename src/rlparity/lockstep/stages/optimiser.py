@@ -276,7 +276,10 @@ def _has_a_formula(side: Measured, network: Network) -> bool:
 def _later_rates(rates_a: Sequence[float], rates_b: Sequence[float]) -> list[Unlike]:
     """An on-policy script changes its rate between rollouts, after the updates that are recorded in full."""
     a, b = np.array(list(zip(rates_a, rates_b, strict=False))).T
-    values = {"first rate": (a[0], b[0]), "second rate": (a[1], b[1])}
+    values = {
+        name: (float(f"{a[n]:.4g}"), float(f"{b[n]:.4g}"))
+        for n, name in enumerate(("first rate", "second rate"))
+    }
     same = partial(np.allclose, rtol=SAME_RATE, atol=0)
     explanation = each(
         lambda rates: f"has rates of {', '.join(f'{rate:.4g}' for rate in rates[:3])} in its first rollouts",
@@ -284,5 +287,7 @@ def _later_rates(rates_a: Sequence[float], rates_b: Sequence[float]) -> list[Unl
         b,
     )
     if not same(a, b) and not same(a, a[0]) and (same(a[1:], b[:-1]) or same(a[:-1], b[1:])):
-        return [Unlike("schedule-offset", explanation, values, leeway=SAME_RATE)]
-    return [] if same(a / a[0], b / b[0]) else [Unlike("lr-schedule", explanation, values, leeway=SAME_RATE)]
+        return [Unlike("schedule-offset", explanation, values, leeway=5 * SAME_RATE)]
+    return (
+        [] if same(a / a[0], b / b[0]) else [Unlike("lr-schedule", explanation, values, leeway=5 * SAME_RATE)]
+    )

@@ -208,7 +208,7 @@ class Graph:
         known, binding = self._known.get(key), self._by_name.get(name)
         if known in self._telling:
             return known
-        if expression.is_parameter:
+        if expression.is_parameter or expression.kind != "load":  # or a part of a container, such as `*args`
             for entry in reversed(self._stack[-NEAREST:]):
                 if isinstance(entry, _Operand) and entry.node is not None and entry.key == key:
                     return entry.node
@@ -234,9 +234,9 @@ class Graph:
                 self._known[identity] = self._add(number, "passed", None, operands)
             return [_Operand(self._known[identity], "", identity)]
         key, kind = values.key_of(array), self._expressions[number].kind
-        if kind in ("call", "operation") and opened.kind == "computed":
+        if kind in ("call", "subscript") and opened.kind == "computed":
             same = [one for one in operands if one.node is not None and one.key == key]
-            if same and (array.size > 1 or kind == "call" or len(operands) == 1 or self._is_telling(array)):
+            if same and (array.size > 1 or kind == "call"):
                 return same[-1:]
             if self._is_telling(array):
                 return [_Operand(self._known[key], "", key)]
@@ -244,7 +244,11 @@ class Graph:
                 return [_Operand(self._read_back(number, value, array), "", None)]
         if type(value) is int:  # a length or an index, which the parts of a container say nothing about
             operands = [one for one in operands if one.node is not None]
-        self._known[key] = node = self._add(number, "cut" if kind == "cut" else opened.kind, array, operands)
+        kind = "cut" if kind == "cut" else opened.kind
+        if kind == "computed" and (members := values.members_of(value)):
+            operands = [_Operand(self._add(number, kind, member, operands), "", None) for member in members]
+            kind = "passed"
+        self._known[key] = node = self._add(number, kind, array, operands)
         if array.size == 1 and values.may_be_a_loss(value):
             self._loss = [node]
         return [_Operand(node, "", key)]

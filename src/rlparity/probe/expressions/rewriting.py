@@ -131,7 +131,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.expr) -> ast.expr:
         self.generic_visit(node)
-        return self._reported(node, "test" if isinstance(node, ast.BoolOp | ast.Compare) else "operation")
+        return self._reported(node, "subscript" if isinstance(node, ast.Subscript) else "operation")
 
     visit_BoolOp = visit_Compare = visit_Subscript = visit_BinOp
 

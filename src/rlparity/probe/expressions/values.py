@@ -13,6 +13,7 @@ from ..storage import Array
 
 RANKS = 15  # of its sorted entries stand for a value, beside their mean
 MOST_HASHED, MOST_SORTED = 1 << 12, 1 << 22
+MOST_MEMBERS = 16  # more are the rows of a batch
 CONTAINERS = (tuple, list, dict, deque)
 _INERT = (str, bytes, type, type(None), types.ModuleType, types.BuiltinFunctionType, types.MethodType, slice)
 
@@ -58,6 +59,16 @@ def as_array(value: Any) -> Array | None:
         return None
     is_a_random_key = array.dtype == np.uint32 and array.shape[-1:] == (2,)
     return None if is_a_random_key else array
+
+
+def members_of(value: Any) -> list[Array]:
+    """Returns the value of each of the networks that JAX's `vmap` runs side by side."""
+    while hasattr(value, "_trace") and hasattr(value, "primal"):
+        value = value.primal
+    axis = getattr(value, "batch_dim", None) if hasattr(value, "_trace") else None
+    if axis is None or (array := as_array(value)) is None or array.shape[axis] > MOST_MEMBERS:
+        return []
+    return [np.asarray(member) for member in np.moveaxis(array, axis, 0)]
 
 
 def is_an_object(value: Any) -> bool:
