@@ -79,4 +79,6 @@ def _word(value: Any) -> Value:
         parts = list(plain.values() if isinstance(plain, dict) else plain)
         words = map(_word, parts if len(parts) <= MOST_PARTS else [parts[0], parts[-1]])
         return ",".join(word if isinstance(word, str) else f"{word:.4g}" for word in words) or "none"
-    return "-".join(re.findall(r"[^\s|]+", str("none" if plain is None else plain))) or "none"
+    return (
+        "-".join(re.findall(r"[^\s|]+", str("none" if plain is None else plain).replace("'", ""))) or "none"
+    )

@@ -18,6 +18,9 @@ class Point:
     marks: tuple[str, ...] = ()  # of the taps that saw it; one without a number stands for all of its kind
     moments: frozenset[tuple[int, int]] = frozenset()  # to record. A constructor needs none
     by_conditions: bool = False  # it is a question of when that code runs, and not of what it computes
+    move: tuple[float, int] | None = (
+        None  # a target's tau and the size of its first weight, which no tap sees
+    )
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from rlparity.inspection.origin import Origin, code_of, origin_at, source_of, sp
 from rlparity.probe.sites import Site
 
 LINES_AROUND, LONGEST_EXCERPT = 2, 24
+LONGEST_PLACE = 40  # beside which its code still fits
 Row = tuple[
     int, tuple[str, str, str], bool
 ]  # a line's number, its text round what is underlined, and if it is named
@@ -80,7 +81,7 @@ def rows(found: Difference, secrets: Collection[str]) -> Iterator[tuple[str, str
     if found.agreeing:
         yield "agree", "; ".join(found.agreeing)
     if found.needs_expressions and not any(origin and origin.is_traced for origin in found.origins):
-        yield "origin", "No expression gives a new value, so these lines are only where the difference shows."
+        yield "origin", "None was found, so these lines are only where the difference shows."
     related = [place(line) for lines in found.where for line in lines[2:]]
     if found.origins and related:
         yield "see also", ", ".join(dict.fromkeys(related))
@@ -96,7 +97,10 @@ def text(found: Difference, secrets: Collection[str]) -> Iterator[str]:
     width = max((len(place(origin.line)) for origin in found.origins if origin), default=0)
     for side, origin in zip("ab", found.origins, strict=False):
         lead = f"  {side:<8} {place(origin.line) if origin else _lines_text(()):<{width}}   "
-        yield from _underlined(lead, origin, secrets) if origin else [lead.rstrip()]
+        if origin is None or width > LONGEST_PLACE:
+            yield lead.rstrip()
+            lead = " " * len(f"  {side:<8} ")
+        yield from _underlined(lead, origin, secrets) if origin else ()
     yield from others
 
 

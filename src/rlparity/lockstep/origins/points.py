@@ -1,9 +1,11 @@
 """The points of a recorded run at which a difference can show."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable
 
 from rlparity.formulas.actions.acting import Choice
 from rlparity.formulas.measured import Measured
+from rlparity.formulas.targets import Target
 from rlparity.inspection.origin import Point
 from rlparity.probe.sites import Site, shared_frames
 from rlparity.tracing.trace import Call, Step
@@ -11,12 +13,15 @@ from rlparity.training.layers import Layer
 from rlparity.training.passes import uses_of
 from rlparity.training.updates import Update
 
+FIRST_UPDATES = 4  # in which a delayed network takes a step too
 Moments = frozenset[tuple[int, int]]
 
 
-def moments_of(update: Update) -> Moments:
-    """These last until after its steps, which is when targets are moved."""
-    return frozenset((step.tick, step.index + done) for step in update.steps for done in (0, 1))
+def moments_of(*updates: Update) -> Moments:
+    """These last until after their steps, which is when targets are moved."""
+    return frozenset(
+        (step.tick, step.index + done) for update in updates for step in update.steps for done in (0, 1)
+    )
 
 
 def _moments_while_acting(side: Measured, tick: int, steps: Iterable[Step]) -> Moments:
@@ -65,6 +70,24 @@ def at_batch(side: Measured) -> Point:
     return at_call(side, next(iter(side.batches.anchors.values())).uses[0].call)
 
 
+def at_all_inputs(side: Measured, site: Site) -> Point:
+    passes = side.model.passes[side.model.window[0]]
+    return Point(
+        site, tuple(f"call {one.uses[0].call.index}" for one in passes), moments_of(passes[0].update)
+    )
+
+
+def at_its_move(side: Measured, target: Target) -> Point:
+    """No tap sees a target move, but the code that moves it is the one that uses tau."""
+    call = target.first_pass.uses[0].call
+    size = math.prod(next(iter(call.design.trainable.values())))
+    return Point(
+        handed_over_at(side, call.site),
+        moments=moments_of(*side.timeline.updates[:FIRST_UPDATES]),
+        move=(target.averaging.formula.tau, size) if target.averaging else None,
+    )
+
+
 def at_step(side: Measured, step: Step) -> Point:
     """Leads back to the loss of a parameter, between which and its step there is no tap."""
     update = next(update for update in side.timeline.updates if step in update.steps)
@@ -85,6 +108,6 @@ def when_it_acts(side: Measured, choice: Choice) -> Point:
     return Point(site, marks, at_action(side, choice).moments, by_conditions=True)
 
 
-def when_it_updates(updates: Sequence[Update]) -> Point:
-    moments = frozenset[tuple[int, int]]().union(*map(moments_of, updates))
-    return Point(updates[0].steps[0].site[:1], ("step",), moments, by_conditions=True)
+def when_it_updates(side: Measured) -> Point:
+    updates = side.timeline.updates[:FIRST_UPDATES]
+    return Point(updates[0].steps[0].site[:1], ("step",), moments_of(*updates), by_conditions=True)

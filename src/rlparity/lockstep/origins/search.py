@@ -7,8 +7,9 @@ from rlparity.inspection.findings import Difference
 from rlparity.inspection.origin import Origin, Point
 from rlparity.lockstep.origins import numbers
 from rlparity.lockstep.origins.walk import Pool, Trail, Walk, first_non_finite
-from rlparity.tracing.computation import Computation, Span
+from rlparity.tracing.computation import SETTING_UP, Computation, Span
 
+MOVING = ("target-period", "update-order")  # it is a question of when a target is moved
 Walks = tuple[Walk, Walk]
 
 
@@ -64,10 +65,11 @@ class Search:
                 if walks[0].firsts or walks[1].firsts:
                     return self._from_walks(found, walks, taken)
         if not any(trail.marks for trail in trails[0]):
+            if found.cause in MOVING:
+                return replace(found, origins=tuple(map(_mover, trails[0])))
             everywhere = [side.constants for side in self._sides]
-            return self._with_numbers(
-                found, [*map(numbers.sole_constant, self._sides, everywhere, numbers.measured(found))]
-            )
+            sole = [*map(numbers.sole_constant, self._sides, everywhere, numbers.measured(found))]
+            return self._with_numbers(found, sole)
         a, b = trails[0]
         return _with_no_new_value(found, (Walk(a, b), Walk(b, a)))
 
@@ -115,6 +117,19 @@ class Search:
 
 def _origin(computation: Computation, value: int | None) -> Origin | None:
     return None if value is None else Origin(computation.values[value].span, True)
+
+
+def _mover(trail: Trail) -> Origin | None:
+    """Returns the call that first leads to a use of tau, if possible on a weight of the target's size."""
+    if trail.point.move is None or trail.point.move[0] == 1:
+        return None
+    computation, (tau, size) = trail.computation, trail.point.move
+    taus = {one for one in computation.constants if numbers.is_among(computation.number(one), [tau])}
+    users = [
+        one for one in computation.values if one.clock != SETTING_UP and not taus.isdisjoint(one.operands)
+    ]
+    users.sort(key=lambda one: one.size != size)
+    return Origin((users[0].callers or [users[0].span])[-1], True) if users else None
 
 
 def _first(walk: Walk, other: Walk, taken: Collection[Span]) -> int | None:

@@ -26,13 +26,15 @@ class Pool:
         self._fingerprints: dict[tuple[int, int | None], Array] = {}
 
     def find(self, other: Computation, value: int, clock: int | None = None) -> int | None:
+        return next(iter(self.find_all(other, value, clock)), None)
+
+    def find_all(self, other: Computation, value: int, clock: int | None) -> list[int]:
         key, wanted = (other.values[value].size, clock), other.fingerprints[value]
         if key not in self._fingerprints:
             self._fingerprints[key] = self._computation.fingerprints[self._groups[key]]
         with np.errstate(invalid="ignore"):
             close = np.abs(self._fingerprints[key] - wanted) <= self._precision * np.abs(wanted).max()
-        found = np.flatnonzero(close.all(axis=1))
-        return self._groups[key][found[0]] if found.size else None
+        return [self._groups[key][position] for position in np.flatnonzero(close.all(axis=1))]
 
 
 class Trail:
@@ -75,8 +77,9 @@ class Trail:
         return min(clocks), max(clocks)
 
     @cached_property
-    def has_stores(self) -> bool:
-        return any(self.computation.values[value].kind == "stored" for value in self.values)
+    def stores(self) -> Pool | None:
+        stores = [value for value in self.values if self.computation.values[value].kind == "stored"]
+        return Pool(self.computation, stores, self.precision) if stores else None
 
 
 class Walk:
@@ -102,7 +105,12 @@ class Walk:
         computation, other = self.computation, self.other
         value = computation.values[index]
         if value.kind == "stored":
-            return other.pool.find(computation, index, value.clock if value.size == 1 else None)
+            # A flag may equal a reward that is stored with it, so the other side must store as many.
+            own, twins = (
+                trail.stores.find_all(computation, index, value.clock) if trail.stores else []
+                for trail in (self.own, other)
+            )
+            return twins[0] if twins and len(twins) >= len(own) else None
         # Single numbers and flags are equal by chance, unless they are made at the same time.
         if not is_telling(value.size, computation.fingerprints[index].tolist()):
             return other.pool.find(computation, index, value.clock)
@@ -130,7 +138,7 @@ class Walk:
     def _is_new(self, index: int) -> bool:
         value = self.computation.values[index]
         if value.kind == "stored":
-            return self.other.has_stores and self.computation.is_known(index) and self.twin(index) is None
+            return bool(self.other.stores) and self.computation.is_known(index) and self.twin(index) is None
         is_computed = value.kind in ("computed", "drawn") and self.computation.is_known(index)
         return is_computed and not self.is_shared(index) and not self.only_rearranges(index)
 

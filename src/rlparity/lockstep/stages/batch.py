@@ -59,10 +59,7 @@ def _faults_of_one_side(evidence: Evidence, cause: str) -> Iterator[Quantity]:
                 found.where[0][1:2] if side is wrong else at.site
                 for side, at in zip((a, b), quantity.at, strict=True)
             ]
-            at = [
-                replace(points.set_at(side, site), marks=("call",))
-                for side, site in zip((a, b), sites, strict=True)
-            ]
+            at = [points.at_all_inputs(side, site) for side, site in zip((a, b), sites, strict=True)]
             yield replace(quantity, at=at)
 
 

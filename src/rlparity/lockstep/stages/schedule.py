@@ -10,8 +10,6 @@ from rlparity.lockstep.evidence import Evidence
 from rlparity.lockstep.origins import points
 from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity
 
-FIRST_UPDATES = 4  # in which a delayed network takes a step too
-
 
 def times(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
     a, b = evidence.sides
@@ -25,7 +23,7 @@ def times(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
             "The scripts play different episodes, so the times of their updates could not be compared.",
         )
         return
-    at = [points.when_it_updates(side.timeline.updates[:FIRST_UPDATES]) for side in (a, b)]
+    at = [points.when_it_updates(side) for side in (a, b)]
     schedules = [describe_schedule(side).values for side in (a, b)]
     pairs = {
         name: (schedules[0].get(name), schedules[1].get(name)) for name in {**schedules[0], **schedules[1]}

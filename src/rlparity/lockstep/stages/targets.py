@@ -31,10 +31,7 @@ def moves(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
         yield Quantity(
             stage="targets",
             subject=f"the target of {network_a.name}",
-            at=[
-                points.set_at(side, points.handed_over_at(side, target.first_pass.uses[0].call.site))
-                for side, target in zip((a, b), targets, strict=True)
-            ],
+            at=[*map(points.at_its_move, evidence.sides, targets)],
             layers=[target.first_pass.uses[0].layer.name for target in targets],
             basis=Basis.FORMULAS,
             unlike=[one for one in found if isinstance(one, Unlike)],

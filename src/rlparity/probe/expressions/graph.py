@@ -130,6 +130,8 @@ class Graph:
         elif isinstance(value, values.CONTAINERS) and any(one.key is value for one in operands):
             self._stack.append(_Operand(None, "", value))
         else:
+            for weight in values.weights_in(value):
+                self._add(opened.expression, "passed", values.as_array(weight), operands)
             for part in values.leaves(value, MOST_RESULTS):
                 self._stack += self._computed(opened, part, operands)
 
@@ -157,8 +159,10 @@ class Graph:
             before = self._known.get(values.key_of(array))
             self._filled[id(memory)] = _Filled(memory, node=before if before in self._telling else None)
         # In a function such as a buffer's `add`, it is the caller who chooses what is stored.
-        sources, callers = {one.node for one in operands}, self._open_calls()
-        if callers and any(one.node in sources for one in self._operands_of(callers[-1])):
+        sources, callers = {one.key for one in operands if one.node is not None} - {None}, self._open_calls()
+        if callers and any(
+            one.node is not None and one.key in sources for one in self._operands_of(callers[-1])
+        ):
             expression = callers[-1].expression
         node = self._add(expression, "stored", values.as_array(value), operands)
         self._filled[id(memory)].stored.append((node, ""))
@@ -179,12 +183,12 @@ class Graph:
         return self._known.get(values.key_of(array)) in self._telling
 
     def _loaded(self, number: int, value: Any, holders: Sequence[_Operand], name: str = "") -> list[_Operand]:
-        """Finds the node of a value that a name, an attribute or a container holds."""
+        """Finds the node of a value that a name or an attribute holds, or the container called `name`."""
         if number in self._literals and not name:
             self._known[self._literals[number].key] = self._literals[number].node or 0
             return [self._literals[number]]
         expression = self._expressions[number]
-        name = name or "".join(expression.names[:1])
+        is_a_part, name = bool(name), name or "".join(expression.names[:1])
         if isinstance(value, values.CONTAINERS):
             return [_Operand(None, name, value)]
         array = values.as_array(value)
@@ -197,27 +201,28 @@ class Graph:
             self._literals[number] = _Operand(node, name, key)
         elif (read := self._read_back(number, value, array)) is not None:
             return [_Operand(read, name, None)]
-        elif (found := self._source(expression, name, key, array)) is not None:
+        elif (found := self._source(None if is_a_part else expression, name, key, array)) is not None:
             node = found
         else:
             node = self._add(number, "passed", array, holders)
         self._known[key] = node
         return [_Operand(node, name, key)]
 
-    def _source(self, expression: Expression, name: str, key: object, array: Array) -> int | None:
+    def _source(self, load: Expression | None, name: str, key: object, array: Array) -> int | None:
+        """`load` is None for a part of a container, which may have been passed as one of `*args`."""
         known, binding = self._known.get(key), self._by_name.get(name)
         if known in self._telling:
             return known
-        if expression.is_parameter or expression.kind != "load":  # or a part of a container, such as `*args`
+        if load is None or load.is_parameter:
             for entry in reversed(self._stack[-NEAREST:]):
                 if isinstance(entry, _Operand) and entry.node is not None and entry.key == key:
                     return entry.node
-            default = self._by_expression.get(-1 if expression.default is None else expression.default)
+            default = self._by_expression.get(load.default if load and load.default else -1)
             if default and key in default.found:
                 return default.found[key]
         if binding and key in binding.found:
             return binding.found[key]
-        if binding is None or (expression.is_parameter and known is not None):
+        if binding is None or load is None or (load.is_parameter and known is not None):
             return known
         # It was unpacked, iterated over or changed in place, so no expression had it as its value.
         kind = "computed" if self._expressions[binding.expression].kind == "change" else "passed"

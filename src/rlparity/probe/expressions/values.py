@@ -91,6 +91,12 @@ def leaves(value: Any, most: int, depth: int = 2) -> Iterator[Any]:
             yield from leaves(part, most, depth - 1)
 
 
+def weights_in(value: Any) -> Iterator[Any]:
+    """Returns the arrays of a tree of weights, as Flax has them."""
+    is_a_tree = isinstance(value, dict) and isinstance(value.get("params"), dict)
+    return leaves(value, MOST_MEMBERS, depth=8) if is_a_tree else iter(())
+
+
 def memory_of(value: Any) -> Any:
     """Returns the array of which this one is a view, or itself."""
     while isinstance(value, np.ndarray) and isinstance(value.base, np.ndarray):
