@@ -116,7 +116,7 @@ def found_between(record, tmp_path, a, b):
     [
         ("error**2", "np.abs(error)", "error**2", "np.abs(error)"),
         ("DISCOUNT = 0.99", "DISCOUNT = 0.98", "0.99", "0.98"),
-        ("buffer.add(reward)", "buffer.add(round(reward))", "step()", "round(reward)"),
+        ("buffer.add(reward)", "buffer.add(round(reward))", "buffer.add(reward)", "round(reward)"),
         ("buffer.add(reward)", "buffer.add(bonus)", "buffer.add(reward)", "buffer.add(bonus)"),
         (
             "value - target",
@@ -156,7 +156,7 @@ def test_sound_code_has_no_origin(record, tmp_path):
 def test_the_expression_is_underlined_and_what_agrees_is_named(record, tmp_path):
     found = found_between(record, tmp_path, SCRIPT, SCRIPT.replace("error**2", "np.abs(error)"))
     lines = list(text(found, ()))
-    code, carets = next(pair for pair in itertools.pairwise(lines) if pair[0].startswith("  b "))
+    code, carets = next(pair for pair in itertools.pairwise(lines) if "np.abs(error)" in pair[0])
     assert code[carets.index("^") : len(carets)] == "np.abs(error)"
     assert "  agree    error, 20" in lines
     assert document(found, ())["accept"] == "unexplained | the loss | code error**2 against np.abs(error)"

@@ -86,7 +86,10 @@ class Search:
         return found
 
     def _from_walks(self, found: Difference, walks: Walks, taken: Collection[Span]) -> Difference:
+        # What another finding accounts for is the origin only if there is nothing else.
         firsts = [_first(walk, other, taken) for walk, other in (walks, walks[::-1])]
+        if firsts == [None, None]:
+            firsts = [_first(walk, other, ()) for walk, other in (walks, walks[::-1])]
         chosen = [[] if first is None else [first] for first in firsts]
         constants = [
             walk.constants_of(own if self._in_lockstep else walk.firsts)
@@ -133,7 +136,7 @@ def _mover(trail: Trail) -> Origin | None:
 
 
 def _first(walk: Walk, other: Walk, taken: Collection[Span]) -> int | None:
-    """Prefers a value that no other finding accounts for."""
+    """Leaves out values that come of an expression or a number that is `taken`."""
     values = walk.computation.values
 
     def is_free(first: int) -> bool:
@@ -145,7 +148,7 @@ def _first(walk: Walk, other: Walk, taken: Collection[Span]) -> int | None:
         firsts.sort(
             key=lambda first: values[first].kind == "drawn"
         )  # the other side may draw inside a library
-    return next(filter(is_free, firsts), next(iter(firsts), None))
+    return next(filter(is_free, firsts), None)
 
 
 def _lacks_a_step(walk: Walk, first: int | None, other: Walk, other_first: int | None) -> int | None:
