@@ -105,8 +105,12 @@ def test_nothing_on_disk_grows_with_the_run(tmp_path):
         (folder := tmp_path / str(steps)).mkdir()
         runner = TinyRunner(folder, *(dataclasses.replace(side, steps=steps) for side in (A, B)))
         pairing = runner.evidence().pairing
-        before = sum(file.stat().st_size for file in folder.rglob("*.*"))
+        before = set(folder.rglob("*.*"))
         follow(runner, pairing, Limits())
-        return sum(file.stat().st_size for file in folder.rglob("*.*")) - before
+        # Each call stack is written once. Here a takes its stacks from b's thread, so their number is chance.
+        lines = [
+            line for file in set(folder.rglob("*.*")) - before for line in file.read_bytes().splitlines()
+        ]
+        return sum(len(line) for line in lines if not line.startswith(b'{"event": "site"'))
 
     assert written(900) < 1.1 * written(300)

@@ -1,5 +1,6 @@
 """From the values that both scripts computed to each finding's origins. Nothing here starts a script."""
 
+import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -59,11 +60,13 @@ class Search:
             return replace(found, origins=tuple(_origin(*pair) for pair in broken))
         if found.points[0][0].by_conditions:
             return self._by_conditions(found, trails[0], taken)
+        # What another finding accounts for is the origin only if there is nothing else.
         for through_numbers in (False, True):
-            for a, b in trails:
-                walks = Walk(a, b, through_numbers), Walk(b, a, through_numbers)
-                if walks[0].firsts or walks[1].firsts:
-                    return self._from_walks(found, walks, taken)
+            walks = [(Walk(a, b, through_numbers), Walk(b, a, through_numbers)) for a, b in trails]
+            for avoided, (in_a, in_b) in itertools.product((taken, ()), walks):
+                firsts = _first(in_a, in_b, avoided), _first(in_b, in_a, avoided)
+                if firsts != (None, None):
+                    return self._from_walks(found, (in_a, in_b), firsts)
         if not any(trail.marks for trail in trails[0]):
             if found.cause in MOVING:
                 return replace(found, origins=tuple(map(_mover, trails[0])))
@@ -85,11 +88,7 @@ class Search:
                         return self._with_numbers(found, pair)
         return found
 
-    def _from_walks(self, found: Difference, walks: Walks, taken: Collection[Span]) -> Difference:
-        # What another finding accounts for is the origin only if there is nothing else.
-        firsts = [_first(walk, other, taken) for walk, other in (walks, walks[::-1])]
-        if firsts == [None, None]:
-            firsts = [_first(walk, other, ()) for walk, other in (walks, walks[::-1])]
+    def _from_walks(self, found: Difference, walks: Walks, firsts: Sequence[int | None]) -> Difference:
         chosen = [[] if first is None else [first] for first in firsts]
         constants = [
             walk.constants_of(own if self._in_lockstep else walk.firsts)

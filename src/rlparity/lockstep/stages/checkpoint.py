@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,12 @@ from rlparity.training.layers import Layer
 Weights = Mapping[tuple[Layer, str], Array]
 
 
+class Fault(NamedTuple):
+    cause: str
+    kind: str  # one word, for its allowance
+    text: str
+
+
 def _loaded(layer: Layer) -> dict[str, Array]:
     return {name: stored.load() for name, stored in layer.first_call.weights.items()}
 
@@ -28,21 +35,25 @@ def weights(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
     stored = {(ours, name): tensor for _, ours in twins for name, tensor in _loaded(ours).items()}
     equal = partial(_equal, evidence.tolerance / 10)
     for theirs, ours in twins:
-        faults: dict[tuple[str, str], list[str]] = {}
+        faults: dict[Fault, list[str]] = {}
         for name, tensor in _loaded(theirs).items():
             order = pairing.orders.get(theirs) if name == "kernel" else None
             own = stored.get((ours, name))
             if own is None or equal(own if order is None else own[order], tensor):
                 continue
             if order is not None and equal(own, tensor):
-                fault = (
+                fault = Fault(
                     "layer-convention",
+                    "unmoved",
                     "is a's as it stands, though b lays the layer's input out in another order",
                 )
             else:
                 fault = _explain(ours, name, tensor, stored, equal)
             faults.setdefault(fault, []).append(name)
-        named = [Unlike(cause, f"b's {listed(names)} {text}") for (cause, text), names in faults.items()]
+        named = [
+            Unlike(cause, f"b's {listed(names)} {text}", {"weights": ("kept", kind)})
+            for (cause, kind, text), names in faults.items()
+        ]
         yield at_layers(evidence, ours.name, ours, theirs, named)
     yield NotExercised(
         "Weights that only one script acts with, or neither, such as a critic's, were not compared."
@@ -53,23 +64,19 @@ def _equal(precision: float, ours: Array, theirs: Array) -> bool:
     return ours.shape == theirs.shape and bool(np.abs(ours - theirs).max() <= precision * np.abs(ours).max())
 
 
-def _explain(
-    layer: Layer, name: str, tensor: Array, stored: Weights, equal: partial[bool]
-) -> tuple[str, str]:
+def _explain(layer: Layer, name: str, tensor: Array, stored: Weights, equal: partial[bool]) -> Fault:
     own = stored[layer, name]
     if np.ptp(tensor) == 0:
         untouched = ", as if it had not been loaded" * (tensor.flat[0] in (0, 1))
-        return "stored-weights", f"is all {number(tensor.flat[0])}{untouched}"
+        return Fault("stored-weights", "constant", f"is all {number(tensor.flat[0])}{untouched}")
     if tensor.ndim > 1 and any(equal(own.swapaxes(*axes), tensor) for axes in ((0, 1), (-1, -2))):
-        return "stored-weights", "is a's, transposed"
+        return Fault("stored-weights", "transposed", "is a's, transposed")
     for (other, other_name), candidate in stored.items():
         if equal(candidate, tensor) and other is layer and "gate" in name:
-            return "layer-convention", f"is a's {other_name}: the gates are in another order"
+            return Fault("layer-convention", "gates", f"is a's {other_name}: the gates are in another order")
         if equal(candidate, tensor):
-            return "stored-weights", f"is the {other_name} that a has in {other.name}"
+            return Fault("stored-weights", "swapped", f"is the {other_name} that a has in {other.name}")
     if equal(np.sort(own, axis=None), np.sort(tensor, axis=None)):
-        return "stored-weights", "holds a's numbers in another order"
-    return (
-        "stored-weights",
-        f"differs from a's by up to {np.abs(own - tensor).max():.3g}",
-    )
+        return Fault("stored-weights", "reordered", "holds a's numbers in another order")
+    gap = f"{np.abs(own - tensor).max():.3g}"
+    return Fault("stored-weights", gap, f"differs from a's by up to {gap}")
