@@ -61,7 +61,7 @@ def _plan(evidence: Evidence, side: Measured, findings: Sequence[Difference]) ->
             for later in range(1, 1 + FIRST_ACTIONS * copies)
             if first_tick + later < tick
         }
-    files = {file for update in side.model.window for call in update.calls for file, _ in call.site}
+    files = {file for call in side.trace.calls for file, _ in call.site}
     libraries = {
         found[0] for file in files if (found := re.match(rf".*-packages{os.sep}[^{os.sep}]+{os.sep}?", file))
     }

@@ -111,10 +111,10 @@ class Search:
                 origins.append(_producer(walk, lacking[side], first))
             else:
                 origins.append(Origin(_culprit(walk, first, walks[1 - side], firsts[1 - side]), True))
-        walk, first = next(
-            pair for pair in zip(walks[::-1], firsts[::-1], strict=True) if pair[1] is not None
-        )
-        return replace(found, origins=tuple(origins), agreeing=_agreeing(walk, first or 0))
+        agreeing = [
+            _agreeing(walk, first) for walk, first in zip(walks, firsts, strict=True) if first is not None
+        ]
+        return replace(found, origins=tuple(origins), agreeing=agreeing[-1])
 
 
 def _origin(computation: Computation, value: int | None) -> Origin | None:
@@ -143,10 +143,9 @@ def _first(walk: Walk, other: Walk, taken: Collection[Span]) -> int | None:
 
     by_expression = {values[first].span: first for first in walk.firsts[::-1]}.values()
     firsts = [first for first in walk.firsts if first in by_expression]
+    # The other side may make the same draw inside its framework, where no expression has it.
     if not any(other.computation.values[first].kind == "drawn" for first in other.firsts):
-        firsts.sort(
-            key=lambda first: values[first].kind == "drawn"
-        )  # the other side may draw inside a library
+        firsts.sort(key=lambda first: values[first].kind == "drawn")
     return next(filter(is_free, firsts), None)
 
 
@@ -226,7 +225,7 @@ def _with_no_new_value(found: Difference, walks: Walks) -> Difference:
         ):
             names = (value.operands[twin] for value in a.computation.values if twin in value.operands)
             if name := next(filter(str.isidentifier, names), None):
-                return replace(found, agreeing=(f"what b passes here with `{name}` in a",))
+                return replace(found, agreeing=(f"b passes the value that a calls {name}",))
     cuts = [(walk, cut) for walk, other in (walks, walks[::-1]) for cut in _own_cuts(walk, other)]
     if found.stage != "loss" or len({walk.computation.values[cut].span for walk, cut in cuts}) != 1:
         return found

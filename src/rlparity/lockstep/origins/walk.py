@@ -12,6 +12,8 @@ from rlparity.probe.expressions.values import is_telling
 from rlparity.probe.storage import Array
 from rlparity.tracing.computation import SETTING_UP, Computation, Mark
 
+MOST_PARTS = 8  # of an object, which may be a whole buffer
+
 
 class Pool:
     """Some of a script's values, among which one of the other script's can be looked up."""
@@ -127,12 +129,16 @@ class Walk:
         # What is stored may itself be new, so the walk goes on to it.
         return value.kind != "stored" and self.twin(index) is not None
 
-    def inputs(self, index: int) -> list[int]:
+    def inputs(self, index: int, depth: int = 3) -> list[int]:
         """Returns the operands that are data, also those inside objects such as distributions."""
         computation, found = self.computation, []
         for operand in computation.values[index].operands:
-            if operand not in computation.constants:
-                found += [operand] if computation.values[operand].size else self.inputs(operand)[:8]
+            if operand in computation.constants:
+                continue
+            if computation.values[operand].size:
+                found.append(operand)
+            elif depth:
+                found += self.inputs(operand, depth - 1)[:MOST_PARTS]
         return found
 
     def _is_new(self, index: int) -> bool:
