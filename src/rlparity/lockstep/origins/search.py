@@ -155,7 +155,10 @@ def _lacks_a_step(walk: Walk, first: int | None, other: Walk, other_first: int |
     if other_first is None:
         return None
     if first is None or (others[other_first].clock < own[first].clock and own[first].kind != "stored"):
-        found = (walk.own.pool.find(other.computation, value) for value in other.inputs(other_first))
+        steps = [other_first, *(other.unshared if first is None else ())]
+        found = (
+            walk.own.pool.find(other.computation, value) for step in steps for value in other.inputs(step)
+        )
         return next((value for value in found if value is not None), None)
     inputs = walk.inputs(first)
     pool = Pool(walk.computation, inputs, walk.own.precision)
