@@ -6,6 +6,7 @@ from script_faults import (
     LATE,
     PLANTED,
     PUBLIC_BUGS,
+    UNSEEN_BUGS,
     ReusingRunner,
     clean_twin,
     command,
@@ -52,6 +53,12 @@ def test_a_public_bug_is_caught_and_not_misnamed(runner, tmp_path, name, bug):
     result = runner.diff(command(clean_twin(name)), command(script))
     assert judge(name, result) == ("named" if "cause" in bug else "located")
     assert_its_origin(name, script, result.findings[0])
+
+
+@pytest.mark.parametrize(("name", "bug"), sampled(UNSEEN_BUGS.items(), quick=()))
+def test_an_unseen_bug_is_caught_and_not_misnamed(runner, tmp_path, name, bug):
+    result = runner.diff(command(clean_twin(name)), command(planted(tmp_path, name)))
+    assert judge(name, result) in ("named", "located")
 
 
 @pytest.mark.parametrize(("name", "fault"), sampled(LATE.items(), quick=()))

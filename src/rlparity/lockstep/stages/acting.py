@@ -9,6 +9,7 @@ from rlparity.core.records import Array
 from rlparity.explain.fits import affine, number
 from rlparity.explain.samples import SAME_SHARE, shares_differ
 from rlparity.formulas.actions.acting import Acting, Choice
+from rlparity.formulas.actions.links import ActionRule
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.settings import Unlike, each, unlike
 from rlparity.inspection.findings import Gap, NotExercised
@@ -121,16 +122,11 @@ def _policy_actions(evidence: Evidence) -> Iterator[Checked]:
     choices = found[0][:2] if found else (a.acting.by_policy[-1], b.acting.by_policy[-1])
     noise = "noisy-evaluation" if a.timeline.only_acts else "exploration-noise"
     named = _unlike_actions(evidence, a.acting, b.acting, noise)
-    means = [
-        sum(draw.span for draw in one.draws if draw.kind == "normal") / one.action.size for one in choices
-    ]
+    means = [_mean_of_noise(side, one) for side, one in zip(evidence.sides, choices, strict=True)]
     if means[0] != means[1] and any(
         one.cause == "action-scale" and "scale" not in one.values for one in named
     ):
-        named = [one for one in named if one.cause != "action-scale"]
-        named += unlike(
-            "exploration-noise", "mean", lambda mean: f"draws noise with a mean of {number(mean)}", *means
-        )
+        named = _with_the_noise_shifted(named, means)
     was_compared = any(
         pairing.both_by_policy(*pair) and pairing.same_parameters_at(*pair)
         for pair in pairing.compared_choices
@@ -157,6 +153,25 @@ def _policy_actions(evidence: Evidence) -> Iterator[Checked]:
             "Acting with the network was not compared: the scripts never did so at the same step.",
             comes_later=True,
         )
+
+
+def _mean_of_noise(side: Measured, choice: Choice) -> float:
+    """A uniform draw lies above zero unless the script shifts it, so its fit's shift may be the noise's."""
+    rule = side.exploration and side.exploration.formula
+    if isinstance(rule, ActionRule) and rule.draws == "uniform":
+        return float(np.mean(rule.shift))
+    return sum(draw.span for draw in choice.draws if draw.kind == "normal") / choice.action.size
+
+
+def _with_the_noise_shifted(named: Sequence[Unlike], means: Sequence[float]) -> list[Unlike]:
+    """The fit takes the mean of the noise for a shift of the action."""
+    (noise,) = unlike(
+        "exploration-noise", "mean", lambda mean: f"draws noise with a mean of {number(mean)}", *means
+    )
+    for other in (one for one in named if one.cause == noise.cause):
+        explanation = f"{other.explanation}; {noise.explanation}"
+        noise = replace(noise, explanation=explanation, values={**other.values, **noise.values})
+    return [*(one for one in named if one.cause not in ("action-scale", noise.cause)), noise]
 
 
 def _unlike_actions(evidence: Evidence, a: Acting, b: Acting, noise: str) -> list[Unlike]:

@@ -60,7 +60,11 @@ def inputs(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
     # What is wrong with the batch is wrong with its next observations too.
     if first := [one for one in unexcused if one.b.role != "target"] or unexcused:
         quantity = _input(evidence, first)
-        if quantity.unlike:
+        if earlier.has("acting") and _may_be_own_actions(evidence, quantity.mismatches):
+            yield Gap(
+                "batch", "The actions in the batches could not be compared past the difference in acting."
+            )
+        elif quantity.unlike:
             yield quantity
         elif earlier.has(*SPOILING) or minibatch_order(evidence):
             yield Gap("batch", "The rows could not be compared past the difference in how they are picked.")
@@ -75,6 +79,14 @@ def inputs(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
                 "The scripts turn random numbers into rows in different ways. "
                 "So their sampling was compared as distributions, and their losses by formula."
             )
+
+
+def _may_be_own_actions(evidence: Evidence, mismatches: Sequence[Seen]) -> bool:
+    """In lockstep b's environment gets a's action, but b stores its own. Few rows hold those at first."""
+    size = evidence.b.experience.action.shape[1]
+    return bool(evidence.seen_actions) and all(
+        seen.wrong.any(axis=0).sum() <= size and seen.wrong.any(axis=1).mean() < 0.5 for seen in mismatches
+    )
 
 
 def _rows_of(evidence: Evidence, one: Pass) -> Array:
