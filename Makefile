@@ -47,6 +47,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/diff_faults.py
 	$(BIN)/python benchmarks/diff_seeds.py
 	$(BIN)/python benchmarks/diff_speed.py
+	$(BIN)/python benchmarks/diff_origins.py
 	$(BIN)/python benchmarks/inspect_seeds.py
 	$(BIN)/python benchmarks/script_speed.py
 
