@@ -8,11 +8,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from rlparity.lockstep.diff import followed_further, in_lockstep, observe_both
 from rlparity.lockstep.verdict import conclude, outcomes_of
 from rlparity.lockstep.whole_run import Limits, follow
-from rlparity.probe.environment import Tapped
+from rlparity.probe.environments.taps import Environments
 from rlparity.probe.install import recorder_class
 from rlparity.probe.layers import DENSE
 from rlparity.probe.randomness import Stream
@@ -46,12 +47,12 @@ class Settings:
 class Drift:
     """A point that either action pushes, until it leaves its bounds."""
 
-    spec, action_space = None, SimpleNamespace(n=2)
+    spec, action_space = None, Discrete(2)
 
     def __init__(self, pull):
         self.unwrapped, self.pull = self, pull
 
-    def reset(self, seed):
+    def reset(self, seed=None):
         self._state = np.random.default_rng(seed).normal(0, 0.5, 3)
         return self._state.copy(), {}
 
@@ -114,21 +115,19 @@ class Dqn:
 
     def train(self):
         recorder, stream, buffer = self.recorder, Stream(self.recorder, ""), []
-        env = Tapped(recorder, Drift(self.settings.pull), 0, recorder.feed_for(0, 0), here())
-        recorder.environments = 1
-        recorder.before_finishing.append(env.close)
-        state, _ = env.reset(Drift.reset, seed=0)
+        Environments(recorder).tap(tapped := type("Drift", (Drift,), {}))
+        env = tapped(self.settings.pull)
+        state, _ = env.reset(seed=0)
         for step in range(self.settings.steps):
             self.settings = self.settings_at(step)
-            env.env.pull = self.settings.pull
+            env.pull = self.settings.pull
             if step < 40 or stream.uniform() < 0.2:
                 action = int(stream.integers(2))
             else:
                 action = int(self.forward(self.online, state[None])[1].output.argmax())
-            recorder.stop_if_done()
-            next_state, reward, ended, *_ = env.step(Drift.step, action)
+            next_state, reward, ended, *_ = env.step(action)
             buffer = [*buffer, (state, action, reward, next_state, ended)][-self.settings.capacity :]
-            state = env.reset(Drift.reset)[0] if ended else next_state
+            state = env.reset()[0] if ended else next_state
             if step >= 40 and step % self.settings.train_every == 0:
                 batch = [buffer[row] for row in stream.integers(len(buffer), size=self.settings.rows)]
                 self.update(*map(np.array, zip(*batch, strict=True)))

@@ -32,7 +32,7 @@ def test_two_seeds_of_one_script_are_equivalent(tmp_path):
 @pytest.mark.parametrize(
     ("change", "stage", "cause", "words", "code"),
     [
-        ({"pull": 0.6}, "environment", "environment", "the observation", "Tapped("),
+        ({"pull": 0.6}, "environment", "environment", "the observation", "tapped("),
         ({"width": 10}, "networks", "architecture", "3 → 10 → 2", "end_call("),
         ({"gain": 30.0}, "networks", "initialiser-scale", "standard deviation", "end_call("),
         ({"rows": 16}, "batch", "batch-size", "b trains on 16 rows", "self.forward(self.online"),

@@ -100,7 +100,7 @@ def test_bad_options_are_refused(rlparity, script, options, message):
         ("import os; os.kill(os.getpid(), 9)", ["was ended by SIGKILL"]),
         ("import os; os._exit(0)", ["exited with status 0"]),
         ("\ninput('Overwrite? ')", ["asks for input at", "train.py:2", "| Overwrite?"]),
-        ("print('done')", ["never stepped a Gymnasium environment", "| done"]),
+        ("print('done')", ["never stepped an environment", "| done"]),
         (STEPS, ["made 100 steps, but used no framework that rlparity knows", "torch"]),
         ("import torch" + STEPS, ["never trained: it ended after 100 steps", "past its warm-up"]),
     ],

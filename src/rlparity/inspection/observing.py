@@ -11,7 +11,7 @@ from rlparity.tracing.runner import Job, Run, Runner, ScriptCrashed, ScriptFaile
 from rlparity.tracing.trace import Trace
 from rlparity.training.passes import is_matrix
 
-KNOWN = "rlparity follows layers and optimisers in torch, in Keras 3 on TensorFlow, and in Flax with optax."
+KNOWN = "rlparity follows layers and optimisers in torch, in TensorFlow, in Keras, and in Flax with optax."
 ENDING_UPDATES = 4  # in a run whose episodes end early
 
 
@@ -65,26 +65,16 @@ def _require_training(run: Run) -> None:
             problem, "The script is not at fault. Its libraries may be newer than rlparity knows."
         )
     steps = sum(int(env.steps["by_script"].sum()) for env in trace.environments)
-    imported = (
-        f" It imports {listed(trace.ending.untapped)}, which rlparity cannot follow."
-        if trace.ending.untapped
-        else ""
-    )
     if not steps:
         advice = (
-            "rlparity follows Gymnasium 0.29 and 1.x environments, alone or in a SyncVectorEnv, "
-            "in the script's own process."
+            "rlparity follows Gymnasium's and Gym's environments, where the script's own process steps them."
         )
-        raise run.failure("never stepped a Gymnasium environment", advice + imported)
+        raise run.failure("never stepped an environment", advice)
     if not trace.calls and (
-        trace.steps or not {"torch", "keras", "flax"} & trace.ending.versions.keys() or imported
+        trace.steps or not {"torch", "tensorflow", "keras", "flax"} & trace.ending.versions.keys()
     ):
         problem = f"made {steps:,} steps, but used no framework that rlparity knows"
-        raise (
-            NoLayerSeen(run, problem, KNOWN + imported)
-            if trace.steps
-            else run.failure(problem, KNOWN + imported)
-        )
+        raise NoLayerSeen(run, problem, KNOWN) if trace.steps else run.failure(problem, KNOWN)
     if run.job.keep_weights:
         if not trace.calls:
             raise run.failure(

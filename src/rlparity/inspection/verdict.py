@@ -68,7 +68,7 @@ def _faults(side: Measured, allow: Sequence[str]) -> list[Outcome]:
 
 def _with_early_endings(runner: Runner, command: Command, job: Job) -> Measured | None:
     """None if the script cannot take them. Code for a fixed horizon samples nonsense from short episodes."""
-    job = dataclasses.replace(job, updates=ENDING_UPDATES, endings=True, watch=False, seeks_rewards=False)
+    job = dataclasses.replace(job, updates=ENDING_UPDATES, endings="early", watch=False, seeks_rewards=False)
     try:
         side = measure(observe(runner, command, job, "observing with early endings"))
     except ScriptFailed:

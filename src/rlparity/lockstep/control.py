@@ -63,7 +63,9 @@ def variation(pairing: Pairing, again: Trace) -> Variation | None:
     own_weights = [
         use.within.update for _, use in pairing.uses if f"call {use.call.index}" in again.other_weights
     ]
-    unsure = {f"call {call.index}" for update in own_weights for call in update.calls}
+    unsure = {
+        f"call {call.index}" for update in own_weights for own in update.calls for call in (own, *own.members)
+    }
     for mismatch in again.mismatches:
         is_unsure = mismatch.place in unsure and mismatch.field.startswith("gradient")
         if not is_unsure and (mismatch.place not in first_steps or mismatch.field == "new"):
@@ -75,10 +77,8 @@ def variation(pairing: Pairing, again: Trace) -> Variation | None:
 def _places(pairing: Pairing) -> dict[str, tuple[str, Site]]:
     places = {}
     for _, use in pairing.uses:
-        places[f"call {use.call.index}"] = (
-            f"{use.layer.name} in update {use.within.update.number}",
-            use.call.site,
-        )
+        for call in (use.call, *use.call.members):
+            places[f"call {call.index}"] = f"{use.layer.name} in update {use.within.update.number}", call.site
     for layer, _, call in (*pairing.acting_calls, *pairing.aside_calls):
         places[f"call {call.index}"] = f"{layer.name} while acting", call.site
     for pair in pairing.steps:

@@ -82,7 +82,11 @@ def observe_both(runner: Runner, commands: Sequence[Command], job: Job) -> Pairi
     b = observe(runner, commands[1], fed, f"observing b{suffix}")
     if b.job.provoke and b.job.gentle and not fed.gentle:  # in lockstep it would get a's large values
         return observe_both(runner, commands, dataclasses.replace(job, gentle=True))
-    return Pairing(a, measure(b))
+    pairing = Pairing(a, measure(b))
+    # Environments in worker processes get only their first seeds, and so a's must do without the others.
+    if a.experience.environment.reseeds and not pairing.b.experience.environment.reseeds:
+        return observe_both(runner, commands, dataclasses.replace(job, reseeds=False))
+    return pairing
 
 
 def in_lockstep(runner: Runner, pairing: Pairing) -> Evidence:
@@ -123,7 +127,7 @@ def _with_early_endings(runner: Runner, commands: Sequence[Command], job: Job) -
     """Ends episodes early, by termination and truncation. Returns None if a script cannot bear it."""
     try:
         pairing = observe_both(
-            runner, commands, dataclasses.replace(job, updates=ENDING_UPDATES, endings=True, watch=False)
+            runner, commands, dataclasses.replace(job, updates=ENDING_UPDATES, endings="early", watch=False)
         )
         if any(episode_habit(side) != RESETS for side in (pairing.a, pairing.b)):
             return None

@@ -11,7 +11,7 @@ from rlparity.formulas.optimiser import global_norm
 from rlparity.lockstep.pairing import Pairing
 from rlparity.probe.storage import Array, Stored, Writer
 from rlparity.tracing.runner import Origins, Run, Runner
-from rlparity.tracing.trace import Call, Draw, Environment, load
+from rlparity.tracing.trace import Call, Draw, Environment, Mismatch, load
 from rlparity.training.drawn_rows import clocks_of
 from rlparity.training.layers import Layer
 
@@ -40,7 +40,32 @@ def run_in_lockstep(
         last_tick=max(ticks, default=0),
         last_step=max((pair.steps[1].index for pair in pairing.steps), default=-1),
     )
-    return runner.run(observed.command, job, label)
+    run = runner.run(observed.command, job, label)
+    mismatches = [*run.trace.mismatches, *_of_joined_calls(pairing, run, runner.new_folder())]
+    return dataclasses.replace(run, trace=dataclasses.replace(run.trace, mismatches=mismatches))
+
+
+def _members(call: Call) -> Iterator[tuple[str, slice]]:
+    """Returns the place and the rows of each call that was joined into this one."""
+    start = 0
+    for member in call.members:
+        yield f"call {member.index}", slice(start, start := start + member.rows)
+
+
+def _of_joined_calls(pairing: Pairing, run: Run, folder: Path) -> list[Mismatch]:
+    """Puts the mismatches of single calls together, as those of the batch that they make up."""
+    found, writer = {(one.place, one.field): one for one in run.trace.mismatches}, Writer(folder)
+    joined = []
+    for call in (use.call for _, use in pairing.uses if use.call.members):
+        for field in ("input", "output", *(f"gradient {n}" for n in range(len(call.gradients)))):
+            parts = [(found[place, field], rows) for place, rows in _members(call) if (place, field) in found]
+            if parts and (expected := (run.job.expected or {}).get(f"call {call.index}/{field}")):
+                own, wrong = expected.load(), np.zeros(expected.shape, bool)
+                for part, rows in parts:
+                    own[rows], wrong[rows] = part.own.load(), part.wrong.load()
+                joined.append(Mismatch(f"call {call.index}", field, writer.store(own), writer.store(wrong)))
+    writer.close()
+    return joined
 
 
 def make_record(pairing: Pairing, folder: Path) -> tuple[dict[str, Stored], list[str]]:
@@ -93,6 +118,20 @@ def make_record(pairing: Pairing, folder: Path) -> tuple[dict[str, Stored], list
             if (key := ours.call.sketch.tobytes()) not in kernels:
                 kernels[key] = arranged(kernel, rows=order)
             expected[f"{place}/kernel"] = kernels[key]
+        for field in (
+            "input",
+            "output",
+            "kernel",
+            "weights",
+            *(f"gradient {n}" for n in range(len(gradients[1]))),
+        ):
+            if (whole := expected.get(f"{place}/{field}")) is None:
+                continue
+            for member, part in _members(theirs.call):
+                expected[f"{member}/{field}"] = (
+                    whole if field in ("kernel", "weights") else _rows(whole, part)
+                )
+                provoked += [member] * ours.within.update.provoked
     for pair in pairing.steps:
         order = pairing.orders.get(pair.layer) if pair.layer and pair.name == "kernel" else None
         provoked += [pair.place] * pair.update.provoked
@@ -138,6 +177,11 @@ def make_record(pairing: Pairing, folder: Path) -> tuple[dict[str, Stored], list
             expected[f"draw {other_draw.index}/values"] = arranged(values)
     writer.close()
     return expected, provoked
+
+
+def _rows(table: Stored, rows: slice) -> Stored:
+    offset = table.offset + rows.start * table.shape[1] * np.dtype(table.dtype).itemsize
+    return table._replace(offset=offset, shape=(rows.stop - rows.start, table.shape[1]))
 
 
 def _reordered_draws(pairing: Pairing) -> Iterator[tuple[int, Array]]:

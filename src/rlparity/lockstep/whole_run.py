@@ -58,6 +58,7 @@ def follow(
         limits.updates or defaults[0],
         limits.steps or defaults[1],
         watch=False,
+        reseeds=pairing.a.run.job.reseeds,
         tolerance=tolerance_of(pairing),
     )
     nudged: tuple[tuple[int, int], ...] = ()

@@ -14,7 +14,7 @@ missing: dict[str, bool] = {}
 
 
 class Unsupported(ImportError):
-    """A library is too old. Code that can do without it takes this as its absence."""
+    """The script uses what the probe cannot follow. Code that can do without a library takes it as absent."""
 
 
 def after_import(name: str, patch: Callable[[Any], None], needed: bool = True) -> None:
@@ -49,6 +49,23 @@ def wrap(owner: Any, name: str, replacement: Callable[..., Any], needed: bool = 
     if inspect.isfunction(original):  # Keras reads signatures in a way that does not follow `wraps`
         vars(wrapper)["__signature__"] = inspect.signature(original)
     setattr(owner, name, wrapper)
+
+
+def each_subclass(base: Any, tap: Callable[[type], None]) -> None:
+    """Taps every subclass of `base`, now and as it is defined."""
+    classes, known = [base], set[type]()
+    while classes:
+        classes += [cls for cls in type.__subclasses__(classes.pop()) if cls not in known]
+        known |= set(classes)
+    for cls in known:
+        tap(cls)
+    own = vars(base).get("__init_subclass__")
+
+    def tap_subclass(cls: type, /, **kwargs: Any) -> None:
+        (own.__get__(None, cls) if own else super(base, cls).__init_subclass__)(**kwargs)
+        tap(cls)
+
+    base.__init_subclass__ = classmethod(tap_subclass)
 
 
 def with_constructor(original: type, replacement: Callable[..., Any]) -> type:

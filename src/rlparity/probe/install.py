@@ -9,23 +9,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import randomness
+from . import randomness, threads
+from .environments.taps import tap_environments
 from .hooks import Unsupported, after_import
 from .light import LightProbe
 from .lockstep import Lockstep
 from .log import RunLog
 from .observer import Observer
 from .recorder import Recorder
+from .refusals import refuse_what_is_out_of_reach
 from .rewards import Search
 from .stream.follower import Follower
 from .stream.leader import Leader
 
 # A library, and the module and function that tap it.
 TAPS = {
-    "gymnasium": ("environment", "tap_gymnasium"),
     "torch": ("torch.taps", "tap_torch"),
-    "tensorflow": ("keras.taps", "tap_tensorflow"),
+    "tensorflow": ("tensorflow.taps", "tap_tensorflow"),
     "keras": ("keras.taps", "tap_keras"),
+    "tf_keras": ("keras.taps", "tap_tf_keras"),
     "jax": ("jax.taps", "tap_jax"),
     "flax.linen": ("jax.layers", "tap_linen"),
     "flax.nnx": ("jax.layers", "tap_nnx"),
@@ -35,6 +37,7 @@ TAPS = {
 # The oldest release of each library that the taps have been run on.
 OLDEST = {
     "gymnasium": "0.29",
+    "gym": "0.21",
     "torch": "2.4",
     "tensorflow": "2.18",
     "keras": "3.8",
@@ -55,6 +58,9 @@ def install(job: dict[str, Any]) -> RunLog:
     randomness.serve_python_and_numpy(recorder)
     for library in OLDEST:
         after_import(library, _require_supported)
+    tap_environments(recorder)
+    refuse_what_is_out_of_reach(recorder)
+    threads.take_turns()
     for library, (module, function) in TAPS.items():
         after_import(library, partial(_tap, module, function, recorder))
     return recorder
@@ -72,7 +78,8 @@ def _require_supported(library: Any) -> None:
 
     name, version = library.__name__, str(library.__version__)
     if numbers(version) < numbers(OLDEST[name]):
-        raise Unsupported(f"{name} {version}, and rlparity follows {name} from {OLDEST[name]} on")
+        supported = f"rlparity follows {name} from {OLDEST[name]} on"
+        raise Unsupported(f"imports {name} {version}, and {supported}; upgrade it in that Python")
 
 
 def _tap(module: str, function: str, recorder: Recorder, library: Any) -> None:

@@ -17,7 +17,8 @@ def main() -> None:
     _, job_file, *arguments = sys.argv
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit(
-            f"rlparity needs the script's Python to be 3.10 or later, and this is {sys.version.split()[0]}"
+            f"rlparity needs the script's Python to be 3.10 or later, and this is {sys.version.split()[0]}. "
+            "Code for TensorFlow 1 runs there under `tensorflow.compat.v1`."
         )
     job = json.loads(Path(job_file).read_text())
     as_module = arguments[0] == "-m"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .environment import Tapped
+from .environments.episodes import Episodes
 from .recorder import LayerCall, Recorder
 from .sites import Site
 from .storage import Array, Stored, differing, weights_sketch
@@ -23,7 +23,7 @@ class Lockstep(Recorder):
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__(job)
         self._expected: dict[str, list[Any]] = job["expected"]
-        self._unseen = set(self._expected)
+        self._unseen = {key for key in self._expected if not key.startswith("call -")}  # which joins others
         self._provoked = set(job["provoked"])
         self._backward_passes: Counter[int] = Counter()
         self._last_step = -1
@@ -89,7 +89,7 @@ class Lockstep(Recorder):
             for position, (before, after) in enumerate(zip(old, new, strict=True))
         ]
 
-    def acted(self, env: Tapped, action: Array) -> None:
+    def acted(self, env: Episodes, action: Array) -> None:
         self._compare(f"tick {self.tick}", "action", action)
 
     def _drawn(self, index: int, values: Array, details: dict[str, Any]) -> Array:

@@ -15,9 +15,19 @@ from .sites import Site, here, is_own_code, users_frames
 from .storage import PROGRESS, Writer
 
 PROGRESS_SECONDS = 0.2
-# Libraries that a user may expect to be tapped, and that are not.
-UNTAPPED = ("gym", "haiku", "equinox", "tf_keras", "sonnet", "mlx", "tinygrad", "paddle", "envpool", "gymnax")
-VERSIONED = ("torch", "tensorflow", "keras", "jax", "flax", "optax", "gymnasium", "mujoco", "numpy")
+VERSIONED = (
+    "torch",
+    "tensorflow",
+    "keras",
+    "tf_keras",
+    "jax",
+    "flax",
+    "optax",
+    "gymnasium",
+    "gym",
+    "mujoco",
+    "numpy",
+)
 
 
 class RunLog:
@@ -37,9 +47,10 @@ class RunLog:
         self._process = os.getpid()
 
     def site(self, site: Site) -> int:
-        if site not in self._sites:
-            self._sites[site] = len(self._sites)
-            self.write("site", frames=site)
+        with self.writer.lock:
+            if site not in self._sites:
+                self._sites[site] = len(self._sites)
+                self.write("site", frames=site)
         return self._sites[site]
 
     def write(self, event: str, **fields: Any) -> None:
@@ -85,7 +96,6 @@ class RunLog:
                 reason=reason,
                 versions={"python": sys.version.split()[0]}
                 | {name: text for name, text in versions.items() if text},
-                untapped=[name for name in UNTAPPED if name in sys.modules],
                 missing=hooks.missing,
                 devices=sorted(self.devices),
                 sources=self._sources(),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .environment import Tapped
+from .environments.episodes import Episodes
 from .recorder import LayerCall, Recorder
 from .sites import Site
 from .storage import Array, Stored, sketch, weights_sketch
@@ -57,6 +57,7 @@ class Observer(Recorder):
         self._provoked_actions: set[int] = set()
         self._callers: dict[tuple[Any, ...], _Caller] = {}
         self._occurrences: Counter[tuple[Any, ...]] = Counter()
+        self._trains_while_acting = False
         self._detailed_calls: set[int] = set()
         self._frozen: set[bytes] = set()  # weights of the policy that are not meant to move, nor their copies
 
@@ -136,6 +137,7 @@ class Observer(Recorder):
     def _gradient(self, index: int, table: Array, site: Site) -> Array | None:
         if index not in self._detailed_calls:
             return None
+        self._trains_while_acting |= self._is_acting(table)
         if overflowed := self._overflowed(table):
             table = np.zeros_like(table)
         stored = self.writer.store(table)
@@ -191,7 +193,7 @@ class Observer(Recorder):
         self.report_progress()
         return [None] * len(new)
 
-    def acted(self, env: Tapped, action: Array) -> None:
+    def acted(self, env: Episodes, action: Array) -> None:
         self._occurrences.clear()
         if self._steps_to_skip >= 0 and env.index in self.job["late"]["training"]:
             self._steps_to_skip -= 1
@@ -240,7 +242,8 @@ class Observer(Recorder):
         is_due = self.clock % 2 if self.job["keep_weights"] else self._phase != "plain"
         if not (is_due and self.job["provoke"]):
             return None
-        if acting and (self.tick in self._provoked_actions or len(self._provoked_actions) < PROVOKED_ACTIONS):
+        has_room = len(self._provoked_actions) < PROVOKED_ACTIONS or self.tick in self._provoked_actions
+        if acting and (has_room or (self._trains_while_acting and self._phase == "provoked")):
             self._provoked_actions.add(self.tick)
             sizes = np.geomspace(SMALLEST_NOISE, GENTLE_NOISE, 8)[[len(self._provoked_actions) % 8]]
         elif not acting and self._phase == "provoked":

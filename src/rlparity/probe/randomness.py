@@ -16,6 +16,8 @@ from .storage import Array
 # Parts of the frameworks that draw on a script's behalf. Their initialisers' draws are left alone.
 DRAWING_FOR_THE_SCRIPT = (
     "/gymnasium/spaces/",
+    "/gym/spaces/",
+    "/gym/utils/seeding",
     "/torch/distributions/",
     "/torch/utils/data/",
     "/flax/nnx/rnglib",

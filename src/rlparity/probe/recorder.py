@@ -1,7 +1,7 @@
 """What every tap reports to. `Observer` writes the values down, and `Lockstep` swaps them for a record's."""
 
 import contextlib
-import sys
+import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .expressions.graph import Graph
-from .feeds import FedStep, Feed, RecordedFeed
+from . import threads
+from .environments.feeds import FedStep, Feed, RecordedFeed
+from .expressions.symbols import GraphWithSymbols
 from .layers import Layer, Rows
 from .log import RunLog
 from .sites import Site, here
 from .storage import Array
 
 if TYPE_CHECKING:
-    from .environment import Tapped
+    from .environments.episodes import Episodes
 
 LAST_DIGITS = 6e-7  # of a number near one in float32
 KINDS = ("uniform", "integer", "normal", "order", "dropout")
@@ -30,6 +31,10 @@ class LayerCall(NamedTuple):
     weights: dict[str, Array]
     dtype: str
     site: Site
+
+
+class _Pauses(threading.local):
+    depth = 0
 
 
 def _restored(rows: Rows, own: Sequence[Array], swapped: Sequence[Array | None]) -> list[Array]:
@@ -52,7 +57,7 @@ class Recorder(RunLog, ABC):
 
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__(job)
-        self.paused = 0  # inside an environment or an initialiser, nothing is recorded or served
+        self._pauses, self._is_detached = _Pauses(), False
         self.clock = 0  # the steps of the environment that was used last
         self.environments = 0
         self.resets = 0
@@ -64,7 +69,12 @@ class Recorder(RunLog, ABC):
         self._other_layers: set[str] = set()
         self.run_eagerly: list[Callable[[bool], None]] = []  # each turns a framework's tracing off or on
         self.squashed_size = (job["stream"] or job["origins"] or {}).get("squashed_size", 0)
-        self._graph = Graph(self, job["origins"]) if job["origins"] else None
+        self.expressions = GraphWithSymbols(self, job["origins"]) if job["origins"] else None
+
+    @property
+    def paused(self) -> bool:
+        """Inside an environment or an initialiser, nothing is recorded or served."""
+        return self._pauses.depth > 0 or self._is_detached
 
     def moment(self) -> tuple[int, int]:
         """Returns how far the run is, in the steps of its environments and of its optimisers."""
@@ -72,8 +82,8 @@ class Recorder(RunLog, ABC):
 
     def mark(self, kind: str, index: int) -> None:
         """Ties what a tap sees to the expression that is under way, if expressions are recorded."""
-        if self._graph:
-            self._graph.mark(kind, index)
+        if self.expressions:
+            self.expressions.mark(kind, index)
 
     def begin_call(self, layer: Layer, inputs: Sequence[Array]) -> tuple[int, list[Array]]:
         """Returns the call's number, and the inputs to go on with. All but the first are recurrent state."""
@@ -96,16 +106,6 @@ class Recorder(RunLog, ABC):
         call = LayerCall(layer, layer.output.row_shape(outputs[0]), weights, dtype, site)
         swapped = self._outputs(index, layer.output.table(outputs[0]), outputs[1:], call)
         return _restored(layer.output, outputs, swapped)
-
-    def dense_call(
-        self, layer: Layer, input: Array, output: Array, weights: dict[str, Array], dtype: str, site: Site
-    ) -> tuple[int, Array, Array, Array]:
-        """Reports a whole call. Returns its number, and the output, input and kernel to go on with."""
-        if not output.size:
-            return -1, output, input, weights["kernel"]
-        index, (input,) = self.begin_call(layer, [input])
-        kernel = self.kernel(index, weights)
-        return index, self.end_call(index, layer, [output], weights, dtype, site)[0], input, kernel
 
     def is_squashed(self, shape: Sequence[int]) -> bool:
         return not self.paused and tuple(shape)[-1:] == (self.squashed_size,)
@@ -163,7 +163,7 @@ class Recorder(RunLog, ABC):
         """Returns the weights to go on with. Call `stop_if_done` once they are in place."""
 
     @abstractmethod
-    def acted(self, env: "Tapped", action: Array) -> None:
+    def acted(self, env: "Episodes", action: Array) -> None:
         """The script is about to step an environment."""
 
     @abstractmethod
@@ -178,6 +178,7 @@ class Recorder(RunLog, ABC):
         `state` stands for the state of the script's own generator, so that its reuse can be seen. `span`
         is the number of integers to choose from, the mean that was asked of a normal draw, or dropout's rate.
         """
+        threads.note_a_draw()
         # Ports draw their noise in different orders, so all noise of one size within a step is the same.
         # That would not do for initialisers, or for a loop that draws one value at a time.
         counted = kind not in ("normal", "dropout") or size == 1 or self.tick == 0
@@ -231,17 +232,17 @@ class Recorder(RunLog, ABC):
         key = str(index if self.swaps else slot % max(len(feeds), 1))
         return RecordedFeed(feeds[key]) if key in feeds else None
 
-    def was_reset(self, env: "Tapped", seed: int, asked: int | None, observation: Array) -> None:
+    def was_reset(self, env: "Episodes", seed: int | None, asked: int | None, observation: Array) -> None:
         """Serves a recorder that does not keep episodes."""
 
-    def was_stepped(self, env: "Tapped", step: FedStep) -> None:
+    def was_stepped(self, env: "Episodes", step: FedStep) -> None:
         """Serves a recorder that does not keep episodes."""
 
     def deviated(self, **fields: Any) -> None:
         """An environment gave something else than the one whose episodes it plays."""
         self.write("outcome", **fields)
 
-    def moved_on(self, env: "Tapped") -> None:
+    def moved_on(self, env: "Episodes") -> None:
         """An environment has been stepped or reset."""
         # What imports and initialisers drew before the first reset must not change the first action.
         if env.steps != self.clock or (self.resets, self.tick) == (1, 0):
@@ -258,12 +259,12 @@ class Recorder(RunLog, ABC):
 
     @contextlib.contextmanager
     def pause(self) -> Iterator[None]:
-        self.paused += 1
+        self._pauses.depth += 1
         try:
             yield
         finally:
-            self.paused -= 1
+            self._pauses.depth -= 1
 
     def detach(self) -> None:
         """A forked child is not watched."""
-        self.paused = sys.maxsize // 2
+        self._is_detached = True

@@ -9,7 +9,20 @@ from types import FrameType
 
 Site = tuple[tuple[str, int], ...]  # files and lines, from the outermost call inward
 
-FRAMEWORKS = ("torch", "tensorflow", "keras", "jax", "jaxlib", "flax", "optax", "gymnasium", "numpy", "absl")
+FRAMEWORKS = (
+    "torch",
+    "tensorflow",
+    "keras",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "gymnasium",
+    "numpy",
+    "absl",
+    "gym",
+    "tf_keras",
+)
 _PROBE = os.path.dirname(os.path.realpath(__file__))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _MAIN_THREAD = threading.main_thread().ident or 0
@@ -44,9 +57,13 @@ def shared_frames(one: Site, other: Site) -> int:
 
 def here() -> Site:
     """A framework may call back on a thread of its own, while the script's thread waits at its line."""
-    frame: FrameType | None = sys._getframe(1)
-    if threading.get_ident() != _MAIN_THREAD:
-        frame = sys._current_frames().get(_MAIN_THREAD)
+    site = _users_stack(sys._getframe(1))
+    if site or threading.get_ident() == _MAIN_THREAD:
+        return site
+    return _users_stack(sys._current_frames().get(_MAIN_THREAD))
+
+
+def _users_stack(frame: FrameType | None) -> Site:
     frames = []
     while frame is not None:
         if owner(frame.f_code.co_filename) == "user":

@@ -4,6 +4,7 @@ import functools
 import io
 import json
 import math
+import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,17 +37,20 @@ class Writer:
     def __init__(self, folder: Path) -> None:
         self._events = (folder / EVENTS).open("w")
         self._arrays = (folder / ARRAYS).open("wb", buffering=1 << 20)
-        self._offset = 0
+        self._offset, self.lock = 0, threading.RLock()
 
     def store(self, array: Array) -> Stored:
-        stored = Stored(str(self._arrays.name), self._offset, array.dtype.str, array.shape)
-        self._offset += self._arrays.write(array.tobytes())
+        with self.lock:
+            stored = Stored(str(self._arrays.name), self._offset, array.dtype.str, array.shape)
+            self._offset += self._arrays.write(array.tobytes())
         return stored
 
     def write(self, event: dict[str, Any]) -> None:
-        self._events.write(json.dumps(event) + "\n")
+        with self.lock:
+            self._events.write(json.dumps(event) + "\n")
 
     def close(self) -> None:
+        self.lock.acquire()  # for good, so that no other thread writes after the end
         self._arrays.close()
         self._events.close()
 

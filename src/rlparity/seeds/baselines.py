@@ -125,7 +125,7 @@ def _first_steps(side: Measured) -> FirstSteps | None:
     return FirstSteps(
         environment=env.index,
         last_tick=int(steps["tick"][-1]),
-        seed=env.resets[0].seed,
+        seed=env.resets[0].seed or 0,
         dtypes=steps["dtype"].tolist(),
         actions=steps["executed"].tolist(),
         observations=[env.resets[0].observation.load().tolist(), *steps["observation"].tolist()],

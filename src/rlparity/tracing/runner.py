@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypedDict
+from typing import Any, Literal, Self, TypedDict
 
 from rlparity.core.errors import RlparityError
 from rlparity.core.secrets import masked, secrets_in_code
@@ -100,7 +100,8 @@ class Job:
     steps: int
     provoke: bool = True
     gentle: bool = False  # with values that no exponential overflows on
-    endings: bool = False  # end every episode early
+    endings: Literal["early", "at the limit"] | None = None  # when every episode is made to end
+    reseeds: bool = True  # each episode gets a seed of its own, where the environment can be reached
     watch: bool = True  # go on until the schedules have shown
     feeds: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     keep_weights: bool = False  # record the weights with which the script acts, and no update
@@ -318,7 +319,7 @@ def _outcome(command: Command, job: Job, folder: Path, status: int) -> Run:
     place = f" at {ending.site[-1][0]}:{ending.site[-1][1]}" if ending.site else ""
     problem = f"crashed{place} with {ending.error}: {message.strip().partition(chr(10))[0]}"
     if ending.reason == "unsupported":
-        raise ScriptFailed(f"{command} imports {message}; upgrade it in that Python", trace)
+        raise ScriptFailed(f"{command} {message}.{f' It does so{place}.' if place else ''}", trace)
     if ending.reason == "starts a program":
         problem = f"was stopped, since it starts another program{place}"
         advice = (

@@ -1,6 +1,7 @@
 """What the probe wrote during one run of a script."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -69,6 +70,7 @@ class Call:
     next_state: list[Stored]
     weights: dict[str, Stored]  # in full, with --keep-weights
     gradients: list[Gradient] = field(default_factory=list)
+    members: Sequence["Call"] = ()  # the script's own, if this one joins them. Its index is then negative
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -155,7 +157,7 @@ class Deviation:
 @dataclass(frozen=True)
 class Reset:
     order: int
-    seed: int  # that it got
+    seed: int | None  # that it got
     asked: int | None  # the seed that the script gave
     observation: Stored
 
@@ -174,6 +176,7 @@ class Environment:
     high: list[float]
     file: str
     fed: bool  # with a record's episodes
+    reseeds: bool  # each episode had a seed of its own
     made_at: Site
     resets: list[Reset]
     deviations: list[Deviation]
@@ -277,7 +280,6 @@ class Ending:
         "starts a program",
     ]
     versions: dict[str, str]
-    untapped: list[str]  # libraries that the script imported and no probe knows
     sources: list[str]  # the files of the user's own that it imported
     missing: dict[str, bool]  # what the probe did not find in a library, and whether a verdict needs it
     devices: list[str] = field(default_factory=list)

@@ -12,7 +12,8 @@ import numpy as np
 
 from rlparity.probe.sites import Site
 from rlparity.probe.storage import Array
-from rlparity.tracing.trace import Call, Draw, Environment, Step, TensorStep, Trace
+from rlparity.tracing.trace import Call, Draw, Environment, Gradient, Step, TensorStep, Trace
+from rlparity.training.joining import joined
 
 Line = tuple[Site, tuple[int, int], int]  # a call's site, shape and turn: the same in every update
 
@@ -80,17 +81,9 @@ class Timeline:
         self.trace, self.only_acts = trace, only_acts
         self.training = _training_environments(trace)
         self._ticks = np.sort(np.concatenate([env.steps["tick"] for env in self.training]))
-        # A call on no more rows than there are environments chooses their actions.
-        on_a_batch = [call.rows > len(self.training) or bool(call.gradients) for call in trace.calls]
-        if only_acts or not any(call.rows > len(self.training) for call in trace.calls if call.gradients):
-            ticks = {step.tick: step.order for step in trace.steps}
-            on_a_batch = [call.order < ticks.get(call.tick, -1) for call in trace.calls]
-        self.acting_calls = [
-            call for call, batched in zip(trace.calls, on_a_batch, strict=True) if not batched
-        ]
-        self.updates = self._split(
-            [call for call, batched in zip(trace.calls, on_a_batch, strict=True) if batched]
-        )
+        self.updates = self._split()
+        self.acting_calls = [call for call in trace.calls if self._is_acting(call)]
+        self._add_events()
         for tick, group in itertools.groupby(trace.calls if only_acts else (), lambda call: call.tick):
             calls = list(group)
             self.updates.append(
@@ -105,7 +98,7 @@ class Timeline:
     def clock(self, tick: int) -> int:
         return int(np.searchsorted(self._ticks, tick))
 
-    def _split(self, calls: Sequence[Call]) -> list[Update]:
+    def _split(self) -> list[Update]:
         updates: list[Update] = []
         for step in self.trace.steps:
             last = updates[-1].steps if updates else []
@@ -116,16 +109,46 @@ class Timeline:
             ):
                 updates.append(Update(len(updates) + 1, self.clock(step.tick), []))
             updates[-1].steps.append(step)
-        ends = [update.steps[-1].order for update in updates]
-        events: list[Call | Draw] = [*calls, *self.trace.draws]
-        for event in events:
-            position = bisect.bisect(ends, event.order)
-            if position < len(updates) and (update := updates[position]).steps[0].tick == event.tick:
-                update.calls.append(event) if isinstance(event, Call) else update.draws.append(event)
-        provoked = False
-        for update in updates:
-            update.provoked = provoked = provoked or any(call.provoked for call in update.calls)
         return updates
+
+    @cached_property
+    def _last_steps(self) -> dict[int, int]:
+        return {step.tick: step.order for step in self.trace.steps}
+
+    @cached_property
+    def _trains_on_batches(self) -> bool:
+        return any(call.rows > len(self.training) for call in self.trace.calls if call.gradients)
+
+    def _is_acting(self, call: Call) -> bool:
+        """A call with at most a row for each environment chooses their actions, unless an update is due."""
+        is_before_a_step = call.order < self._last_steps.get(call.tick, -1)
+        if self.only_acts or not self._trains_on_batches:
+            return not is_before_a_step
+        return call.rows <= len(self.training) and not (call.gradients and is_before_a_step)
+
+    def _add_events(self) -> None:
+        """A call belongs to the update that follows it, or else to the one that takes its gradient."""
+        ends = [update.steps[-1].order for update in self.updates]
+
+        def update_after(event: Call | Draw | Gradient, tick: int | None) -> Update | None:
+            if (position := bisect.bisect(ends, event.order)) == len(ends):
+                return None
+            return self.updates[position] if tick in (None, self.updates[position].steps[0].tick) else None
+
+        for call in self.trace.calls:
+            update = None if self._is_acting(call) else update_after(call, call.tick)
+            if update is None and call.gradients:
+                update = update_after(call.gradients[0], None)
+            if update:
+                update.calls.append(call)
+        for draw in self.trace.draws:
+            if update := update_after(draw, draw.tick):
+                update.draws.append(draw)
+        provoked = False
+        for update in self.updates:
+            update.provoked = provoked = provoked or any(call.provoked for call in update.calls)
+            if update.detailed:
+                update.calls = joined(update.calls, len(self.training))
 
 
 def _training_environments(trace: Trace) -> list[Environment]:

@@ -58,12 +58,13 @@ def handed_over_at(side: Measured, site: Site) -> Site:
 
 
 def at_call(side: Measured, call: Call) -> Point:
+    call = call.members[-1] if call.members else call
     return Point(handed_over_at(side, call.site), (f"call {call.index}",), _moments_of_call(side, call))
 
 
 def at_gradient(side: Measured, call: Call) -> Point:
     site = call.gradients[0].site if call.gradients else call.site
-    return Point(site, (f"gradient {call.index}",), _moments_of_call(side, call))
+    return Point(site, (f"gradient {(call.members or [call])[0].index}",), _moments_of_call(side, call))
 
 
 def at_batch(side: Measured) -> Point:

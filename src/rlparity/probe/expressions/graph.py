@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MOST_OPERANDS, MOST_RESULTS = 256, 16  # parts of a container
 NEAREST = 32  # entries of the stack, among which a parameter's argument is looked for
 LARGEST_READ_BACK = 1 << 14  # a larger array that is assigned to is a buffer, and only passes values on
+Mark = dict[str, list[int]]
 
 
 class _Node(NamedTuple):
@@ -35,14 +36,14 @@ class _Node(NamedTuple):
     operands: list[tuple[int, str]]
 
 
-class _Operand(NamedTuple):
+class Operand(NamedTuple):
     node: int | None  # None for a container, whose parts are looked up only if they are needed
     name: str
     key: Any  # or the container
 
 
 @dataclass
-class _Open:
+class Open:
     expression: int
     position: int
     kind: str = "computed"
@@ -51,7 +52,7 @@ class _Open:
 @dataclass
 class _Binding:
     expression: int
-    operands: list[_Operand]
+    operands: list[Operand]
     found: dict[object, int]
 
 
@@ -71,15 +72,15 @@ class Graph:
         self._expressions: list[Expression] = []
         self._nodes: list[_Node] = []
         self._fingerprints: dict[int, list[float]] = {}
-        self._stack: list[_Open | _Operand] = []
+        self._stack: list[Open | Operand] = []
         self._known: dict[object, int] = {}
         self._telling: set[int] = set()
-        self._literals: dict[int, _Operand] = {}
+        self._literals: dict[int, Operand] = {}
         self._by_name: dict[str, _Binding] = {}
         self._by_expression: dict[int, _Binding] = {}
         self._filled: dict[int, _Filled] = {}
         self._loss: list[int] = []
-        self._marks: dict[str, dict[str, list[int]]] = {}
+        self._marks: dict[str, Mark] = {}
         vars(builtins).update(
             {PREFIX + name: getattr(self, name) for name in ("begin", "end", "load", "statement")}
         )
@@ -99,15 +100,15 @@ class Graph:
                 run_eagerly(is_eager)
         return moment[0] >= self._first_tick or not recorder.resets
 
-    def begin(self, expression: int) -> _Open | None:
+    def begin(self, expression: int) -> Open | None:
         if not self._is_recording():
             return None
-        self._stack.append(opened := _Open(expression, len(self._stack)))
+        self._stack.append(opened := Open(expression, len(self._stack)))
         return opened
 
-    def _close(self, opened: _Open) -> list[_Operand]:
+    def _close(self, opened: Open) -> list[Operand]:
         """An exception or a generator may have left other expressions open above it."""
-        operands = [entry for entry in self._stack[opened.position :] if isinstance(entry, _Operand)]
+        operands = [entry for entry in self._stack[opened.position :] if isinstance(entry, Operand)]
         del self._stack[opened.position :]
         return operands
 
@@ -117,31 +118,31 @@ class Graph:
                 self._stack += self._loaded(expression, value, [])
         return value
 
-    def end(self, opened: _Open | None, value: Any) -> Any:
+    def end(self, opened: Open | None, value: Any) -> Any:
         if opened is not None:
             with self._recorder.pause():
                 self._end(opened, value)
         return value
 
-    def _end(self, opened: _Open, value: Any) -> None:
+    def _end(self, opened: Open, value: Any) -> None:
         operands, kind = self._close(opened), self._expressions[opened.expression].kind
         if kind == "load":
             self._stack += self._loaded(opened.expression, value, operands)
         elif isinstance(value, values.CONTAINERS) and any(one.key is value for one in operands):
-            self._stack.append(_Operand(None, "", value))
+            self._stack.append(Operand(None, "", value))
         else:
             for weight in values.weights_in(value):
                 self._add(opened.expression, "passed", values.as_array(weight), operands)
             for part in values.leaves(value, MOST_RESULTS):
                 self._stack += self._computed(opened, part, operands)
 
-    def statement(self, opened: _Open | None, value: Any, *targets: Any) -> Any:
+    def statement(self, opened: Open | None, value: Any, *targets: Any) -> Any:
         if opened is not None:
             with self._recorder.pause():
                 self._bind(opened, value, targets)
         return value
 
-    def _bind(self, opened: _Open, value: Any, targets: Sequence[Any]) -> None:
+    def _bind(self, opened: Open, value: Any, targets: Sequence[Any]) -> None:
         operands, expression = self._close(opened), self._expressions[opened.expression]
         is_changed = expression.kind == "change"
         found = {} if is_changed else {one.key: one.node for one in operands if one.node is not None}
@@ -151,9 +152,7 @@ class Graph:
             if (array := values.as_array(target)) is not None:
                 self._store(opened.expression, target, array, value, operands)
 
-    def _store(
-        self, expression: int, target: Any, array: Array, value: Any, operands: list[_Operand]
-    ) -> None:
+    def _store(self, expression: int, target: Any, array: Array, value: Any, operands: list[Operand]) -> None:
         memory = values.memory_of(target)
         if id(memory) not in self._filled:
             before = self._known.get(values.key_of(array))
@@ -182,7 +181,7 @@ class Graph:
     def _is_telling(self, array: Array) -> bool:
         return self._known.get(values.key_of(array)) in self._telling
 
-    def _loaded(self, number: int, value: Any, holders: Sequence[_Operand], name: str = "") -> list[_Operand]:
+    def _loaded(self, number: int, value: Any, holders: Sequence[Operand], name: str = "") -> list[Operand]:
         """Finds the node of a value that a name or an attribute holds, or the container called `name`."""
         if number in self._literals and not name:
             self._known[self._literals[number].key] = self._literals[number].node or 0
@@ -190,23 +189,23 @@ class Graph:
         expression = self._expressions[number]
         is_a_part, name = bool(name), name or "".join(expression.names[:1])
         if isinstance(value, values.CONTAINERS):
-            return [_Operand(None, name, value)]
+            return [Operand(None, name, value)]
         array = values.as_array(value)
         if array is None:
             known = self._known.get((type(value), id(value)))
-            return [] if known is None else [_Operand(known, name, (type(value), id(value)))]
+            return [] if known is None else [Operand(known, name, (type(value), id(value)))]
         key = values.key_of(array)
         if expression.kind == "literal":
             node = self._add(number, "literal", array, [])
-            self._literals[number] = _Operand(node, name, key)
+            self._literals[number] = Operand(node, name, key)
         elif (read := self._read_back(number, value, array)) is not None:
-            return [_Operand(read, name, None)]
+            return [Operand(read, name, None)]
         elif (found := self._source(None if is_a_part else expression, name, key, array)) is not None:
             node = found
         else:
             node = self._add(number, "passed", array, holders)
         self._known[key] = node
-        return [_Operand(node, name, key)]
+        return [Operand(node, name, key)]
 
     def _source(self, load: Expression | None, name: str, key: object, array: Array) -> int | None:
         """`load` is None for a part of a container, which may have been passed as one of `*args`."""
@@ -215,7 +214,7 @@ class Graph:
             return known
         if load is None or load.is_parameter:
             for entry in reversed(self._stack[-NEAREST:]):
-                if isinstance(entry, _Operand) and entry.node is not None and entry.key == key:
+                if isinstance(entry, Operand) and entry.node is not None and entry.key == key:
                     return entry.node
             default = self._by_expression.get(load.default if load and load.default else -1)
             if default and key in default.found:
@@ -229,7 +228,7 @@ class Graph:
         binding.found[key] = self._add(binding.expression, kind, array, binding.operands)
         return binding.found[key]
 
-    def _computed(self, opened: _Open, value: Any, operands: list[_Operand]) -> list[_Operand]:
+    def _computed(self, opened: Open, value: Any, operands: list[Operand]) -> list[Operand]:
         number, array = opened.expression, values.as_array(value)
         if array is None:
             if not values.is_an_object(value):
@@ -237,28 +236,28 @@ class Graph:
             identity = type(value), id(value)
             if not any(one.node is not None and one.key == identity for one in operands):
                 self._known[identity] = self._add(number, "passed", None, operands)
-            return [_Operand(self._known[identity], "", identity)]
+            return [Operand(self._known[identity], "", identity)]
         key, kind = values.key_of(array), self._expressions[number].kind
         if kind in ("call", "subscript") and opened.kind == "computed":
             same = [one for one in operands if one.node is not None and one.key == key]
             if same and (array.size > 1 or kind == "call"):
                 return same[-1:]
             if self._is_telling(array):
-                return [_Operand(self._known[key], "", key)]
+                return [Operand(self._known[key], "", key)]
             if id(value) in self._filled:
-                return [_Operand(self._read_back(number, value, array), "", None)]
+                return [Operand(self._read_back(number, value, array), "", None)]
         if type(value) is int:  # a length or an index, which the parts of a container say nothing about
             operands = [one for one in operands if one.node is not None]
         kind = "cut" if kind == "cut" else opened.kind
         if kind == "computed" and (members := values.members_of(value)):
-            operands = [_Operand(self._add(number, kind, member, operands), "", None) for member in members]
+            operands = [Operand(self._add(number, kind, member, operands), "", None) for member in members]
             kind = "passed"
         self._known[key] = node = self._add(number, kind, array, operands)
         if array.size == 1 and values.may_be_a_loss(value):
             self._loss = [node]
-        return [_Operand(node, "", key)]
+        return [Operand(node, "", key)]
 
-    def _add(self, expression: int, kind: str, array: Array | None, operands: Sequence[_Operand]) -> int:
+    def _add(self, expression: int, kind: str, array: Array | None, operands: Sequence[Operand]) -> int:
         edges = [] if kind == "given" else self._edges(expression, operands)
         callers = tuple(opened.expression for opened in self._open_calls())
         clock = self._recorder.clock if self._recorder.resets else -1
@@ -272,7 +271,7 @@ class Graph:
                 self._telling.add(node)
         return node
 
-    def _edges(self, expression: int, operands: Sequence[_Operand]) -> list[tuple[int, str]]:
+    def _edges(self, expression: int, operands: Sequence[Operand]) -> list[tuple[int, str]]:
         found = []
         for operand in operands:
             if operand.node is not None:
@@ -282,14 +281,14 @@ class Graph:
                 found += self._loaded(expression, part, [], operand.name or "...")
         return list({one.node: one.name for one in found if one.node is not None}.items())
 
-    def _open_calls(self) -> list[_Open]:
-        opened = (entry for entry in self._stack if isinstance(entry, _Open))
+    def _open_calls(self) -> list[Open]:
+        opened = (entry for entry in self._stack if isinstance(entry, Open))
         return [entry for entry in opened if self._expressions[entry.expression].kind == "call"]
 
-    def _operands_of(self, call: _Open) -> list[_Operand]:
+    def _operands_of(self, call: Open) -> list[Operand]:
         entries = self._stack[call.position + 1 :]
-        end = next((n for n, entry in enumerate(entries) if isinstance(entry, _Open)), len(entries))
-        return [entry for entry in entries[:end] if isinstance(entry, _Operand)]
+        end = next((n for n, entry in enumerate(entries) if isinstance(entry, Open)), len(entries))
+        return [entry for entry in entries[:end] if isinstance(entry, Operand)]
 
     def mark(self, kind: str, index: int) -> None:
         """A tap has fired inside the innermost call. A layer, a step and an environment give a's values."""
@@ -300,12 +299,18 @@ class Graph:
             calls[-1].kind = "drawn" if kind == "draw" else "given"
         if not self._is_eager or threading.get_ident() != self._thread:
             return
+        mark = self._marks[f"{kind} {index}"] = self._mark_at(calls)
+        if kind == "step":
+            mark["operands"] = self._loss
+
+    def _mark_at(self, calls: Sequence[Open]) -> Mark:
         with self._recorder.pause():
             tests = [test for call in calls for test in self._expressions[call.expression].conditions]
             bindings = [self._by_expression[test] for test in tests if test in self._by_expression]
-            operands = [node for node, _ in self._edges(calls[-1].expression, self._operands_of(calls[-1]))]
-            self._marks[f"{kind} {index}"] = {
-                "operands": self._loss if kind == "step" else operands,
+            return {
+                "operands": [
+                    node for node, _ in self._edges(calls[-1].expression, self._operands_of(calls[-1]))
+                ],
                 "conditions": [one.node for own in bindings for one in own.operands if one.node is not None],
                 "calls": [call.expression for call in calls],
             }

@@ -1,14 +1,14 @@
 """Reads the numbers out of any framework's arrays, and tells one value from another."""
 
-import functools
 import types
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from ..arrays import of_torch, reader_of
 from ..storage import Array
 
 RANKS = 15  # of its sorted entries stand for a value, beside their mean
@@ -16,37 +16,6 @@ MOST_HASHED, MOST_SORTED = 1 << 12, 1 << 22
 MOST_MEMBERS = 16  # more are the rows of a batch
 CONTAINERS = (tuple, list, dict, deque)
 _INERT = (str, bytes, type, type(None), types.ModuleType, types.BuiltinFunctionType, types.MethodType, slice)
-
-
-def _of_torch(tensor: Any) -> Any:
-    tensor = tensor.detach().cpu()
-    return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
-
-
-def _of_jax(array: Any) -> Any:
-    """`grad` and `vmap` wrap values. Inside `jit` there is none to unwrap."""
-    while hasattr(array, "_trace"):
-        array = array.primal if hasattr(array, "primal") else array.val
-    return array
-
-
-def reader_of(value: Any) -> Callable[[Any], Any] | None:
-    kind: Any = type(value)
-    return _reader_of_type(kind)
-
-
-@functools.cache
-def _reader_of_type(kind: type) -> Callable[[Any], Any] | None:
-    """Returns what gives the numbers of such a value, if it is an array or a number."""
-    if issubclass(kind, int | float | np.ndarray | np.generic):
-        return np.asarray
-    bases = {(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__}
-    if ("torch", "Tensor") in bases:
-        return _of_torch
-    if any(library in ("jax", "jaxlib") and name in ("Tracer", "ArrayImpl") for library, name in bases):
-        return _of_jax
-    is_of_tensorflow = any(library in ("tensorflow", "keras") for library, _ in bases)
-    return (lambda tensor: tensor.numpy()) if is_of_tensorflow and hasattr(kind, "numpy") else None
 
 
 def as_array(value: Any) -> Array | None:
@@ -101,7 +70,7 @@ def memory_of(value: Any) -> Any:
     """Returns the array of which this one is a view, or itself."""
     while isinstance(value, np.ndarray) and isinstance(value.base, np.ndarray):
         value = value.base
-    base = getattr(value, "_base", None) if reader_of(value) is _of_torch else None
+    base = getattr(value, "_base", None) if reader_of(value) is of_torch else None
     return value if base is None else base
 
 

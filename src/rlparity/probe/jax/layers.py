@@ -8,16 +8,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from .. import layers
 from ..hooks import wrap
-from ..layers import Layer
-from ..randomness import Stream
+from ..layers import Layer, whole
 from ..recorder import Recorder
-from ..sites import Traced, here
-from ..storage import Array
-from .taps import WEIGHTS_SEEN, note_unserved, on_host, path_names
+from .callbacks import callbacks_of
+from .taps import WEIGHTS_SEEN, path_names
 
 # By the name of the class that defines `__call__`. A subclass with its own may compute anything.
 DENSE, CONVOLUTIONS = ("Dense", "Linear"), ("_Conv", "Conv")
@@ -84,14 +81,32 @@ def _call(
         with recorder.pause():
             return method(**given | {name: input} | replaced)
 
+    def tapped(layer: Layer, inputs: Sequence[Any], compute: Callable[..., Sequence[Any]]) -> Sequence[Any]:
+        return callbacks.call(
+            layer, inputs, [(weight, whole(name)) for name, weight in named.items()], compute
+        )
+
+    callbacks = callbacks_of(recorder)
     if cls.__name__ == "Dropout":
-        return _dropout(recorder, module, input, compute(input))
+        if (output := compute(input)) is input:
+            return output
+        if module.broadcast_dims:
+            return callbacks.unserved("dropout along whole axes", output)
+        return callbacks.dropout(input, module.rate)
     leaves = [(path_names(path), leaf) for path, leaf in jax.tree_util.tree_leaves_with_path(dict(weights))]
     recorder.devices.add(jax.default_backend())
     WEIGHTS_SEEN.update((path[-1], leaf.shape) for path, leaf in leaves)
     named = {_name(path): leaf for path, leaf in leaves}
     if cls.__name__ in DENSE:
-        return _tap_dense(recorder, input, named, compute(input))
+        dtype, input = compute(input).dtype, input.astype(jnp.result_type(input, named["kernel"]))
+        return callbacks.dense(
+            layers.DENSE,
+            input,
+            [(named[name], whole(name)) for name in sorted(named, reverse=True)],
+            lambda input, kernel: (
+                input.astype(dtype) @ kernel.astype(dtype) + jnp.asarray(named.get("bias", 0), dtype)
+            ),
+        )
     if cls.__name__ in CELLS:
         state, structure = jax.tree.flatten(given["carry"])
 
@@ -100,14 +115,14 @@ def _call(
             return [output, *jax.tree.leaves(carry)[::-1]]
 
         # An LSTM's hidden state comes before its cell, as in the other frameworks.
-        output, *state = _tap(recorder, Layer(CELLS[cls.__name__]), [input, *state[::-1]], named, step)
+        output, *state = tapped(Layer(CELLS[cls.__name__]), [input, *state[::-1]], step)
         return jax.tree.unflatten(structure, state[::-1]), output
     layer = _describe(cls.__name__, module, input, named, given)
     if layer.settings.get("momentum") is not None:
         named = {name: weight for name, weight in named.items() if name not in layers.STATISTICS}
     if named.keys() <= set(layers.STATISTICS):
         return compute(input)
-    return _tap(recorder, layer, [input], named, lambda input: [compute(input)])[0]
+    return tapped(layer, [input], lambda input: [compute(input)])[0]
 
 
 def _name(path: Sequence[str]) -> str:
@@ -128,90 +143,3 @@ def _describe(
         running = module.use_running_average if running is None else running
         return layers.batch_norm(input.ndim, module.epsilon, None if running else 1 - module.momentum)
     return layers.embedding(input.ndim) if cls == "Embed" else layers.layer_norm(input.ndim, module.epsilon)
-
-
-def _dropout(recorder: Recorder, module: Any, input: Any, output: Any) -> Any:
-    if output is input:
-        return output
-    if module.broadcast_dims:
-        note_unserved(recorder, "dropout along whole axes")
-        return output
-    site, rate = Traced(here()), module.rate
-
-    def draw(like: Array) -> list[Array]:
-        return [Stream(recorder, "", site()).kept(rate, like.shape)]
-
-    # Under `vmap`, rows get a mask each, and stacked networks share one as separate networks would.
-    return input * on_host(draw, [input], [0], [0] * (input.ndim == 1))[0]
-
-
-@jax.custom_jvp
-def _replaced(own: Any, new: Any) -> Any:
-    """Gives `new`, through which every derivative still reaches `own`."""
-    return new
-
-
-_replaced.defjvp(lambda values, tangents: (_replaced(*values), tangents[0]))
-
-
-def _watched(recorder: Recorder, layer: Layer, index: Any, output: Any) -> Any:
-    def backward(index: Any, gradient: Any) -> tuple[Any, ...]:
-        site = Traced(here())
-
-        def observe(index: Array, gradient: Array) -> list[Array]:
-            return [recorder.backward(int(index), layer, gradient, site())]
-
-        return None, _replaced(gradient, on_host(observe, [index, gradient], [1], [1])[0])
-
-    if not recorder.watches_gradients:
-        return output
-    watched = jax.custom_vjp(lambda index, output: output)
-    watched.defvjp(lambda index, output: (output, index), backward)
-    return watched(index, output)
-
-
-def _tap(
-    recorder: Recorder,
-    layer: Layer,
-    inputs: Sequence[Any],
-    weights: Mapping[str, Any],
-    compute: Callable[..., Sequence[Any]],
-) -> list[Any]:
-    site, count = Traced(here()), len(inputs)
-
-    def begin(_: Array, *arrays: Array) -> list[Any]:
-        index, swapped = recorder.begin_call(layer, arrays[:count])
-        return [index, *swapped]
-
-    # A weight goes along, so that stacked networks are called one by one.
-    values = [np.int32(-1), *inputs, next(iter(weights.values())).ravel()[0]]
-    index, *swapped = on_host(begin, values, range(1 + count), range(1, 1 + count))
-    outputs = compute(*map(_replaced, inputs, swapped))
-    dtype, positions = str(outputs[0].dtype), range(1, 1 + len(outputs))
-
-    def end(index: Array, *arrays: Array) -> list[Array]:
-        named = dict(zip(weights, arrays[len(positions) :], strict=True))
-        return recorder.end_call(int(index), layer, arrays[: len(positions)], named, dtype, site())
-
-    swapped = on_host(end, [index, *outputs, *weights.values()], positions, positions)
-    output, *state = map(_replaced, outputs, swapped)
-    return [_watched(recorder, layer, index, output), *state]
-
-
-def _tap_dense(recorder: Recorder, input: Any, weights: Mapping[str, Any], output: Any) -> Any:
-    """It is the commonest layer, and so makes do with one call to the host."""
-    site, dtype = Traced(here()), str(output.dtype)
-    names = sorted(weights, reverse=True)  # the kernel first
-    returned = range(4 if recorder.takes_operands else 2)
-
-    def observe(_: Array, output: Array, input: Array, *tensors: Array) -> Sequence[Any]:
-        named = dict(zip(names, tensors, strict=True))
-        return recorder.dense_call(layers.DENSE, input, output, named, dtype, site())[: len(returned)]
-
-    input = input.astype(jnp.result_type(input, weights["kernel"]))
-    values = [np.int32(-1), output, input, *(weights[name] for name in names)]
-    index, swapped, *operands = on_host(observe, values, returned, (1, 2))
-    if operands:
-        input, kernel = map(_replaced, (input, weights["kernel"]), operands)
-        output = (input @ kernel + weights.get("bias", 0)).astype(output.dtype)
-    return _watched(recorder, layers.DENSE, index, _replaced(output, swapped))

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import io_callback
 
 from ..hooks import wrap
 from ..layers import Tensors, stacked, tanh_around, whole
@@ -16,6 +15,7 @@ from ..randomness import Stream, serves
 from ..recorder import Recorder
 from ..sites import Site, Traced, caller, here, owner
 from ..storage import Array
+from .callbacks import call_back, callbacks_of, is_compiling, on_host
 
 UNSERVED = (
     *("truncated_normal", "multivariate_normal", "gumbel", "beta", "gamma", "dirichlet", "exponential"),
@@ -23,70 +23,6 @@ UNSERVED = (
 )
 _jit = jax.jit
 WEIGHTS_SEEN: set[tuple[Any, ...]] = set()  # the name and shape of each that a layer was called with
-
-
-def _is_compiling() -> bool:
-    return isinstance(jax.lax.neg(np.int32(0)), jax.core.Tracer)
-
-
-class _Callback(functools.partial):  # type: ignore[type-arg]
-    """One of the probe's."""
-
-
-def _call_back(original: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
-    """JAX would first wrap each array, which takes longer than all that the probe does with it."""
-    callback = options.get("callback")
-    is_ours = isinstance(getattr(callback, "callback_func", None), _Callback)
-    return callback(*arrays) if callback and is_ours else original(*arrays, **options)
-
-
-def on_host(
-    function: Callable[..., Sequence[Any]],
-    values: Sequence[Any],
-    returned: Sequence[int],
-    per_row: Sequence[int] = (),
-) -> list[Any]:
-    """Calls `function` when the program runs, for new versions of those `values` that `returned` lists.
-
-    Under `vmap` it is called once, with all rows of the values that `per_row` lists. If another value
-    has rows too, as the weights of stacked networks have, it is called for each row in turn.
-    """
-
-    def typed(*arrays: Any) -> list[Array]:
-        own = [np.asarray(array) for array in arrays]
-        narrow = [jnp.issubdtype(array.dtype, jnp.floating) and array.itemsize < 4 for array in own]
-        results = function(
-            *(array.astype(np.float32) if cast else array for array, cast in zip(own, narrow, strict=True))
-        )
-        return [
-            np.asarray(new, own[i].dtype).reshape(own[i].shape)
-            for new, i in zip(results, returned, strict=True)
-        ]
-
-    @jax.custom_batching.custom_vmap
-    def call(*values: Any) -> list[Any]:
-        shapes = [jax.ShapeDtypeStruct(values[i].shape, values[i].dtype) for i in returned]
-        return list(io_callback(_Callback(typed), shapes, *values, ordered=True))
-
-    @call.def_vmap
-    def call_once(rows: int, batched: Sequence[bool], *values: Any) -> tuple[list[Any], list[bool]]:
-        if any(flag and i not in per_row for i, flag in enumerate(batched)):
-            results = [
-                call(*(value[row] if flag else value for value, flag in zip(values, batched, strict=True)))
-                for row in range(rows)
-            ]
-            return [jnp.stack(parts) for parts in zip(*results, strict=True)], [True] * len(returned)
-        spread = [
-            jnp.broadcast_to(value, (rows, *value.shape)) if i in per_row and not batched[i] else value
-            for i, value in enumerate(values)
-        ]
-        return call(*spread), [i in per_row for i in returned]
-
-    values = [jax.lax.stop_gradient(jnp.asarray(value)) for value in values]
-    if _is_compiling() or any(isinstance(value, jax.core.Tracer) for value in values):
-        return list(call(*values))
-    jax.effects_barrier()
-    return [jnp.asarray(result) for result in typed(*values)]
 
 
 def _tensors(tree: Any) -> Tensors:
@@ -120,7 +56,7 @@ _steps = _Steps()
 
 def _in_one_piece(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """While the script runs eagerly, an optimiser would compile each of its operations for each shape."""
-    if not _Jitted.is_off or _is_compiling():
+    if not _Jitted.is_off or is_compiling():
         return function(*args, **kwargs)
     with jax.disable_jit(False):
         return _jit(function)(*args, **kwargs)
@@ -219,7 +155,7 @@ class _Jitted:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves = jax.tree.leaves((args, kwargs))
         is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-        if _Jitted.is_off or (is_traced and self._is_own and _is_compiling()):
+        if _Jitted.is_off or (is_traced and self._is_own and is_compiling()):
             args, kwargs = jax.tree.map(
                 lambda leaf: jnp.asarray(leaf) if type(leaf) is np.ndarray else leaf, (args, kwargs)
             )
@@ -253,19 +189,28 @@ def tap_jax(recorder: Recorder, _: Any) -> None:
     if jax.__version_info__ < (0, 8, 2):  # whose `custom_vmap` may forget that it holds a callback
         primitive = sys.modules["jax._src.custom_batching"].custom_vmap_p
         primitive.def_effectful_abstract_eval(lambda *_, call, **__: (call.out_avals, call.effects))
-    wrap(sys.modules.get("jax._src.callback"), "io_callback_impl", _call_back, needed=False)  # for speed
+    wrap(sys.modules.get("jax._src.callback"), "io_callback_impl", call_back, needed=False)  # for speed
 
     def jit(original: Callable[..., Any], fun: Any = None, **options: Any) -> Any:
         if fun is None:
             return functools.partial(jax.jit, **options)
         compiled = original(fun, **options)
         library = owner(caller())
-        return _Jitted(fun, compiled, library == "user") if library in ("user", "flax") else compiled
+        return _Jitted(fun, compiled, library == "user") if library in ("user", "flax", "keras") else compiled
 
     wrap(jax, "jit", jit)
+    rules = sys.modules["jax._src.interpreters.batching"].fancy_primitive_batchers
+    if jax.lax.cond_p in rules:
+        rules[jax.lax.cond_p] = functools.partial(_batched_cond, rules[jax.lax.cond_p])
     _serve_random_numbers(recorder)
     if recorder.squashed_size:
         _tap_squashing(recorder)
+
+
+def _batched_cond(rule: Callable[..., Any], /, *args: Any, branches: Any, **params: Any) -> Any:
+    """JAX refuses callbacks here, since every branch runs for every row. The taps do not mind that."""
+    hidden = tuple(branch.replace(jaxpr=branch.jaxpr.replace(effects=set())) for branch in branches)
+    return rule(*args, branches=hidden, **params)
 
 
 def _tap_squashing(recorder: Recorder) -> None:
@@ -310,8 +255,7 @@ def _serve_random_numbers(recorder: Recorder) -> None:
 
         if name in SERVED:
             return SERVED[name](drawn, real, *args, **kwargs)
-        note_unserved(recorder, f"jax.random.{name}")
-        return real
+        return callbacks_of(recorder).unserved(f"jax.random.{name}", real)
 
     for name in (*SERVED, *UNSERVED):
         wrap(jax.random, name, functools.partial(serve, name), needed=name in SERVED)
@@ -374,13 +318,3 @@ SERVED: dict[str, Callable[..., Any]] = {
     "permutation": _permutation,
     "categorical": _categorical,
 }
-
-
-def note_unserved(recorder: Recorder, function: str) -> None:
-    site = Traced(here())
-
-    def note(_: Array) -> list[Any]:
-        recorder.unserved(function, site())
-        return []
-
-    on_host(note, [np.int32(0)], ())

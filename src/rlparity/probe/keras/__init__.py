@@ -1,1 +1,1 @@
-"""The taps of Keras and TensorFlow."""
+"""The taps of Keras 3 on any backend, and of `tf_keras`."""

@@ -1,22 +1,18 @@
-"""Taps the layers of Keras 3, before any activation that is fused into them."""
+"""Taps the layers of Keras, before any activation that is fused into them."""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import tensorflow as tf
+import numpy as np
 
 from .. import layers
+from ..callbacks import Callbacks, Weights, identity_of
 from ..hooks import wrap
-from ..layers import Layer, Layout, Rows, whole
-from ..randomness import Stream
-from ..recorder import Recorder
+from ..layers import Layer, Rows, whole
 from ..sites import Site, here
 from ..storage import Array
-from .host import note_unserved, on_host, site_of_operation
-
-Weights = Sequence[tuple[Any, Layout]]
 
 
 def _gate_biases(gates: str, array: Array) -> dict[str, Array]:
@@ -33,19 +29,18 @@ def _cell_weights(cell: Any, gates: str) -> Weights:
     ]
 
 
-def _replaced(own: Any, new: Any) -> Any:
-    """Gives `new`, through which every derivative still reaches `own`."""
-    if not own.dtype.is_floating:
-        return new
-    return tf.stop_gradient(new) + tf.where(
-        tf.math.is_finite(own), own - tf.stop_gradient(own), tf.zeros_like(own)
-    )
+def _flat(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return [leaf for part in value for leaf in _flat(part)]
+    return [] if value is None else [value]
 
 
 class Layers:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self.layouts: dict[int, Layout] = {}
+    def __init__(
+        self, callbacks: Callbacks, as_tensor: Callable[[Any], Any], matmul: Callable[..., Any]
+    ) -> None:
+        self._callbacks, self._recorder = callbacks, callbacks.recorder
+        self._as_tensor, self._matmul = as_tensor, matmul
         self._made_at: dict[int, Site] = {}
 
     def install(self, keras: Any) -> None:
@@ -68,10 +63,9 @@ class Layers:
         def note_other_layer(original: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
             result = original(layer, *args, **kwargs)
             if not isinstance(layer, understood):
-                shapes = [tuple(variable.shape) for variable in layer._trainable_variables]
-                self._recorder.other_layer(
-                    type(layer).__name__, shapes, type(layer).__module__.startswith("keras.")
-                )
+                own = vars(layer).get("_trainable_variables") or vars(layer).get("_trainable_weights", ())
+                built_in = type(layer).__module__.startswith(f"{keras.__name__}.")
+                self._recorder.other_layer(type(layer).__name__, [tuple(one.shape) for one in own], built_in)
             return result
 
         wrap(keras.layers.Layer, "__call__", note_other_layer)
@@ -83,14 +77,26 @@ class Layers:
     def _unless_paused(
         self, tap: Callable[..., Any], original: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
-        return original(*args, **kwargs) if self._recorder.paused else tap(original, *args, **kwargs)
-
-    def _located(self, layer: Layer, made: Any) -> Layer:
-        for variable in made.weights[:1]:
-            self._recorder.devices.add(tf.DeviceSpec.from_string(variable.value.device).device_type.lower())
-        return dataclasses.replace(
-            layer, identity=id(made), made_at=self._made_at.get(id(made), ()), frozen=not made.trainable
+        # In a graph, a placeholder may say whether it trains.
+        is_undecided = hasattr(kwargs.get("training"), "graph")
+        return (
+            original(*args, **kwargs)
+            if self._recorder.paused or is_undecided
+            else tap(original, *args, **kwargs)
         )
+
+    def _located(self, made: Any, layer: Layer, weights: Weights) -> tuple[Layer, Weights]:
+        """Returns the layer with where it was made, and the values of those weights that it has."""
+        present = [(variable, layout) for variable, layout in weights if variable is not None]
+        self._callbacks.layouts |= {identity_of(variable): layout for variable, layout in present}
+        tensors = [(self._as_tensor(variable), layout) for variable, layout in present]
+        self._recorder.devices.add(self._callbacks.device(tensors[0][0]))
+        made_at = self._made_at.get(id(made), ())
+        # In a graph, several layers may be made for one variable.
+        identity = identity_of(present[0][0])
+        return dataclasses.replace(
+            layer, identity=identity, made_at=made_at, frozen=not made.trainable
+        ), tensors
 
     def _call(
         self,
@@ -100,73 +106,27 @@ class Layers:
         weights: Weights,
         compute: Callable[..., Sequence[Any]],
     ) -> Sequence[Any]:
-        recorder, layer, site = self._recorder, self._located(layer, made), site_of_operation()
         if weights[0][0] is None:
-            return compute(*inputs)
-        variables, layouts = zip(*(pair for pair in weights if pair[0] is not None), strict=True)
-        self.layouts |= dict(zip(map(id, variables), layouts, strict=True))
-
-        def begin(*arrays: Array) -> list[Any]:
-            index, swapped = recorder.begin_call(layer, arrays) if arrays[0].size else (-1, list(arrays))
-            return [index, *swapped]
-
-        index, *swapped = on_host(begin, inputs, [tf.constant(0), *inputs])
-        with recorder.pause():
-            outputs = compute(*map(_replaced, inputs, swapped))
-        count = len(outputs)
-
-        def end(index: Array, *arrays: Array) -> Sequence[Array]:
-            if index < 0:
-                return arrays[:count]
-            pairs = zip(layouts, arrays[count:], strict=True)
-            named = {name: view for layout, array in pairs for name, view in layout(array).items()}
-            return recorder.end_call(int(index), layer, arrays[:count], named, made.compute_dtype, site())
-
-        output, *state = map(_replaced, outputs, on_host(end, [index, *outputs, *variables], outputs))
-        return [self._watched(index, layer, output), *state]
-
-    def _watched(self, index: Any, layer: Layer, output: Any) -> Any:
-        @tf.custom_gradient  # type: ignore[untyped-decorator]
-        def watched(output: Any) -> tuple[Any, Any]:
-            def backward(gradient: Any) -> Any:
-                site, gradient = site_of_operation(), tf.convert_to_tensor(gradient)
-
-                def observe(index: Array, gradient: Array) -> list[Array]:
-                    return [self._recorder.backward(int(index), layer, gradient, site())]
-
-                return _replaced(gradient, on_host(observe, [index, gradient], [gradient])[0])
-
-            return tf.identity(output), backward
-
-        return watched(output) if self._recorder.watches_gradients else output
+            with self._recorder.pause():
+                return compute(*inputs)
+        layer, tensors = self._located(made, layer, weights)
+        return self._callbacks.call(layer, [*map(self._as_tensor, inputs)], tensors, compute)
 
     def _dense(self, original: Callable[..., Any], made: Any, inputs: Any, training: Any = None) -> Any:
-        """It is the commonest layer, and so makes do with one call to the host."""
-        recorder, layer, site = self._recorder, self._located(layers.DENSE, made), site_of_operation()
-        tensors = [tf.convert_to_tensor(one) for one in (inputs, made.kernel, made.bias) if one is not None]
-        input, kernel, *bias = (tf.cast(tensor, made.compute_dtype) for tensor in tensors)
+        weights = [(made.kernel, whole("kernel")), (made.bias, whole("bias"))]
+        layer, tensors = self._located(made, layers.DENSE, weights)
 
         def compute(input: Any, kernel: Any) -> Any:
-            product = tf.matmul(input, kernel) if input.shape.rank == 2 else tf.tensordot(input, kernel, 1)
-            return product + bias[0] if bias else product
+            product = self._matmul(input, kernel)
+            return product if made.bias is None else product + tensors[1][0]
 
-        def observe(output: Array, input: Array, *weights: Array) -> Sequence[Any]:
-            named = dict(zip(("kernel", "bias"), weights, strict=False))
-            return recorder.dense_call(layer, input, output, named, made.compute_dtype, site())[
-                : len(returned)
-            ]
-
-        output = compute(input, kernel)
-        returned = [tf.constant(0), output, *([input, kernel] if recorder.takes_operands else [])]
-        index, swapped, *operands = on_host(observe, [output, input, kernel, *bias], returned)
-        if operands:
-            output = compute(*map(_replaced, (input, kernel), operands))
-        output = self._watched(index, layer, _replaced(output, swapped))
+        input = self._callbacks.cast(self._as_tensor(inputs), tensors[0][0])
+        output = self._callbacks.dense(layer, input, tensors, compute)
         return output if made.activation is None else made.activation(output)
 
     def _convolution(self, original: Callable[..., Any], made: Any, inputs: Any) -> Any:
         channels_first, activation = made.data_format == "channels_first", made.activation
-        size = inputs.shape[2:] if channels_first else inputs.shape[1:-1]
+        size = tuple(inputs.shape[2:] if channels_first else inputs.shape[1:-1])
         layer = layers.convolution(
             size, made.kernel_size, made.strides, made.padding, made.dilation_rate, channels_first
         )
@@ -187,7 +147,12 @@ class Layers:
         self, original: Callable[..., Any], made: Any, inputs: Any, training: Any = None, mask: Any = None
     ) -> Any:
         momentum = 1 - made.momentum if training and made.trainable else None
-        layer = layers.batch_norm(len(inputs.shape), made.epsilon, momentum, channels_first=made.axis == 1)
+        layer = layers.batch_norm(
+            len(inputs.shape),
+            made.epsilon,
+            momentum,
+            channels_first=np.ravel(made.axis)[0] == 1 < len(inputs.shape) - 1,
+        )
         weights = [(made.gamma, whole("gain")), (made.beta, whole("bias"))]
         if momentum is None:
             weights += zip(
@@ -212,10 +177,10 @@ class Layers:
         **options: Any,
     ) -> Any:
         def compute(sequences: Any, *state: Any) -> Any:
-            return tf.nest.flatten(original(made, sequences, initial_state=list(state) or None, **options))
+            return _flat(original(made, sequences, initial_state=list(state) or None, **options))
 
         self._note_dropout(made.cell, kind, options)
-        inputs = [sequences, *([] if initial_state is None else tf.nest.flatten(initial_state))]
+        inputs = _flat([sequences, initial_state])
         layer = Layer(kind, Rows(1 if made.return_sequences else 2))
         outputs = self._call(made, layer, inputs, _cell_weights(made.cell, gates), compute)
         return tuple(outputs) if made.return_state else outputs[0]
@@ -231,26 +196,20 @@ class Layers:
         **options: Any,
     ) -> Any:
         def compute(inputs: Any, *state: Any) -> Any:
-            return tf.nest.flatten(original(made, inputs, tf.nest.pack_sequence_as(states, state), **options))
+            return _flat(original(made, inputs, list(state) if is_nested else state[0], **options))
 
         self._note_dropout(made, kind, options)
-        given = [inputs, *tf.nest.flatten(states)]
+        given, is_nested = _flat([inputs, states]), isinstance(states, list | tuple)
         output, *state = self._call(made, Layer(kind), given, _cell_weights(made, gates), compute)
-        return output, state if tf.nest.is_nested(states) else state[0]
+        return output, state if is_nested else state[0]
 
     def _note_dropout(self, cell: Any, kind: str, options: dict[str, Any]) -> None:
         if options.get("training") and (cell.dropout or cell.recurrent_dropout):
-            note_unserved(self._recorder, f"the dropout inside a {kind}")
+            self._callbacks.unserved(f"the dropout inside a {kind}", 0)
 
     def _dropout(self, original: Callable[..., Any], made: Any, inputs: Any, training: bool = False) -> Any:
         if not (training and made.rate):
             return original(made, inputs, training)
         if made.noise_shape:
-            note_unserved(self._recorder, "dropout along whole axes")
-            return original(made, inputs, training)
-        site = site_of_operation()
-
-        def draw(inputs: Array) -> list[Array]:
-            return [Stream(self._recorder, "", site()).kept(made.rate, inputs.shape)]
-
-        return inputs * tf.stop_gradient(on_host(draw, [inputs], [inputs])[0])
+            return self._callbacks.unserved("dropout along whole axes", original(made, inputs, training))
+        return self._callbacks.dropout(inputs, made.rate)

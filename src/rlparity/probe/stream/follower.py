@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..environment import Tapped
-from ..feeds import FedReset, FedStep, Feed
+from ..environments.episodes import Episodes
+from ..environments.feeds import FedReset, FedStep, Feed
 from ..recorder import LayerCall
 from ..sites import Site, here
 from ..storage import Array, differing, sketch
@@ -35,7 +35,7 @@ class Follower(Side):
         self._harmless: set[Site] = set()  # lines whose calls had no partner, and did no harm
         self._first_call = 0  # of a's, since all last agreed
         self._action, self._largest_action = np.zeros(0), 0.0
-        self._was_compared = False  # the step under way
+        self.compared: set[int] = set()  # the environments whose step under way had a partner
         self.unpaired_steps = self._other_gradients = 0
         self.before_finishing.append(self._end)
 
@@ -254,12 +254,12 @@ class Follower(Side):
     def feed_for(self, index: int, slot: int) -> Feed:
         return _StreamedFeed(self, index)
 
-    def acted(self, env: Tapped, action: Array) -> None:
+    def acted(self, env: Episodes, action: Array) -> None:
         self._action = action
 
-    def was_stepped(self, env: Tapped, step: FedStep) -> None:
-        self.training_steps += self.slot(env.index) is not None and self._was_compared
-        self._was_compared = False
+    def was_stepped(self, env: Episodes, step: FedStep) -> None:
+        self.training_steps += self.slot(env.index) is not None and env.index in self.compared
+        self.compared.discard(env.index)
 
     def compare_action(self, step: Message) -> None:
         expected = step.arrays[0]
@@ -268,7 +268,6 @@ class Follower(Side):
             values = _furthest_apart(expected, self._action) if expected.shape == self._action.shape else None
             self._part_at_its_origin("action", step, here(), values=values, evaluating=step["slot"] is None)
         self.window.pass_step(step)
-        self._was_compared = True
         self._agreed()
 
     def deviated(self, **fields: Any) -> None:
@@ -334,6 +333,7 @@ class _StreamedFeed:
             follower.unpaired_steps += 1
             return None
         follower.compare_action(event)
+        follower.compared.add(self._index)
         return FedStep(event.arrays[0], event["dtype"], event.arrays[1])
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..environment import Tapped
-from ..feeds import FedStep
+from ..environments.episodes import Episodes
+from ..environments.feeds import FedStep
 from ..recorder import LayerCall
 from ..sites import Site, here
 from ..storage import Array, sketch
@@ -88,17 +88,17 @@ class Leader(Side):
         self.report_progress()
         return [None] * len(new)
 
-    def acted(self, env: Tapped, action: Array) -> None:
+    def acted(self, env: Episodes, action: Array) -> None:
         if self.slot(env.index) is not None:
             if self.training_steps >= self.job["steps"]:
                 self.finish("step limit")
             self.training_steps += 1
 
-    def was_reset(self, env: Tapped, seed: int, asked: int | None, observation: Array) -> None:
+    def was_reset(self, env: Episodes, seed: int | None, asked: int | None, observation: Array) -> None:
         fields = {"seed": seed, "repeats": self.repeats_its_seed(env.index, asked)}
         self._send("reset", [observation], here(), environment=env.index, slot=self.slot(env.index), **fields)
 
-    def was_stepped(self, env: Tapped, step: FedStep) -> None:
+    def was_stepped(self, env: Episodes, step: FedStep) -> None:
         fields = {"environment": env.index, "slot": self.slot(env.index), "dtype": step.dtype}
         self._send("step", [step.action, step.outcome], here(), **fields)
 

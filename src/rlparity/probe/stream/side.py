@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from ..environment import Tapped
+from ..environments.episodes import Episodes
 from ..recorder import Recorder
 from ..sites import Site
 from ..storage import Array
@@ -37,7 +37,7 @@ class Side(Recorder):
         last, self._seeds[index] = self._seeds.get(index), asked
         return asked is not None and asked == last
 
-    def moved_on(self, env: Tapped) -> None:
+    def moved_on(self, env: Episodes) -> None:
         """Training gets the same random numbers whether or not a script evaluates in between."""
         self.is_evaluating = self.slot(env.index) is None and env.is_under_way
         if self.slot(env.index) is not None:

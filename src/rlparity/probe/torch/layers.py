@@ -2,33 +2,26 @@
 
 import dataclasses
 import functools
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from .. import layers
+from ..arrays import of_torch as as_array
 from ..hooks import wrap
 from ..layers import DENSE, Layer, Layout, whole
+from ..products import Products
 from ..randomness import Stream
 from ..recorder import Recorder
 from ..sites import Site, caller, here, owner
 from ..storage import Array
+from .callbacks import callbacks_of, key_of, like, swapped
 
 Tensor = torch.Tensor
 Weights = Sequence[tuple[Tensor | None, Layout]]
-
-
-def as_array(tensor: Tensor) -> Array:
-    tensor = tensor.detach().cpu()
-    return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
-
-
-def like(tensor: Tensor, values: Any) -> Tensor:
-    """Returns a new tensor, which shares no memory with `values`."""
-    return torch.from_numpy(np.array(values, order="C").reshape(tensor.shape)).to(tensor)
 
 
 def _kernel(array: Array) -> dict[str, Array]:
@@ -47,24 +40,6 @@ def _gates(parameter: str, gates: str) -> Layout:
 def _transformed() -> bool:
     """Under torch.func's transforms a tensor has no values to read."""
     return torch._C._are_functorch_transforms_active()
-
-
-class _Swap(torch.autograd.Function):
-    """Gives `values` in place of a tensor, which gets the gradient that `on_gradient` makes of theirs."""
-
-    @staticmethod
-    def forward(context: Any, tensor: Tensor, values: Array, on_gradient: Any) -> Tensor:
-        context.on_gradient = on_gradient
-        return like(tensor, values)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return context.on_gradient(gradients[0]) if context.on_gradient else gradients[0], None, None
-
-
-def _replaced(tensor: Tensor, own: Array, new: Array) -> Tensor:
-    """Gives new values in a tensor's place, through which every derivative still reaches it."""
-    return tensor if new is own else _Swap.apply(tensor, new, None)  # type: ignore[no-untyped-call]
 
 
 class _Stacked(torch.autograd.Function):
@@ -95,12 +70,16 @@ class _Stacked(torch.autograd.Function):
 class Layers:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder, self.linear = recorder, torch.nn.functional.linear
-        self._layouts: dict[object, Layout] = {}
+        self._callbacks = callbacks_of(recorder)
+        self._products = Products(self._callbacks, self._tap_sums)
         self._made_at: dict[int, Site] = {}
 
     def install(self) -> None:
         functional, nn = torch.nn.functional, torch.nn
         wrap(functional, "linear", self.dense)
+        for holder, name in ((Tensor, "__matmul__"), *itertools.product((torch, Tensor), ("matmul", "mm"))):
+            wrap(holder, name, self._product)
+        wrap(torch, "addmm", self._product_and_sum)
         for name in ("conv1d", "conv2d", "conv3d"):
             wrap(functional, name, self._convolution)
         for name in ("layer_norm", "batch_norm", "embedding", "dropout"):
@@ -115,26 +94,10 @@ class Layers:
         nn.modules.module.register_module_forward_hook(self._note_other_layer)
 
     def remember(self, tensor: Tensor, layout: Layout) -> None:
-        self._layouts[tensor.data_ptr(), tensor.shape] = layout
+        self._callbacks.layouts[key_of(tensor)] = layout
 
     def layout(self, tensor: Tensor) -> Layout | None:
-        return self._layouts.get((tensor.data_ptr(), tensor.shape))
-
-    def located(self, layer: Layer, weight: Tensor) -> Layer:
-        return dataclasses.replace(
-            layer,
-            identity=weight.data_ptr(),
-            made_at=self._made_at.get(id(weight), ()),
-            frozen=not weight.requires_grad,
-        )
-
-    def _named(self, weights: Weights) -> dict[str, Array]:
-        named: dict[str, Array] = {}
-        for tensor, layout in weights:
-            if tensor is not None:
-                self.remember(tensor, layout)
-                named |= layout(as_array(tensor))
-        return named
+        return self._callbacks.layouts.get(key_of(tensor))
 
     def _note_site(self, module: torch.nn.Module, name: str, parameter: Tensor) -> None:
         self._made_at[id(parameter)] = here()
@@ -153,31 +116,54 @@ class Layers:
         weights: Weights,
         compute: Callable[..., Sequence[Tensor]],
     ) -> Sequence[Tensor]:
-        recorder, first = self.recorder, weights[0][0]
-        if recorder.paused or first is None or not inputs[0].numel() or _transformed():
-            return compute(*inputs)
-        recorder.devices.add(first.device.type)
-        layer, own = self.located(layer, first), [*map(as_array, inputs)]
-        index, swapped = recorder.begin_call(layer, own)
-        inputs = [*map(_replaced, inputs, own, swapped)]
-        named = self._named(weights)
-        if layer.kind == "dense":
-            kernel = recorder.kernel(index, named)
-            inputs.append(first if kernel is named["kernel"] else _replaced(first, kernel, kernel.T))
-        with recorder.pause():
-            outputs = compute(*inputs)
-        own, dtype = [*map(as_array, outputs)], str(outputs[0].dtype).removeprefix("torch.")
-        swapped = recorder.end_call(index, layer, own, named, dtype, here())
-        if not recorder.watches_gradients:
-            return [*map(_replaced, outputs, own, swapped)]
+        first = weights[0][0]
+        if self.recorder.paused or first is None or not inputs[0].numel() or _transformed():
+            return compute(*inputs, *[first] * (layer.kind == "dense"))
+        present = [(tensor, layout) for tensor, layout in weights if tensor is not None]
+        return self._callbacks.call(self._located(layer, first), inputs, present, compute)
 
-        def on_gradient(gradient: Tensor) -> Tensor:
-            values = as_array(gradient)
-            return _replaced(gradient, values, recorder.backward(index, layer, values, here()))
+    def _located(self, layer: Layer, weight: Tensor) -> Layer:
+        made_at = self._made_at.get(id(weight), ())
+        return dataclasses.replace(
+            layer, identity=weight.data_ptr(), made_at=made_at, frozen=not weight.requires_grad
+        )
 
-        swap: Callable[..., Tensor] = _Swap.apply
-        pairs = enumerate(zip(outputs, swapped, strict=True))
-        return [swap(*pair, None if position else on_gradient) for position, pair in pairs]
+    def _product(self, original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        kernel: Any = args[1] if len(args) == 2 and not options else None
+        parameter = kernel if getattr(kernel, "_base", None) is None else kernel._base
+        if not isinstance(parameter, torch.nn.Parameter) or parameter.ndim != 2 or self.recorder.paused:
+            return original(*args, **options)
+        is_transposed = kernel is not parameter
+        is_a_part = is_transposed and (kernel.shape, kernel.stride()) != (
+            parameter.T.shape,
+            parameter.T.stride(),
+        )
+        if is_a_part or not args[0].numel() or _transformed() or owner(caller()) == "torch":
+            return original(*args)
+        return self._products.product(
+            self._located(DENSE, parameter),
+            args[0],
+            (parameter, _kernel if is_transposed else whole("kernel")),
+            lambda input, weight: original(input, weight.T if is_transposed else weight),
+            is_eager=True,
+        )
+
+    def _tap_sums(self) -> None:
+        def add(original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+            if len(args) != 2 or options:
+                return original(*args, **options)
+            return self._products.sum(args, lambda bias: isinstance(bias, torch.nn.Parameter), original)
+
+        for holder, name in ((torch, "add"), *((Tensor, name) for name in ("add", "__add__", "__iadd__"))):
+            wrap(holder, name, add)
+
+    def _product_and_sum(self, original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        is_plain = len(args) == 3 and not options and isinstance(args[0], torch.nn.Parameter)
+        return (
+            args[1] @ args[2] + args[0]
+            if is_plain and not self.recorder.paused
+            else original(*args, **options)
+        )
 
     def dense(self, _: Any, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
         if self.recorder.paused or weight.ndim != 2 or not input.numel():
@@ -205,7 +191,7 @@ class Layers:
     def _log(self, original: Callable[..., Tensor], input: Tensor, **options: Any) -> Tensor:
         if self.recorder.is_squashed(input.shape) and owner(caller()) == "user" and not _transformed():
             own = as_array(input)
-            input = _replaced(input, own, self.recorder.last_digits("log", own, own, here()))
+            input = swapped(input, own, self.recorder.last_digits("log", own, own, here()))
         return original(input, **options)
 
     def _convolution(

@@ -8,13 +8,15 @@ import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from ..arrays import of_torch as as_array
 from ..hooks import wrap
 from ..layers import Tensors
 from ..randomness import Stream, serves
 from ..recorder import Recorder
 from ..sites import Site, caller, here, owner
 from ..storage import Array
-from .layers import Layers, as_array, like
+from .callbacks import like
+from .layers import Layers
 from .script import run_as_python
 
 
@@ -58,16 +60,30 @@ def _tap_optimisers(recorder: Recorder, layers: Layers) -> None:
         original(made, *args, **kwargs)
         made_at[id(made)] = here()
 
-    def before(optimiser: torch.optim.Optimizer, *_: Any) -> None:
-        if begun or recorder.paused:
-            begun.append(None)
-            return
+    def before(optimiser: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
+        """Returns the arguments to go on with. A closure gives the gradients only once it is called."""
+        begun.append(None)
+        if len(begun) > 1 or recorder.paused:
+            return None
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+        if not callable(closure):
+            return begin(optimiser)
+
+        def with_begin() -> Any:
+            loss = closure()
+            if begun[0] is None:
+                begin(optimiser)
+            return loss
+
+        return args[:1], kwargs | {"closure": with_begin}
+
+    def begin(optimiser: torch.optim.Optimizer) -> None:
         tensors = [one for group in optimiser.param_groups for one in group["params"] if one.grad is not None]
         gradients, split = [one.grad.to_dense() for one in tensors], Tensors([*map(layers.layout, tensors)])
         step, swapped = recorder.begin_step(split.split([*map(as_array, gradients)]))
         _assign(split, gradients, swapped)
         _assign(split, tensors, recorder.weights_before(step, split.split([*map(as_array, tensors)])))
-        begun.append((step, split.split([as_array(tensor).copy() for tensor in tensors]), tensors, split))
+        begun[0] = step, split.split([as_array(tensor).copy() for tensor in tensors]), tensors, split
 
     def after(optimiser: torch.optim.Optimizer, *_: Any) -> None:
         if (started := begun.pop()) is None:

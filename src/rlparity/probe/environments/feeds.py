@@ -4,11 +4,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .storage import Array, Stored, read_steps, step_dtype
+from ..storage import Array, Stored, read_steps, step_dtype
 
 
 class FedReset(NamedTuple):
-    seed: int
+    seed: int | None
     observation: Array
 
 
