@@ -89,6 +89,8 @@ CAUSES = {
     "layer-convention": FoundBy(diff=True),
     "target-statistics": FoundBy(diff=True),
     "stored-weights": FoundBy(diff=True),
+    "future-ignored": FoundBy(diff=True),
+    "against-reward": FoundBy(diff=True),
 }
 # Nothing can be compared past a NaN, and a simulator that has drifted needs a new golden rollout.
 NEVER_ALLOWED = ("non-finite", "simulator-drift")

@@ -133,9 +133,6 @@ def _episodes(side: Measured) -> Iterator[str]:
 def _training(side: Measured) -> Iterator[str]:
     if pair := repeated_layers(side):
         yield f"The weights of {pair[0].name} and {pair[1].name} start identical."
-    for network, fit in side.policy_losses.items():
-        if fit and fit.formula.weight < 0:
-            yield f"The loss of {network.name} lowers the critic's value, which suits only a critic of costs."
     for _, gae in side.on_policy.advantage_fits if side.on_policy else ():
         if rules_out(gae, last_value=NEXT_VALUE):
             yield f"A rollout ends on {gae.formula.last_value}, and not on {NEXT_VALUE}."

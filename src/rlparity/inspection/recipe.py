@@ -22,6 +22,7 @@ from rlparity.formulas.optimiser import (
 from rlparity.formulas.ppo.advantages import BOOTSTRAPS, TERMINAL
 from rlparity.inspection.findings import listed
 from rlparity.inspection.initial_weights import initial
+from rlparity.inspection.sampling import batch_entries, random_share
 from rlparity.inspection.schedules import SAME_RATE, describe_period, describe_schedule, rates_by_rollout
 from rlparity.training.layers import Network
 
@@ -47,6 +48,7 @@ def recipe(side: Measured, with_endings: Measured | None = None) -> Recipe:
     return described | {
         "batch": {"size": side.batch_size, "dtype": side.dtype}
         | ({"relabelled": relabelled} if side.experience.has_goals else {})
+        | batch_entries(side)
         | ({"order": side.on_policy.order} if side.on_policy and side.on_policy.order else {}),
         "losses": _losses(side, with_endings),
         "optimisers": {
@@ -110,13 +112,13 @@ def _losses(side: Measured, with_endings: Measured | None) -> Recipe:
             name: entry for term in terms if term.network is network for name, entry in term.recipe.items()
         }
         if "discount" in loss:
-            loss |= _endings(network.name, side, with_endings)
+            loss |= endings(network.name, side, with_endings)
         if loss:
             described[_key(network)] = loss
     return described
 
 
-def _endings(name: str, side: Measured, with_endings: Measured | None) -> Recipe:
+def endings(name: str, side: Measured, with_endings: Measured | None) -> Recipe:
     described: Recipe = dict.fromkeys(["bootstraps_when_terminated", "bootstraps_when_truncated"], NOT_SEEN)
     for run in filter(None, (with_endings, side)):
         for _, gae in run.on_policy.advantage_fits if run.on_policy else ():
@@ -188,8 +190,7 @@ def _target(side: Measured, network: Network) -> Recipe:
 
 def _exploration(side: Measured) -> Recipe:
     acting = side.acting
-    later = acting.random[acting.warm_up :]
     rule = action_entry(side.exploration) if side.exploration else acting.discrete_rule or NO_FIT
     described: Recipe = {"random_warm_up": acting.warm_up}
-    described |= {"random_share": round(float(later.mean()), 2)} if later.size else {}
+    described |= {} if (share := random_share(side)) is None else {"random_share": round(share, 2)}
     return described | {"action": rule if acting.by_policy else NOT_SEEN}

@@ -8,21 +8,22 @@ from dataclasses import dataclass
 from rlparity.core.allowances import Allowance
 from rlparity.core.records import Interval
 from rlparity.formulas import audit
-from rlparity.formulas.families import loss_terms
 from rlparity.formulas.measured import Measured
 from rlparity.inspection.episodes import RESETS, episode_habit
 from rlparity.inspection.faults import ENDING_CAUSES, RULES, has_fault
+from rlparity.inspection.faults.training import changed_between_steps
 from rlparity.inspection.findings import (
     STAGES,
     Difference,
+    Gap,
     NotExercised,
     Outcome,
     as_one,
-    listed,
     with_own_lines,
 )
+from rlparity.inspection.losses import at_the_real_limit, checked, has_formulas
 from rlparity.inspection.notes import doubtful_choices, sampled_rewards
-from rlparity.inspection.observing import ENDING_UPDATES, NoLayerSeen, measure, observe, unknown_layer
+from rlparity.inspection.observing import NoLayerSeen, measure, observe, unknown_layer
 from rlparity.inspection.result import Conclusion, Script, described, missed_by_the_probe
 from rlparity.tracing.command import Command
 from rlparity.tracing.runner import Job, Runner, ScriptFailed
@@ -42,7 +43,7 @@ def inspect_script(runner: Runner, command: Command, job: Job, allow: Sequence[s
         try:
             side = measure(observe(runner, command, job, "observing"))
             outcomes = _faults(side, allow)
-            return _conclude(side, outcomes, early.result(), allow)
+            return _conclude(runner, side, outcomes, early.result(), allow)
         except NoLayerSeen as failure:
             script = Script(command, failure.versions, (), {}, {})
             gap = f"Nothing could be checked: the script {failure.problem}. {failure.advice}"
@@ -68,7 +69,7 @@ def _faults(side: Measured, allow: Sequence[str]) -> list[Outcome]:
 
 def _with_early_endings(runner: Runner, command: Command, job: Job) -> Measured | None:
     """None if the script cannot take them. Code for a fixed horizon samples nonsense from short episodes."""
-    job = dataclasses.replace(job, updates=ENDING_UPDATES, endings="early", watch=False, seeks_rewards=False)
+    job = dataclasses.replace(job, endings="early", watch=False, seeks_rewards=False)
     try:
         side = measure(observe(runner, command, job, "observing with early endings"))
     except ScriptFailed:
@@ -78,23 +79,39 @@ def _with_early_endings(runner: Runner, command: Command, job: Job) -> Measured 
 
 
 def _conclude(
-    side: Measured, outcomes: Sequence[Outcome], early: Measured | None, allow: Sequence[str]
+    runner: Runner, side: Measured, outcomes: Sequence[Outcome], early: Measured | None, allow: Sequence[str]
 ) -> Inspection:
-    if side.on_policy and not side.on_policy.advantage_fits:
-        early = None  # whose loss would be searched for as long, and in vain too
-    found = [one for one in outcomes if isinstance(one, Difference)]
-    known = {one.cause for one in found}
+    known = {one.cause for one in outcomes if isinstance(one, Difference)}
     is_spoilt = bool(known.intersection(SPOILING).difference(_causes(allow)))
-    provoked = [
-        dataclasses.replace(one, provoked=True)
-        for cause in ENDING_CAUSES
-        if early and not is_spoilt and cause not in known
-        for one in RULES[cause](early)
-        if isinstance(one, Difference)
+    outcomes = [
+        *outcomes,
+        *(
+            dataclasses.replace(one, provoked=True)
+            for cause in ENDING_CAUSES
+            if early and not is_spoilt and cause not in known
+            for one in RULES[cause](early)
+            if isinstance(one, Difference)
+        ),
     ]
+    if known.difference(_causes(allow)) and not has_formulas(side):
+        outcomes.append(
+            Gap("loss", "The losses were not checked further, as a fault may hide or mimic others.")
+        )
+    else:
+        causes = {one.cause for one in outcomes if isinstance(one, Difference)}
+        further = checked(runner, side, None if known.difference(_causes(allow)) else early)
+        outcomes += [one for one in further if not (isinstance(one, Difference) and one.cause in causes)]
+    provoked = {one.cause: one for one in outcomes if isinstance(one, Difference) and one.provoked}
     # In an environment that never terminates, there is nothing to mask.
-    unmasked = [one for one in provoked if one.cause == "terminals-ignored"]
-    found += [one for one in provoked if one not in unmasked]
+    unmasked = "terminals-ignored" in provoked and not side.experience.terminated.any()
+    doubted = ["terminals-ignored"] if unmasked else []
+    if "timeout-as-terminal" in provoked:
+        proof = at_the_real_limit(runner, side, provoked["timeout-as-terminal"])
+        doubted += [] if any(isinstance(one, Difference) for one in proof) else ["timeout-as-terminal"]
+        outcomes += [one for one in proof if isinstance(one, Gap)]
+    found = [
+        one for one in outcomes if isinstance(one, Difference) and not (one.provoked and one.cause in doubted)
+    ]
     by_cause: dict[str | None, list[Difference]] = {}
     for one in sorted(found, key=lambda one: (STAGES.index(one.stage), one.provoked)):
         by_cause.setdefault(one.cause, []).append(one)
@@ -110,7 +127,9 @@ def _conclude(
         [described(side, early)],
         [with_own_lines(as_one(group), [side.trace.calls[-1].site]) for group in by_cause.values()],
         allow,
-        [] if is_spoilt else list(_gaps(side)),
+        []
+        if is_spoilt
+        else list(dict.fromkeys([*_gaps(side), *(one.reason for one in outcomes if isinstance(one, Gap))])),
         [*([] if is_spoilt else _unchecked(side, early)), *dict.fromkeys(sentences), _horizon(side)],
         [*notes, *missed_by_the_probe([side], needed=False)],
         sum(not update.provoked and update.number <= side.run.job.updates for update in side.model.window),
@@ -119,16 +138,13 @@ def _conclude(
     )
 
 
-def _loss_fits(side: Measured) -> dict[str, bool]:
-    """Says for each network that learns from rewards whether its loss has a fit."""
-    terms = [term for term in loss_terms(side) if term.has_rewards]
-    return {term.network.name: all(one.fit for one in terms if one.network is term.network) for term in terms}
-
-
 def _gaps(side: Measured) -> Iterator[str]:
     yield from missed_by_the_probe([side], needed=True)
     if unknown := unknown_layer(side):
         yield f"Some weights could not be followed: the script {unknown}."
+    for network in side.model.networks:
+        if changed_between_steps(side, network):
+            yield f"The weights of {network.name} also change between its steps, which was not checked."
     if not audit.traced_share(side):
         yield (
             "Neither the batches nor the losses could be checked: "
@@ -137,13 +153,7 @@ def _gaps(side: Measured) -> Iterator[str]:
 
 
 def _unchecked(side: Measured, early: Measured | None) -> Iterator[str]:
-    fits = _loss_fits(side)
-    if unknown := [name for name, has_fit in fits.items() if not has_fit]:
-        yield (
-            f"The loss of {listed(unknown)} fits no known formula, "
-            "so its rewards, its handling of endings and its shapes were not checked."
-        )
-    if early is None or (any(fits.values()) and not any(_loss_fits(early).values())):
+    if early is None:
         yield (
             "Episodes that end early could not be tried, "
             "so only the endings that came by themselves were checked."

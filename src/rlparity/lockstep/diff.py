@@ -13,6 +13,7 @@ from rlparity.formulas.measured import Measured
 from rlparity.inspection.episodes import RESETS, episode_habit
 from rlparity.inspection.faults import has_fault
 from rlparity.inspection.findings import Difference, Outcome
+from rlparity.inspection.losses import at_the_real_limit
 from rlparity.inspection.observing import ENDING_UPDATES, measure, observe, unknown_layer
 from rlparity.lockstep.compilers import with_compilers
 from rlparity.lockstep.control import control
@@ -60,7 +61,7 @@ def first_updates(
             sides = evidence.sides if evidence.has_mismatches or _need_a_control(outcomes) else ()
             controls = [threads.submit(control, runner, side) for side in sides]
             outcomes = with_origins(runner, evidence, outcomes)
-            outcomes += _only_with_early_endings(runner, outcomes, early.result()) if early else []
+            outcomes += _only_with_early_endings(runner, evidence, outcomes, early.result()) if early else []
             if not controls and _need_a_control(outcomes):
                 controls = [threads.submit(control, runner, side) for side in evidence.sides]
             variations = [variation for future in controls if (variation := future.result())]
@@ -138,11 +139,19 @@ def _with_early_endings(runner: Runner, commands: Sequence[Command], job: Job) -
 
 
 def _only_with_early_endings(
-    runner: Runner, plain: Sequence[Outcome], early: Evidence | None
+    runner: Runner, evidence: Evidence, plain: Sequence[Outcome], early: Evidence | None
 ) -> list[Outcome]:
-    added = only_provoked(plain, outcomes_of(early) if early else None)
+    added: list[Outcome] = []
+    for one in only_provoked(plain, outcomes_of(early) if early else None):
+        if isinstance(one, Difference) and one.cause == "timeout-as-terminal" and one.side != "both":
+            added += at_the_real_limit(runner, evidence.a if one.side == "a" else evidence.b, one)
+        else:
+            added.append(one)
     if early is None or not any(isinstance(one, Difference) for one in added):
         return added
+    is_unnamed = any(isinstance(one, Difference) and one.cause is None for one in added)
+    if is_unnamed and any(control(runner, side) for side in early.sides):
+        return only_provoked(plain, None)
     is_pending = not (
         early.in_lockstep or early.obstacle
     )  # the formulas have stood in, but an origin needs it

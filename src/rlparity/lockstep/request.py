@@ -11,7 +11,7 @@ from rlparity.core.allowances import Allowance
 from rlparity.core.causes import DIFF_CAUSES
 from rlparity.core.errors import RlparityError, unknown_name
 from rlparity.core.flags import LARGEST_COUNT
-from rlparity.inspection.faults import RULES
+from rlparity.inspection.faults import CAUSES
 from rlparity.lockstep.whole_run import Limits
 from rlparity.tracing.command import Command, masked_command, parse_command
 
@@ -78,7 +78,7 @@ class Request:
             raise RlparityError(
                 "--resume and --scheduler are for a seed grid; add --seeds, such as --seeds 16"
             )
-        causes = DIFF_CAUSES if self.name == "diff" else [cause for cause in RULES if cause in DIFF_CAUSES]
+        causes = DIFF_CAUSES if self.name == "diff" else [cause for cause in CAUSES if cause in DIFF_CAUSES]
         for cause in (Allowance.parse(text).cause for text in self.allow):
             if cause == "non-finite":
                 raise RlparityError("non-finite cannot be allowed: nothing can be compared past a NaN")

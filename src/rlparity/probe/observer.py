@@ -15,7 +15,7 @@ from .storage import Array, Stored, sketch, weights_sketch
 from .trained import Trained
 
 PROVOKED_UPDATES, MOST_PROVOKED_UPDATES = 5, 64
-PROVOKED_ACTIONS = 32
+PROVOKED_ACTIONS, PROVOKED_ROWS = 32, 48
 # Noise in place of every layer's output takes some rows, but not all, into each clip and saturation.
 SMALLEST_NOISE, LARGEST_NOISE, GENTLE_NOISE = 0.3, 300.0, 5.0
 MOST_UPDATES = 2000
@@ -58,6 +58,7 @@ class Observer(Recorder):
         self._callers: dict[tuple[Any, ...], _Caller] = {}
         self._occurrences: Counter[tuple[Any, ...]] = Counter()
         self._trains_while_acting = False
+        self._provoked_rows: Counter[int] = Counter()  # that got a gradient, by the width of their layer
         self._detailed_calls: set[int] = set()
         self._frozen: set[bytes] = set()  # weights of the policy that are not meant to move, nor their copies
 
@@ -138,6 +139,7 @@ class Observer(Recorder):
         if index not in self._detailed_calls:
             return None
         self._trains_while_acting |= self._is_acting(table)
+        self._provoked_rows[table.shape[1]] += len(table) * (self._phase == "provoked")
         if overflowed := self._overflowed(table):
             table = np.zeros_like(table)
         stored = self.writer.store(table)
@@ -234,7 +236,8 @@ class Observer(Recorder):
             self.write("plain updates done")
         elif self._phase == "provoked" and beyond >= PROVOKED_UPDATES:
             all_had_turns = min(self._provoked_steps.values()) >= 2  # a delayed network too
-            if all_had_turns or beyond >= MOST_PROVOKED_UPDATES:
+            has_rows = min(self._provoked_rows.values(), default=PROVOKED_ROWS) >= PROVOKED_ROWS
+            if (all_had_turns and has_rows) or beyond >= MOST_PROVOKED_UPDATES:
                 self._phase = "watching"
 
     def _provoke(self, output: Array, acting: bool) -> Array | None:

@@ -45,6 +45,8 @@ STORED_STEPS = 20  # over more, a chaotic simulator's rounding would grow into a
 # These are counted in a few batches or steps, and so vary with the episodes.
 SHARES, SHARE_TOLERANCE = ("relabelled", "random share"), 0.05
 ABSENT = object()
+# The first baselines were recorded without these.
+LATER_ENTRIES = ("batch/normaliser", "batch/horizon", "batch/priorities", "batch/importance_weights")
 STAGES: dict[str, Stage] = {
     "environment": "environment",
     "networks": "networks",
@@ -174,7 +176,7 @@ class Held:
         for path in old | new:
             section, *names = path.split("/")
             name, values = " ".join(names).replace("_", " "), (old.get(path, ABSENT), new.get(path, ABSENT))
-            if _is_same(name, *values):
+            if _is_same(name, *values) or (path in LATER_ENTRIES and path not in old):
                 continue
             if NOT_SEEN.values in values:
                 yield NotExercised(f"The {name} of {self._side.side} was seen only now or only before.")

@@ -17,7 +17,7 @@ RECURRENT = ("GRU", "LSTM")
 NEAR = 0.5  # independent kernels are 1.4 of their norm apart
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Layer:
     first_call: Call
     tensors: dict[str, Versions] = field(default_factory=dict)  # those of its weights that are trained

@@ -200,6 +200,14 @@ class Acting:
                 noises[name][position] = values[choice.row]
         return dict(noises)
 
+    def noise(self) -> Array:
+        """Returns the normal draw of each action, or NaN where it has none."""
+        shape = self._count, self.environment.sizes[0]
+        drawn = [
+            noise_candidates(one.draws, shape).get("normal", np.full(shape, np.nan)) for one in self.choices
+        ]
+        return np.array([own[one.row] for own, one in zip(drawn, self.choices, strict=True)])
+
     def actions(self) -> Actions | None:
         if not self._sample or self.environment.choices is not None:
             return None
@@ -213,6 +221,8 @@ class Acting:
         """What a Gaussian policy made its actions of."""
         choices = [choice for choice, _ in self._sample] if choices is None else choices
         if not choices or self.head is None or self.environment.choices is not None:
+            return None
+        if not all(self.head in choice.calls for choice in choices):
             return None
         action = np.array([choice.action for choice in choices])
         parts = [mean_and_spread(self.head, choice.calls, action.shape[1]) for choice in choices]

@@ -32,6 +32,8 @@ RULES: dict[str, Rule] = {
     "target-frozen": targets.moves,
     "target-statistics": targets.statistics,
 }
+# These need more than one run, or all of a script's losses together.
+CAUSES = (*RULES, "future-ignored", "against-reward")
 # Those that episodes which end early can bring out.
 ENDING_CAUSES = ("terminals-ignored", "timeout-as-terminal", "reset-observation", "gae-done-shift")
 

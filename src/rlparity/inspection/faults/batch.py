@@ -73,7 +73,9 @@ def reset_observations(side: Measured) -> Iterator[Difference]:
     if wrong > other:
         explanation = "takes the first observation of the next episode as the next observation of a last step"
         yield _in_the_rows(side, "reset-observation", explanation)
-    elif any(_trains_on_resets(side, one) for one in side.model.all_passes("target")):
+    elif any(
+        _trains_on_resets(side, one) for one in side.model.all_passes("value" if side.on_policy else "target")
+    ):
         explanation = (
             "trains on a step from the last observation of an episode to the first of the next, "
             "as a vector environment gives one when it resets"
@@ -102,8 +104,8 @@ def _last_observations(side: Measured, target: Pass) -> tuple[Array, Array]:
 def _trains_on_resets(side: Measured, target: Pass) -> bool:
     """A vector environment may spend a step on resetting an episode, which is no step to learn from."""
     rows, ends = _last_observations(side, target)
-    if not rows.size:
-        return False
+    if not rows.size or side.on_policy:
+        return bool(rows.size)
     batch = side.batches.batches[target.update]
     steps = batch.steps.copy()
     steps[rows] = ends
@@ -116,7 +118,9 @@ def _trains_on_resets(side: Measured, target: Pass) -> bool:
 def aliased_observations(side: Measured) -> Iterator[Difference]:
     anchors = side.batches.anchors
     targets = [one for one in side.model.all_passes("target") if one.update in anchors and one.batch.size]
-    one = next((one for one in targets if not one.fed_by), next(iter(targets or anchors.values()), None))
+    # The first batches of a script that trains from its first step hold only a few steps.
+    latest = [one for one in targets if not one.fed_by] or targets or list(anchors.values())
+    one = next((one for one in latest[::-1] if not one.update.provoked), None)
     if one is None:
         return
     # A discrete action is no input, so next observations pass for those of the next steps, except at an end.
@@ -140,7 +144,7 @@ def _holds_one_observation(side: Measured, one: Pass) -> bool:
     states = side.experience.states
     real = state in {row.tobytes() for row in states.astype(np.float32)}
     varied = len(np.unique(states, axis=0)) > len(states) / 2
-    return real and varied and count > max(one.rows / 2, 4) and len(side.experience) > 20
+    return real and varied and count > max(one.rows / 2, 4) and one.update.clock > 8
 
 
 def _holds_one_observation_an_episode(side: Measured, target: Pass) -> bool:
@@ -173,9 +177,15 @@ def repeated_randomness(side: Measured) -> Iterator[Difference]:
     anchors = [
         one for one in side.batches.anchors.values() if not one.rows <= one.update.clock < 2 * one.rows
     ]
+    # Only a batch that was sampled should have been sampled anew.
+    is_sampled = any(
+        draw.kind in ("integer", "uniform") and draw.size >= one.rows / 2
+        for one in anchors
+        for draw in one.update.draws
+    ) or any(len(np.unique(batch.steps)) < len(batch.steps) for batch in side.batches.batches.values())
     repeats = [
         other
-        for one, other in itertools.pairwise(() if side.on_policy else anchors)
+        for one, other in itertools.pairwise(anchors if is_sampled and not side.on_policy else ())
         if np.array_equal(one.batch, other.batch) and len(np.unique(one.batch, axis=0)) > max(one.rows / 4, 1)
     ]
     if repeats and not sites:

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
+
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.targets import Target
+from rlparity.inspection.faults.training import changed_between_steps
 from rlparity.inspection.findings import Difference, NotExercised, Outcome, fault, listed
 from rlparity.inspection.where import target_sites
 from rlparity.probe.layers import STATISTICS
@@ -33,7 +36,9 @@ def moves(side: Measured) -> Iterator[Outcome]:
     """A target may wait for thousands of updates, so one that stands still needs another that does not."""
     another_moved = any(len(target.moves) > 1 for target in side.targets.values())
     for target, report in _targets(side):
-        if target.moves and target.frozen:
+        if not target.moves and _is_pulled_back(side, target):
+            yield report("target-frozen", "never moves it, and moves the online network towards it instead")
+        elif target.moves and target.frozen:
             yield report("target-frozen", f"never moves {listed(target.frozen)}")
         elif another_moved and not target.moves:
             yield report(
@@ -45,6 +50,17 @@ def moves(side: Measured) -> Iterator[Outcome]:
                 f"The target of {network.name} had not moved after {target.uses:,} updates, "
                 "so whether it ever does was not checked."
             )
+
+
+def _is_pulled_back(side: Measured, target: Target) -> bool:
+    """A target that stands still has the first weights. An average with its arguments swapped goes there."""
+    changes = changed_between_steps(side, target.first_pass.network)
+    cosines = []
+    for first, left, found in changes:
+        moved = (found != left).any(axis=1)
+        move, way = (found - left)[moved], (first - left)[moved]
+        cosines.append(np.vdot(move, way) / (np.linalg.norm(move) * np.linalg.norm(way) or 1))
+    return bool(cosines) and bool(np.median(cosines) > 0.99)
 
 
 def statistics(side: Measured) -> Iterator[Outcome]:

@@ -10,6 +10,7 @@ from rlparity.explain.fits import rules_out
 from rlparity.formulas.measured import Measured
 from rlparity.inspection.findings import NotExercised, Outcome, between, fault, listed
 from rlparity.inspection.where import step_sites, training_sites
+from rlparity.probe.storage import Array
 from rlparity.training.layers import Layer, Network
 from rlparity.training.passes import uses_of
 
@@ -55,6 +56,16 @@ def untrained_weights(side: Measured) -> Iterator[Outcome]:
             )
 
 
+def changed_between_steps(side: Measured, network: Network) -> list[tuple[Array, Array, Array]]:
+    """Returns each weight's first values, and where one step left it and the next one found it."""
+    changes = []
+    for tensor in network.tensors:
+        left = np.array([entry.sketches.load()[1] for _, entry in tensor.steps[:-1]], float)
+        if left.size and not np.array_equal(left, tensor.sketches[1:-1], equal_nan=True):
+            changes.append((tensor.sketches[0], left, tensor.sketches[1:-1]))
+    return changes
+
+
 def _names(network: Network, weights: list[tuple[Layer, str]]) -> str:
     if len(weights) == sum(len(layer.design.trainable) for layer in network.layers):
         return "all of its weights"
@@ -67,7 +78,10 @@ def _should_move(side: Measured, layer: Layer, name: str) -> bool:
         # A norm after a layer cancels its bias, whose gradient is then too small to move it.
         return name == next(iter(layer.design.trainable)) and all(entry.norm for _, entry in tensor.steps)
     own = [*side.model.all_passes("value"), *(one for one in side.model.all_passes("policy") if one.feeds)]
-    return any(use.layer is layer and use.call.differentiated and not use.call.frozen for use in uses_of(own))
+    calls = [use.call for use in uses_of(own) if use.layer is layer]
+    # A kernel that is computed from trained weights changes without a step of its own.
+    is_fixed = len({call.sketches[name].tobytes() for call in calls}) == 1
+    return is_fixed and any(call.differentiated and not call.frozen for call in calls)
 
 
 def _gets_no_gradient(side: Measured, network: Network) -> bool:

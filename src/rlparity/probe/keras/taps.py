@@ -35,6 +35,9 @@ def tap_keras(recorder: Recorder, keras: Any) -> None:
         made_at[id(made)] = here()
         original(made, *args, **kwargs)
 
+    def as_tensor(value: Any) -> Any:
+        return keras.ops.convert_to_tensor(value.value if isinstance(value, keras.Variable) else value)
+
     def apply(original: Callable[..., Any], made: Any, /, grads: Any, trainable_variables: Any = None) -> Any:
         variables = made._trainable_variables if trainable_variables is None else list(trainable_variables)
         if not made.built:  # it makes variables of its own, which are no part of the step
@@ -44,7 +47,7 @@ def tap_keras(recorder: Recorder, keras: Any) -> None:
             grads,
             variables,
             made_at.get(id(made), ()),
-            keras.ops.convert_to_tensor,
+            as_tensor,
             lambda gradients: original(made, gradients, variables),
         )
 
@@ -58,7 +61,7 @@ def tap_keras(recorder: Recorder, keras: Any) -> None:
             wrap(keras.random, name, functools.partial(callbacks.serve, f"keras.random.{name}", served))
     if recorder.job["compiles"]:
         return
-    Layers(callbacks, keras.ops.convert_to_tensor, keras.ops.matmul).install(keras)
+    Layers(callbacks, as_tensor, keras.ops.matmul).install(keras)
     wrap(sys.modules["keras.src.backend"], "compute_output_spec", for_shapes_only)
     wrap(keras.optimizers.Optimizer, "__init__", note_site)
     wrap(keras.optimizers.Optimizer, "apply", apply)

@@ -1,0 +1,161 @@
+"""Does all that a script trains, and the way in which it acts, lead to more reward?
+
+Each link has a sign: from the rewards to a head, from a critic to its actor, and from a head to the action.
+A critic of costs whose actor lowers it is sound, so only the product of the signs counts.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from scipy.special import softmax
+
+from rlparity.formulas.actions.acting import Choice
+from rlparity.formulas.measured import Measured
+from rlparity.inspection.findings import Gap, Outcome, between, fault
+from rlparity.inspection.where import loss_sites
+from rlparity.probe.storage import Array
+from rlparity.tracing.trace import load
+from rlparity.training.layers import NEAR, Layer, Network, kernel_sketch
+from rlparity.training.passes import Pass, gradient_at_action, uses_of
+
+SIGNIFICANT = 3.0  # standard errors
+Signs = Mapping[Layer, int]  # of the heads that learn from rewards
+
+
+def descent(side: Measured, network: Network) -> int:
+    """Returns -1 if the optimiser climbs the gradient that the loss sends into a network."""
+    passes = [*side.model.all_passes("value", network), *side.model.all_passes("policy", network)]
+    for use in uses_of(one for one in passes if not one.fed_by and not one.update.provoked):
+        kernel = use.layer.kernel if use.layer.design.kind == "dense" and use.layer in network.heads else None
+        if kernel and use.call.differentiated and (step := kernel.steps[0])[0] in use.within.update.steps:
+            slope, move = load(use.call.input).T @ use.call.gradient(), load(step[1].new) - load(step[1].old)
+            return -1 if np.vdot(slope, move) > np.linalg.norm(slope) * np.linalg.norm(move) / 4 else 1
+    return 1
+
+
+def aims(side: Measured, signs: Signs) -> Iterator[Outcome]:
+    checked = {head.network for head in signs}
+    for network in side.model.networks:
+        passes = [
+            one for one in side.model.all_passes("policy", network) if one.feeds and not one.update.provoked
+        ]
+        critics = [
+            sign
+            for one in passes[:1]
+            for fed in one.feeds
+            for use in fed.heads
+            if (sign := signs.get(use.layer))
+        ]
+        if critics and (climb := _climb(side, passes)):
+            checked.add(network)
+            if climb * critics[0] < 0:
+                explanation = "moves its actions to where the critic expects less reward"
+                subject = f"the loss of {network.name}"
+                yield fault("loss", subject, "against-reward", explanation, loss_sites(side, passes[0]))
+    for network in side.model.networks:
+        if network.tensors and network not in checked:
+            yield Gap("loss", f"The loss of {network.name} was not checked: no reward was seen to reach it.")
+    for network in side.model.parameters:
+        is_alpha = side.stochastic and network.parameters[0] is side.stochastic.log_alpha
+        if not (is_alpha and side.temperature and side.temperature.formula.weight > 0):
+            yield Gap("loss", f"The loss of {network.name} was not checked: it is no known loss of α.")
+    yield from _acting(side, signs)
+
+
+def _climb(side: Measured, passes: list[Pass]) -> int:
+    """Returns 1 if an actor's step goes up its critics' slope, -1 if down, and 0 if that cannot be told."""
+    gradients = [use.call.gradient() for one in passes for critic in one.feeds for use in critic.heads]
+    # Several entries are a distribution's atoms or quantiles, of which the later ones stand for more.
+    pushes = np.concatenate([-own @ np.linspace(0.1, 1, own.shape[1] + 1)[1:] for own in gradients])
+    if not pushes.any() or abs(pushes.sum()) < 0.9 * np.abs(pushes).sum():
+        return 0
+    # A script may take the critic's slope by itself, and turn its sign on the way into the actor.
+    at_action, at_head = gradient_at_action(passes[0]), passes[0].heads[0].call.gradient()
+    is_turned = at_action is not None and at_action[0].shape == at_head.shape and not side.stochastic
+    if is_turned and at_action is not None:
+        is_turned = (
+            np.vdot(at_action[0], at_head) < -np.linalg.norm(at_action[0]) * np.linalg.norm(at_head) / 2
+        )
+    return int(np.sign(pushes.sum())) * (-1 if is_turned else 1) * descent(side, passes[0].network)
+
+
+def _acting(side: Measured, signs: Signs) -> Iterator[Outcome]:
+    choices = side.acting.by_policy
+    called = [layer for one in choices[-1:] for layer in one.calls if layer in layer.network.heads]
+    head = side.acting.head or max(called, key=lambda layer: layer.shape[1], default=None)
+    choices = [one for one in choices if head in one.calls]
+    preference = _preference(side, head, choices) if head and choices else 0
+    if head is None or not preference:
+        yield Gap(
+            "acting", "How the script acts was not checked: its actions follow no network that it trains."
+        )
+        return
+    where = between(choices[-1].calls[head].site, choices[-1].site)
+    if preference * signs.get(head, preference) < 0:
+        if preference < 0:
+            explanation = f"prefers the actions for which {head.network.name} expects less reward"
+            yield fault("acting", "the action taken", "against-reward", explanation, where)
+        else:
+            explanation, first = (
+                "makes an action less likely, the more reward it gave",
+                side.model.all_passes("value", head.network)[0],
+            )
+            yield fault(
+                "loss",
+                f"the loss of {head.network.name}",
+                "against-reward",
+                explanation,
+                loss_sites(side, first),
+            )
+    # It may act with a copy, which is then to follow the network that it trains.
+    calls = [one.calls[head] for one in choices if one.calls[head].order > side.trace.steps[0].order]
+    if (
+        head.kernel
+        and head.kernel.moved
+        and len(calls) > 1
+        and len({kernel_sketch(one).tobytes() for one in calls}) == 1
+    ):
+        if head.distance(calls[-1]) > NEAR:
+            explanation = (
+                f"acts with weights that are not those of {head.network.name}, and never changes them"
+            )
+            yield fault(
+                "acting", "the weights that choose the action", "untrained-parameter", explanation, where
+            )
+        elif not head.is_online(calls[-1]):
+            yield Gap(
+                "acting",
+                f"The script acts with a copy of {head.network.name} that was not seen to follow it.",
+            )
+
+
+def _preference(side: Measured, head: Layer, choices: list[Choice]) -> int:
+    """Returns 1 if the script takes the actions with the higher outputs, -1 if the lower, and otherwise 0."""
+    count, actions = side.experience.environment.choices, np.array([one.action for one in choices])
+    if side.acting.discrete_rule or side.exploration:
+        return 1
+    outputs = np.array([one.output(head) for one in choices])
+    if not count:
+        provoked = np.array([one.calls[head].provoked for one in choices])
+        if outputs.shape[1] < actions.shape[1] or provoked.sum() < 2:
+            return 0
+        own, taken = (
+            part[provoked] - part[provoked].mean(axis=0)
+            for part in (np.tanh(outputs[:, : actions.shape[1]]), actions)
+        )
+        return int(abs(_score((own * taken).ravel())) > SIGNIFICANT)
+    if outputs.shape[1] % count:
+        return 0
+    atoms = outputs.reshape(len(choices), count, -1)
+    scores = []
+    for worth in (atoms.mean(axis=2), softmax(atoms, axis=2) @ np.arange(atoms.shape[2])):
+        lead = worth[np.arange(len(worth)), actions[:, 0].astype(int)] - worth.mean(axis=1)
+        provoked = np.array([one.calls[head].provoked for one in choices])
+        scores += [_score(lead[provoked]), _score(np.sign(lead[provoked]))]
+    best = max(scores, key=abs)
+    return int(np.sign(best)) if abs(best) > SIGNIFICANT else 0
+
+
+def _score(values: Array) -> float:
+    """Returns how many standard errors their sum lies from that of values with random signs."""
+    return float(values.sum() / (np.linalg.norm(values) or 1))

@@ -1,0 +1,211 @@
+"""Runs a script once more on its own record, with some rewards and next values changed, for any loss.
+
+Every other output of a layer is the record's. So a gradient differs only if it depends on what was changed.
+Of three episodes in turn, the middle one gets other rewards, and the other two get other next values.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from rlparity.formulas import audit
+from rlparity.formulas.measured import Measured
+from rlparity.probe.storage import Array, Stored, Writer
+from rlparity.tracing.runner import Runner
+from rlparity.tracing.trace import Call, Mismatch, load
+from rlparity.training.layers import NEAR, Layer
+from rlparity.training.passes import Pass, Use
+
+CHANGE = 300.0  # times the largest reward, so that it outweighs all else
+CHANGED_REWARDS, CHANGED_VALUE = (1, 2), 3  # times within an episode
+
+
+@dataclass(frozen=True)
+class Response:
+    """How the rows of one head answered. A row's push is how hard the loss raises what the row chose."""
+
+    head: Layer
+    first_pass: Pass
+    update: Array
+    steps: Array
+    old_push: Array
+    new_push: Array
+    next_value: Array  # whether the value of the observation that its step led to was changed
+
+
+@dataclass(frozen=True)
+class Experiment:
+    side: Measured
+    rewards: Array  # for each step, the sign of its reward's change
+    starts: Array  # for each step, whether the value of the next episode's first observation was changed
+    controls: Array  # steps that no change can reach in a sound script
+    responses: list[Response]
+
+
+def run_experiment(runner: Runner, side: Measured) -> Experiment:
+    experience, folder = side.experience, runner.new_folder()
+    turn, size = experience.episode % 3, CHANGE * (np.abs(experience.reward).max() or 1)
+    # The sign is turned, since a script may clip its rewards.
+    rewards = np.where(experience.reward > 0, -1, 1) * (
+        (turn == 1) & np.isin(experience.time, CHANGED_REWARDS)
+    )
+    passes = [one for one in side.model.all_passes("value") if not one.update.provoked]
+    changes, next_values = _on_policy(side) if side.on_policy else _in_td_targets(side, passes)
+    last = passes[-1].update.steps[-1]
+    writer = Writer(folder)
+    expected = dict(_record(side, last.order))
+    for call, signs in changes.items():
+        # Each entry gets a size of its own, as a softmax would undo a common one.
+        sizes = size * np.random.default_rng(call.index).uniform(0.5, 1.5, (call.rows, call.shape[1]))
+        changed = (load(call.output) + signs[:, None] * sizes).astype(load(call.output).dtype)
+        for member, rows in _members(call):
+            expected[f"call {member.index}/output"] = writer.store(changed[rows])
+    writer.close()
+    feeds = {str(env.index): env.as_feed() for env in side.trace.environments}
+    by_tick = np.zeros(experience.tick.max() + 1)
+    by_tick[experience.tick] = size * rewards
+    for env in side.timeline.training:
+        steps = env.steps[env.steps["by_script"]]
+        steps["ending"][:, 0] += by_tick[steps["tick"]]
+        steps.tofile(file := folder / f"steps{env.index}.bin")
+        feeds[str(env.index)]["file"] = str(file)
+    job = dataclasses.replace(
+        side.run.job, watch=False, feeds=feeds, expected=expected, last_tick=last.tick, last_step=last.index
+    )
+    trace = runner.run(side.run.command, job, "experimenting").trace
+    found = {(one.place, one.field): one for one in trace.mismatches}
+    # A script that samples by priorities takes other rows as soon as its errors are other ones.
+    resampled = [one.update.number for one in passes if (f"call {one.uses[0].call.index}", "input") in found]
+    passes = [
+        one for one in passes if one.update.number < min(resampled, default=np.inf) and not trace.unseen
+    ]
+    responses = [_response(side, head, passes, found, next_values) for head in _heads(side, passes)]
+    starts = experience.is_last & (turn == 2) & bool(side.on_policy and changes)
+    controls = (turn == 1) & (experience.time > max(CHANGED_REWARDS))
+    return Experiment(side, rewards, starts, controls, [one for one in responses if one])
+
+
+def _members(call: Call) -> Iterator[tuple[Call, slice]]:
+    start = 0
+    for member in call.members or [call]:
+        yield member, slice(start, start := start + member.rows)
+
+
+def _record(side: Measured, last: int) -> Iterator[tuple[str, Stored]]:
+    for call in side.trace.calls:
+        if call.order < last and call.input and call.output:
+            yield from ((f"call {call.index}/input", call.input), (f"call {call.index}/output", call.output))
+            for n, gradient in enumerate(one for one in call.gradients if one.order < last):
+                yield f"call {call.index}/gradient {n}", gradient.values
+    for step in (step for step in side.trace.steps if step.order <= last):
+        for entry in step.tensors.values():
+            if entry.new:
+                yield f"step {step.index} {entry.position}/new", entry.new
+
+
+Changes = tuple[dict[Call, Array], dict[int, Array]]  # signs for each row of a call, and flags by update
+
+
+def _in_td_targets(side: Measured, passes: list[Pass]) -> Changes:
+    """Each next value is moved against its row's error, so that even a gradient that is clipped changes."""
+    changes, changed = dict[Call, Array](), dict[int, Array]()
+    for one in {one.update: one for one in passes}.values():
+        steps, head = (
+            audit.steps_of(side, one.update),
+            max(one.heads or one.uses, key=lambda use: use.call.shape[1]),
+        )
+        if steps is None or len(steps) != one.rows:
+            continue
+        push = _push(side, head, steps, head.call.gradient())
+        signs = np.where(push > 0, -1, 1) * (steps >= 0) * (side.experience.episode[steps] % 3 != 1)
+        for target in side.model.passes[one.update]:
+            rows = side.batches.rows_of(target)
+            if target.role == "target" and not target.feeds and rows is not None:
+                changes |= {use.call: signs[rows] for use in target.heads}
+                changed[one.update.number] = signs != 0
+    return changes, changed
+
+
+def _on_policy(side: Measured) -> Changes:
+    """Values are worked out at any time before an update, and so are known by the observations."""
+    experience, heads = side.experience, side.on_policy.value_heads if side.on_policy else []
+    turn, ended = experience.episode % 3, experience.terminated | experience.truncated
+    led_to = ((turn == 2) & (experience.time == CHANGED_VALUE - 1)) | ((turn == 0) & ended)
+    chosen = [
+        experience.next_observation[led_to],
+        experience.observation[(turn == 0) & (experience.time == 0)],
+    ]
+    keys = {row.tobytes() for row in np.concatenate(chosen).astype(np.float32)}
+    changes, signs = {}, np.zeros(0)
+    for call in (call for call in side.trace.calls if heads and call.input):
+        if call.shape[0] == experience.observation.shape[1]:
+            signs = np.array([row.tobytes() in keys for row in load(call.input).astype(np.float32)], float)
+        is_the_head = call.design.form == heads[0].design.form and heads[0].distance(call) < NEAR
+        if is_the_head and len(signs) == call.rows and signs.any():
+            changes[call] = signs
+    steps = {update.number: audit.steps_of(side, update) for update in side.batches.anchors}
+    return changes, {number: led_to[own] for number, own in steps.items() if own is not None and changes}
+
+
+def _heads(side: Measured, passes: list[Pass]) -> list[Layer]:
+    """Of each network, these are the head that acts or is widest, and one that gives a single value."""
+    heads = []
+    for network in dict.fromkeys(one.network for one in passes):
+        widest = max(network.heads, key=lambda layer: (layer is side.acting.head, layer.shape[1]))
+        heads += [
+            widest,
+            *[layer for layer in network.heads if layer.shape[1] == 1 and layer is not widest][:1],
+        ]
+    return heads
+
+
+def _response(
+    side: Measured,
+    head: Layer,
+    passes: list[Pass],
+    found: dict[tuple[str, str], Mismatch],
+    changed: dict[int, Array],
+) -> Response | None:
+    parts, own = (
+        [],
+        [(one, use) for one in passes for use in one.uses if use.layer is head and use.call.gradients],
+    )
+    for one, use in own:
+        steps, old = audit.steps_of(side, one.update), use.call.gradient()
+        if steps is None or len(steps) != one.rows:
+            continue
+        new = np.zeros_like(old)
+        for member, rows in _members(use.call):
+            for n, gradient in enumerate(member.gradients):
+                mismatch = found.get((f"call {member.index}", f"gradient {n}"))
+                new[rows] += (mismatch.own if mismatch else gradient.values).load()
+        pushes = [_push(side, use, steps, gradient) for gradient in (old, new)]
+        kept = (steps >= 0) & (old.any(axis=1) | new.any(axis=1)) & np.isfinite(pushes).all(axis=0)
+        next_value = changed.get(one.update.number, np.zeros(one.rows, bool))
+        parts.append(
+            [part[kept] for part in (np.full(one.rows, one.update.number), steps, *pushes, next_value)]
+        )
+    return Response(head, own[0][0], *map(np.concatenate, zip(*parts, strict=True))) if parts else None
+
+
+def _push(side: Measured, use: Use, steps: Array, gradient: Array) -> Array:
+    choices, rows = side.experience.environment.choices, np.arange(len(steps))
+    action = side.experience.action[steps]
+    if choices and gradient.shape[1] % choices == 0:
+        taken = action[:, 0].astype(int)
+        own = gradient.reshape(len(steps), choices, -1)[rows, taken]
+        if own.shape[1] == 1 and np.allclose(gradient.sum(axis=1), 0, atol=1e-4 * np.abs(gradient).max()):
+            # A softmax scales each row by how unlikely its action was.
+            return np.asarray(
+                -own[:, 0] / (1 - softmax(load(use.call.output), axis=1)[rows, taken]).clip(0.05)
+            )
+    elif use.layer is side.acting.head and not choices:
+        noise = side.acting.noise()[np.argsort(side.experience.by_clock)[steps]]
+        return np.asarray(-(gradient[:, : noise.shape[1]] * noise).sum(axis=1) / (noise**2).sum(axis=1))
+    else:
+        own = gradient
+    # Several entries are a distribution's atoms or quantiles, of which the later ones stand for more.
+    return np.asarray(-own @ np.linspace(0.1, 1, own.shape[1] + 1)[1:])

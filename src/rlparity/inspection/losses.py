@@ -1,0 +1,119 @@
+"""Checks every loss that learns from rewards: by the formula that reproduces it, or else by experiment."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+from rlparity.formulas.families import loss_terms
+from rlparity.formulas.measured import Measured
+from rlparity.formulas.terms import Term
+from rlparity.inspection import credit
+from rlparity.inspection.aims import aims, descent
+from rlparity.inspection.experiment import run_experiment
+from rlparity.inspection.faults import has_fault
+from rlparity.inspection.findings import Difference, Gap, Outcome
+from rlparity.inspection.observing import measure, observe
+from rlparity.inspection.recipe import endings
+from rlparity.tracing.runner import Late, Runner, ScriptFailed
+
+ROWS_AT_THE_LIMIT = 12  # that are expected among those which are sampled
+
+
+def _is_plain(side: Measured, term: Term) -> bool:
+    """A formula that has the usual signs answers all that an experiment could ask."""
+    if term.fit is None or descent(side, term.network) < 0:
+        return False
+    rewards = getattr(term.fit.formula, "gae", term.fit.formula)
+    return bool(min(term.fit.formula.weight, rewards.reward_scale, rewards.discount) > 0)
+
+
+def has_formulas(side: Measured) -> bool:
+    terms = [term for term in loss_terms(side) if term.has_rewards]
+    return bool(terms) and all(_is_plain(side, term) for term in terms)
+
+
+def checked(runner: Runner, side: Measured, early: Measured | None) -> Iterator[Outcome]:
+    if has_formulas(side) and (early is None or has_formulas(early)):
+        terms = [term for term in loss_terms(side) if term.has_rewards]
+        yield from aims(side, {use.layer: 1 for term in terms for use in term.uses})
+        return
+    # Short episodes give many endings, of both kinds.
+    credits = _credits(runner, early or side)
+    outcomes = list(credit.outcomes_of(credits))
+    for found in outcomes:
+        is_provoked = (
+            early
+            and isinstance(found, Difference)
+            and found.cause in ("terminals-ignored", "timeout-as-terminal")
+        )
+        yield (
+            dataclasses.replace(found, provoked=True)
+            if is_provoked and isinstance(found, Difference)
+            else found
+        )
+    if not any(isinstance(found, Difference) and found.cause == "loss-broadcast" for found in outcomes):
+        # The two runs have the same networks, and name them alike.
+        heads = {layer.name: layer for layer in side.model.layers}
+        signs = {
+            heads[one.response.head.name]: one.sign * descent(one.experiment.side, one.response.head.network)
+            for one in credits
+            if one.sign and one.response.head.name in heads
+        }
+        yield from aims(side, signs)
+
+
+def _credits(runner: Runner, side: Measured) -> list[credit.Credit]:
+    if not any(not one.update.provoked for one in side.model.all_passes("value")):
+        return []
+    try:
+        return credit.credits(run_experiment(runner, side))
+    except ScriptFailed as failure:
+        if failure.trace is None:
+            raise
+        return []
+
+
+def at_the_real_limit(runner: Runner, side: Measured, found: Difference) -> list[Outcome]:
+    """A script may count its steps up to a limit of its own, and so take a shorter one for a terminal state.
+
+    Returns the finding of a shortened limit only if the real one shows it too.
+    """
+    bootstraps = _bootstraps_at_the_limit(side)
+    limit = side.experience.environment.time_limit
+    if bootstraps is None and limit:
+        steps, updates = limit * len(side.timeline.training), side.timeline.updates
+        job = dataclasses.replace(
+            side.run.job, endings="at the limit", watch=False, feeds={}, seeks_rewards=False
+        )
+        if side.on_policy:
+            each = sum(update.clock == updates[0].clock for update in updates)
+            job = dataclasses.replace(job, updates=each * math.ceil(3 * steps / updates[0].clock))
+        else:
+            late = Late(training=[env.index for env in side.timeline.training], steps=3 * steps)
+            job = dataclasses.replace(
+                job, late=late, updates=math.ceil(ROWS_AT_THE_LIMIT * limit / side.batch_size)
+            )
+        try:
+            whole = measure(observe(runner, side.run.command, job, f"{side.side} at its time limit"))
+        except ScriptFailed as failure:
+            if failure.trace is None:
+                raise
+        else:
+            bootstraps = _bootstraps_at_the_limit(whole)
+            if bootstraps is None and not has_formulas(whole):
+                outcomes = list(credit.outcomes_of(credits := _credits(runner, whole)))
+                if any(isinstance(one, Difference) and one.cause == found.cause for one in outcomes):
+                    bootstraps = False
+                elif credits and not outcomes and whole.experience.truncated.any():
+                    bootstraps = True
+    if bootstraps is None:
+        doubt = "takes a shortened time limit for a terminal state, and was not seen at its real one"
+        return [Gap("loss", f"The script {doubt}.")]
+    return [] if bootstraps else [found]
+
+
+def _bootstraps_at_the_limit(side: Measured) -> bool | None:
+    if has_fault(side, "timeout-as-terminal"):
+        return False
+    seen = [endings(network.name, side, None)["bootstraps_when_truncated"] for network in side.model.networks]
+    return True if any(one is True for one in seen) else None

@@ -1,0 +1,100 @@
+"""The parts of a recipe that no formula of a loss has: horizons, priorities, normalisers and exploration."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from scipy.stats import binomtest, mannwhitneyu
+
+from rlparity.formulas.entries import NOT_SEEN, Worded
+from rlparity.formulas.measured import Measured
+from rlparity.tracing.trace import load
+
+LONGEST_HORIZON, SIGNIFICANCE = 32, 1e-4
+
+
+def batch_entries(side: Measured) -> dict[str, Any]:
+    entries = {"normaliser": _normaliser(side)}
+    return entries if side.on_policy else entries | {"horizon": _horizon(side), **_priorities(side)}
+
+
+def _horizon(side: Measured) -> int | Worded:
+    """Returns from how many steps ahead a TD target takes its observation."""
+    experience = side.experience
+    for one in side.model.all_passes("target")[:1]:
+        ends = np.cumsum(experience.lengths)[experience.episode] - 1
+        for ahead in range(LONGEST_HORIZON):
+            later = experience.next_observation[np.minimum(np.arange(len(experience)) + ahead, ends)]
+            if (holding := side.batches.rows_holding(one, later)) is not None and holding.mean() > 0.7:
+                return ahead + 1
+    return NOT_SEEN
+
+
+def _normaliser(side: Measured) -> Worded:
+    batches, columns = (
+        list(side.batches.batches.values()),
+        side.batches.labels.size and side.batches.observed_columns,
+    )
+    maps = np.array(
+        [[batch.slope[columns], batch.shift[columns]] for batch in batches if batch.traced.mean() > 0.9]
+    )
+    maps = maps[:, :, (maps[:, 0] != 0).all(axis=0)] if maps.size else maps
+    if not maps.size:
+        return NOT_SEEN
+    if np.allclose(maps, [[1], [0]], atol=1e-3):
+        return Worded("none")
+    if np.allclose(maps, maps[0], rtol=1e-3, atol=1e-4):
+        return Worded("scales or shifts the observation", normalised=True)
+    return Worded("scales and shifts the observation by running statistics", normalised=True)
+
+
+def _priorities(side: Measured) -> dict[str, bool]:
+    """A provocation gives the later rows of a batch large errors. With priorities, their steps come again."""
+    batches = [batch for update, batch in side.batches.batches.items() if update.provoked]
+    counts, weights, is_favoured = np.zeros(2, int), [], []
+    for batch, following in itertools.pairwise(batches):
+        small, large = (
+            set(half.tolist()) for half in np.array_split(np.where(batch.traced, batch.steps, -1), 2)
+        )
+        again = [
+            np.isin(following.steps, list(steps)) & following.traced
+            for steps in (small - large, large - small)
+        ]
+        counts += [rows.sum() for rows in again]
+        head = (following.anchor.heads or following.anchor.uses)[-1].call
+        rows = np.arange(head.rows) >= head.rows // 2
+        gradient, output = (np.abs(part).max(axis=1)[rows] for part in (head.gradient(), load(head.output)))
+        # A squared error's gradient grows with the provocation, and a Huber loss's does not.
+        weights.append(np.array([own / (np.median(own) or 1) for own in (gradient, gradient / output)]))
+        is_favoured.append(again[1][rows])
+    if not counts.any() or binomtest(counts[1], counts.sum(), alternative="greater").pvalue > SIGNIFICANCE:
+        return {"priorities": False}
+    sizes, favoured = np.hstack(weights), np.concatenate(is_favoured)
+    is_split = 0 < favoured.mean() < 1
+    lighter = (
+        is_split
+        and max(mannwhitneyu(own[favoured], own[~favoured], alternative="less").pvalue for own in sizes)
+        < 0.01
+    )
+    return {"priorities": True, "importance_weights": bool(lighter)}
+
+
+def random_share(side: Measured) -> float | None:
+    """A script may draw a random action in any way. One draw below a threshold then says when it does."""
+    acting = side.acting
+    later = acting.choices[acting.warm_up :]
+    if not later:
+        return None
+    share = float(acting.random[acting.warm_up :].mean())
+    if share or acting.discrete_rule or not side.experience.environment.choices:
+        return share
+    count, pairs = len(side.timeline.training), []
+    for choice in later:
+        draws = [one.values for one in choice.draws if one.kind == "uniform" and one.size == count]
+        if draws and draws[0] is not None and (outputs := acting.outputs(choice)) is not None:
+            pairs.append((draws[0][choice.row], outputs.argmax() != choice.action[0]))
+    drawn, is_other = np.array(pairs or [(0, 0)]).T
+    below = drawn <= drawn[is_other > 0].max(initial=-1)
+    return (
+        float(below.mean()) if below.any() and is_other[below].mean() > 0.3 and (~below).sum() > 10 else share
+    )

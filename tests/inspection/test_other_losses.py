@@ -1,0 +1,144 @@
+"""`inspect` checks a loss that fits no formula by experiment, and gives no pass for what it cannot check."""
+
+import tomllib
+
+import pytest
+from script_faults import command, edited
+from support import FIXTURES
+
+import rlparity
+
+SOUND = tomllib.loads((FIXTURES / "other-losses.toml").read_text())
+USUAL = {"mask": ["(1 - done)", "done"], "sign": [".argmax())", ".argmin())"]}
+
+
+def inspected(folder, script, *edits):
+    return rlparity.inspect(command(edited(script, folder, *edits)), out=folder)
+
+
+def causes(result):
+    return [found.cause for found in result.findings]
+
+
+@pytest.mark.parametrize("name", SOUND)
+@pytest.mark.nightly_except("n-step", "reinforce")
+def test_a_sound_loss_is_checked_in_full(tmp_path, name):
+    entry = SOUND[name]
+    result = inspected(tmp_path, entry["script"], *entry.get("edits", ()))
+    assert (result.verdict, causes(result)) == ("equivalent", []), result.text
+    assert entry.get("recipe", {}).items() <= result.recipes["a"]["batch"].items()
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("mask", "future-ignored"), ("sign", "against-reward")])
+@pytest.mark.parametrize("name", SOUND)
+@pytest.mark.nightly_except("n-step-mask", "reinforce-sign")
+def test_an_inverted_mask_and_a_flipped_sign_are_faults(tmp_path, name, fault, cause):
+    entry = SOUND[name]
+    result = inspected(tmp_path, entry["script"], *entry.get("edits", ()), entry.get(fault, USUAL[fault]))
+    assert causes(result) == [cause], result.text
+
+
+SHAPED = SOUND["shaped-reward"]["edits"][0]
+COSTS = [
+    ("buffer.add(state, action, reward,", "buffer.add(state, action, -reward,"),
+    SOUND["shaped-reward"]["sign"],
+]
+FAULTS = {
+    "broadcast": (
+        "td3_torch",
+        "loss-broadcast",
+        SHAPED,
+        ("critic(state, action).squeeze(1)", "critic(state, action)"),
+    ),
+    "time-limit": (
+        "td3_torch",
+        "timeout-as-terminal",
+        SHAPED,
+        ("e, terminated)", "e, terminated or truncated)"),
+    ),
+    "unmasked": (
+        "a2c_torch",
+        "terminals-ignored",
+        ("torch.tensor(terminated | truncated)", "torch.tensor(truncated)"),
+    ),
+    "ascent": ("dqn_torch", "against-reward", ("lr=LEARNING_RATE", "lr=LEARNING_RATE, maximize=True")),
+    "backwards": ("td3_torch", "target-frozen", ("old.lerp_(new, TAU)", "new.lerp_(old, TAU)")),
+    "another-network-acts": (
+        "dqn_torch",
+        "untrained-parameter",
+        ("optimiser = ", "acting = Network(state_size, choices)\noptimiser = "),
+        ("int(online(", "int(acting("),
+    ),
+    "resetting-step": (
+        "ppo_torch",
+        "reset-observation",
+        (', autoreset_mode="SameStep"', ""),
+        ('info["final_obs"][copy]', "next_state[copy]"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.nightly_except("broadcast", "backwards")
+def test_a_fault_is_found_without_a_formula(tmp_path, name):
+    script, cause, *edits = FAULTS[name]
+    result = inspected(tmp_path, script, *edits)
+    assert causes(result) == [cause], result.text
+
+
+CLOSURE = """\
+    def closure():
+        optimiser.zero_grad()
+        F.mse_loss(online(state).gather(1, action.long()[:, None]).squeeze(1), target).backward()
+
+    optimiser.step(closure)
+"""
+STYLES = {
+    "costs": ("td3_torch", *COSTS),
+    "counts-its-steps": (
+        "dqn_torch",
+        ("state, _ = env.reset(seed", "time = 0\nstate, _ = env.reset(seed"),
+        (
+            "    buffer.add(state, action, reward, next_state, terminated)\n",
+            "    done, time = terminated or truncated, time + 1\n"
+            "    buffer.add(state, action, reward, next_state, done and time < 500)\n"
+            "    time *= not done\n",
+        ),
+    ),
+    "from-the-first-step": ("td3_torch", ("WARM_UP = 250", "WARM_UP = 0")),
+    "closure": (
+        "dqn_torch",
+        (
+            "    value = online(state).gather(1, action.long()[:, None]).squeeze(1)\n    loss = F.mse_loss(value, target)\n",
+            "",
+        ),
+        ("    optimiser.zero_grad()\n    loss.backward()\n    optimiser.step()\n", CLOSURE),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", STYLES)
+@pytest.mark.nightly_except("closure", "counts")
+def test_sound_code_in_another_style_passes(tmp_path, name):
+    result = inspected(tmp_path, *STYLES[name])
+    assert (result.verdict, causes(result)) == ("equivalent", []), result.text
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (
+            ("action, reward, next_state, terminated)", "action, state[2] ** 2, next_state, terminated)"),
+            "its own reward",
+        ),
+        (
+            ("    optimiser.step()\n", "    optimiser.step()\n    online.last.weight.data *= 0.999\n"),
+            "between its steps",
+        ),
+    ],
+    ids=["own-reward", "changed-weights"],
+)
+@pytest.mark.nightly_except("own-reward")
+def test_what_cannot_be_checked_is_no_pass(tmp_path, edit, words):
+    result = inspected(tmp_path, "dqn_torch", edit)
+    assert (result.verdict, words in " ".join(result.notes)) == ("inconclusive", True), result.text
