@@ -108,10 +108,8 @@ STYLES = {
     "from-the-first-step": ("td3_torch", ("WARM_UP = 250", "WARM_UP = 0")),
     "closure": (
         "dqn_torch",
-        (
-            "    value = online(state).gather(1, action.long()[:, None]).squeeze(1)\n    loss = F.mse_loss(value, target)\n",
-            "",
-        ),
+        ("    value = online(state).gather(1, action.long()[:, None]).squeeze(1)\n", ""),
+        ("    loss = F.mse_loss(value, target)\n", ""),
         ("    optimiser.zero_grad()\n    loss.backward()\n    optimiser.step()\n", CLOSURE),
     ),
 }
