@@ -36,9 +36,13 @@ def doubtful_choices(side: Measured) -> Iterator[str]:
         yield from notes(side)
 
 
+def relabels_nothing(side: Measured) -> bool:
+    found = audit.sampling(side) if side.experience.has_goals else None
+    return bool(found and found.relabelled.size and not found.relabelled.any())
+
+
 def _batches(side: Measured) -> Iterator[str]:
-    found = audit.sampling(side)
-    if found and side.experience.has_goals and found.relabelled.size and not found.relabelled.any():
+    if relabels_nothing(side):
         yield (
             "The environment has goals, but no goal in the batches is relabelled. "
             "If the script is meant to use HER, it does not."

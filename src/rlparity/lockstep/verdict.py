@@ -9,6 +9,7 @@ from rlparity.formulas.measured import Measured
 from rlparity.formulas.observed import TOLERANCES
 from rlparity.inspection.faults import ENDING_CAUSES, RULES, non_finite
 from rlparity.inspection.findings import Difference, Gap, NotExercised, Outcome
+from rlparity.inspection.notes import relabels_nothing
 from rlparity.inspection.result import Conclusion, described, missed_by_the_probe
 from rlparity.lockstep import stages
 from rlparity.lockstep.control import Variation
@@ -181,6 +182,11 @@ def _shared_faults(evidence: Evidence) -> list[str]:
                     notes[found.cause] = (
                         f"Both scripts have the fault {found.cause}, which `rlparity inspect` locates."
                     )
+    if all(map(relabels_nothing, evidence.sides)):
+        notes["no-relabelling"] = (
+            "The environment has goals, but neither script relabels any in its batches. "
+            "If they are meant to use HER, they do not."
+        )
     return list(notes.values())
 
 
