@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from rlparity.formulas.ppo.advantages import TERMINAL
 from rlparity.inspection.experiment import CHANGED_REWARDS, Experiment, Response
-from rlparity.inspection.findings import Gap, Outcome, fault
+from rlparity.inspection.faults.loss import observes_the_time
+from rlparity.inspection.findings import Difference, Gap, Outcome, fault
 from rlparity.inspection.where import loss_sites
 from rlparity.probe.storage import Array
 
@@ -29,7 +30,7 @@ class Credit:
 
     @cached_property
     def _controls(self) -> Array:
-        return np.asarray(self.experiment.controls[self.response.steps])
+        return np.asarray(self.experiment.controls[self.response.steps] & ~self.response.next_value)
 
     @cached_property
     def _effect(self) -> Array:
@@ -75,56 +76,72 @@ class Credit:
         signs = signs[signs != 0]
         return int(np.sign(signs.mean())) if len(signs) > 1 and abs(signs.mean()) > 0.8 else None
 
+    @cached_property
+    def bootstraps(self) -> bool | None:
+        """Says whether a row within an episode follows its next value. In A2C only a rollout's last does."""
+        steps = self.response.steps
+        rows = self.response.next_value & ~(self.experiment.terminal | self.experiment.limited)[steps]
+        is_exact = np.isfinite(self._effect).all() and not self._change[self._controls].any()
+        return True if is_exact and self._effect[rows].any() else self._moved(rows)
+
+    @property
+    def bootstraps_at_a_limit(self) -> bool | None:
+        return self._moved(self.response.next_value & self.experiment.limited[self.response.steps])
+
+    @property
+    def _subject(self) -> str:
+        return f"the loss of {self.response.head.network.name}"
+
+    def _fault(self, cause: str, explanation: str) -> Difference:
+        where = loss_sites(self.experiment.side, self.response.first_pass)
+        return fault("loss", self._subject, cause, explanation, where)
+
+    def _gap(self, reason: str) -> Gap:
+        return Gap("loss", f"The loss of {self.response.head.network.name} was not checked: {reason}.")
+
     def outcomes(self, with_endings: bool) -> Iterator[Outcome]:
-        side, subject = self.experiment.side, f"the loss of {self.response.head.network.name}"
-        report = partial(fault, "loss", subject, where=loss_sites(side, self.response.first_pass))
         if self._is_broadcast:
-            yield report("loss-broadcast", "broadcasts to n × n, so that each row meets every row's target")
-            return
-        if self.sign is None:
-            yield Gap(
-                "loss", f"{subject.capitalize()} was not checked: no row was seen to follow its own reward."
+            yield self._fault(
+                "loss-broadcast", "broadcasts to n × n, so that each row meets every row's target"
             )
-        if self.sign is None or not with_endings:
-            return
-        experience, steps, changed = side.experience, self.response.steps, self.response.next_value
-        terminal = experience.terminated[steps]
-        limited = experience.truncated[steps] & ~terminal
-        before_a_reward = (experience.episode[steps] % 3 == 1) & (
-            experience.time[steps] == CHANGED_REWARDS[0] - 1
-        )
-        bootstraps = self._moved(changed & ~terminal & ~limited)
-        sums_rewards = self._moved(before_a_reward)
-        before_a_change = self.experiment.starts[steps] | (experience.episode[steps] % 3 == 0)
-        crosses = self._moved(terminal & (changed | before_a_change))
-        if not (bootstraps or sums_rewards):
-            if sums_rewards is None or (bootstraps is None and changed.any()):
-                yield Gap(
-                    "loss", f"{subject.capitalize()} was not checked: too few rows show what reaches them."
-                )
+        elif self.sign is None:
+            yield self._gap("no row was seen to follow its own reward")
+        elif with_endings:
+            yield from self._endings()
+
+    def _endings(self) -> Iterator[Outcome]:
+        experiment, steps, changed = self.experiment, self.response.steps, self.response.next_value
+        side, terminal, limited = experiment.side, experiment.terminal[steps], experiment.limited[steps]
+        turn, time = side.experience.episode[steps] % 3, side.experience.time[steps]
+        sums_rewards = self._moved((turn == 1) & (time == CHANGED_REWARDS[0] - 1))
+        crosses = self._moved(terminal & (changed | experiment.starts[steps] | (turn == 0)))
+        if self.bootstraps is False and crosses and not (sums_rewards and side.on_policy):
+            explanation = "bootstraps only from terminal steps, as if its mask were inverted"
+            yield self._fault("future-ignored", explanation)
+        elif not (self.bootstraps or sums_rewards):
+            if sums_rewards is None or (self.bootstraps is None and changed.any()):
+                yield self._gap("too few rows show what reaches them")
             else:
-                ending = ", but that of a terminal step does, as if its mask were inverted" if crosses else ""
-                yield report(
-                    "future-ignored", f"lets no row's target depend on what follows its step{ending}"
-                )
-            return
-        if crosses:
-            yield report("terminals-ignored", "bootstraps through terminal states")
-        elif self._moved(limited & self.experiment.starts[steps]):
-            yield report("reset-observation", "runs on into the next episode at a time limit")
-        at_a_limit = self._moved(limited & changed)
-        if bootstraps and at_a_limit is False:
-            yield report("timeout-as-terminal", TERMINAL)
-        has_values = any(one.head.shape[1] == 1 for one in self.experiment.responses) or not side.on_policy
-        if (terminal.any() and crosses is None) or (
-            limited.any() and has_values and bootstraps is not False and at_a_limit is None
-        ):
-            yield Gap(
-                "loss", f"What {subject} does at an episode's end was not checked: too few rows show it."
-            )
+                yield self._fault("future-ignored", "lets no row's target depend on what follows its step")
+        else:
+            if crosses:
+                yield self._fault("terminals-ignored", "bootstraps through terminal states")
+            elif self._moved(limited & experiment.starts[steps]):
+                yield self._fault("reset-observation", "runs on into the next episode at a time limit")
+            elif self.bootstraps and self.bootstraps_at_a_limit is False and not observes_the_time(side):
+                yield self._fault("timeout-as-terminal", TERMINAL)
+            if (terminal.any() and crosses is None) or (
+                limited.any() and self.bootstraps and self.bootstraps_at_a_limit is None
+            ):
+                yield self._gap("too few rows show what it does at an episode's end")
 
 
 def credits(experiment: Experiment) -> list[Credit]:
+    if experiment.responses and experiment.was_cut_short and not experiment.side.on_policy:
+        for ending in (experiment.terminal, experiment.limited):
+            rows = min(np.sum(ending[one.steps] & one.next_value) for one in experiment.responses)
+            if ending.any() and rows < FEWEST_ROWS:
+                experiment.repeat_for(ending)
     return [Credit(experiment, response) for response in experiment.responses if len(response.steps)]
 
 

@@ -7,12 +7,14 @@ Of three episodes in turn, the middle one gets other rewards, and the other two 
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 from scipy.special import softmax
 
 from rlparity.formulas import audit
 from rlparity.formulas.measured import Measured
+from rlparity.inspection.sampling import horizon
 from rlparity.probe.storage import Array, Stored, Writer
 from rlparity.tracing.runner import Runner
 from rlparity.tracing.trace import Call, Mismatch, load
@@ -21,6 +23,7 @@ from rlparity.training.passes import Pass, Use
 
 CHANGE = 300.0  # times the largest reward, so that it outweighs all else
 CHANGED_REWARDS, CHANGED_VALUE = (1, 2), 3  # times within an episode
+ROWS = ("update", "steps", "old_push", "new_push", "next_value")
 
 
 @dataclass(frozen=True)
@@ -33,59 +36,93 @@ class Response:
     steps: Array
     old_push: Array
     new_push: Array
-    next_value: Array  # whether the value of the observation that its step led to was changed
+    next_value: Array  # whether the value of the observation that its target ends on was changed
 
 
 @dataclass(frozen=True)
+class Changes:
+    signs: dict[Call, Array]  # for each row of a call's output
+    next_values: dict[int, Array]  # for each row of an update, whether its next value is among those
+
+
 class Experiment:
-    side: Measured
-    rewards: Array  # for each step, the sign of its reward's change
-    starts: Array  # for each step, whether the value of the next episode's first observation was changed
-    controls: Array  # steps that no change can reach in a sound script
-    responses: list[Response]
+    """Its arrays have an entry for each step of the environments."""
 
+    def __init__(self, runner: Runner, side: Measured) -> None:
+        self.side, self._runner, experience = side, runner, side.experience
+        self._passes = [one for one in side.model.all_passes("value") if not one.update.provoked]
+        self._size = CHANGE * (np.abs(experience.reward).max() or 1)
+        turn = experience.episode % 3
+        # This is the sign of each reward's change. It is turned, since a script may clip its rewards.
+        self.rewards = np.where(experience.reward > 0, -1, 1) * (
+            (turn == 1) & np.isin(experience.time, CHANGED_REWARDS)
+        )
+        # No changed reward can reach these steps in a sound script.
+        self.controls = (turn == 1) & (experience.time > max(CHANGED_REWARDS))
+        # An n-step target ends on a later step than its row's own.
+        last = experience.ahead((horizon(side) or 1) - 1)
+        self.terminal = experience.terminated[last]
+        self.limited = experience.truncated[last] & ~self.terminal
+        chosen = (turn != 1) | (self.controls & (self.terminal | self.limited))
+        changes = _on_policy(side) if side.on_policy else _in_td_targets(side, self._passes, chosen)
+        # After these steps, the value of the next episode's first observation is changed.
+        self.starts = experience.is_last & (turn == 2) & bool(side.on_policy and changes.signs)
+        # Before a late record begins, the script must train as it did.
+        self.responses = self._replay(self.rewards * (not side.run.job.late), changes)
 
-def run_experiment(runner: Runner, side: Measured) -> Experiment:
-    experience, folder = side.experience, runner.new_folder()
-    turn, size = experience.episode % 3, CHANGE * (np.abs(experience.reward).max() or 1)
-    # The sign is turned, since a script may clip its rewards.
-    rewards = np.where(experience.reward > 0, -1, 1) * (
-        (turn == 1) & np.isin(experience.time, CHANGED_REWARDS)
-    )
-    passes = [one for one in side.model.all_passes("value") if not one.update.provoked]
-    changes, next_values = _on_policy(side) if side.on_policy else _in_td_targets(side, passes)
-    last = passes[-1].update.steps[-1]
-    writer = Writer(folder)
-    expected = dict(_record(side, last.order))
-    for call, signs in changes.items():
-        # Each entry gets a size of its own, as a softmax would undo a common one.
-        sizes = size * np.random.default_rng(call.index).uniform(0.5, 1.5, (call.rows, call.shape[1]))
-        changed = (load(call.output) + signs[:, None] * sizes).astype(load(call.output).dtype)
-        for member, rows in _members(call):
-            expected[f"call {member.index}/output"] = writer.store(changed[rows])
-    writer.close()
-    feeds = {str(env.index): env.as_feed() for env in side.trace.environments}
-    by_tick = np.zeros(experience.tick.max() + 1)
-    by_tick[experience.tick] = size * rewards
-    for env in side.timeline.training:
-        steps = env.steps[env.steps["by_script"]]
-        steps["ending"][:, 0] += by_tick[steps["tick"]]
-        steps.tofile(file := folder / f"steps{env.index}.bin")
-        feeds[str(env.index)]["file"] = str(file)
-    job = dataclasses.replace(
-        side.run.job, watch=False, feeds=feeds, expected=expected, last_tick=last.tick, last_step=last.index
-    )
-    trace = runner.run(side.run.command, job, "experimenting").trace
-    found = {(one.place, one.field): one for one in trace.mismatches}
-    # A script that samples by priorities takes other rows as soon as its errors are other ones.
-    resampled = [one.update.number for one in passes if (f"call {one.uses[0].call.index}", "input") in found]
-    passes = [
-        one for one in passes if one.update.number < min(resampled, default=np.inf) and not trace.unseen
-    ]
-    responses = [_response(side, head, passes, found, next_values) for head in _heads(side, passes)]
-    starts = experience.is_last & (turn == 2) & bool(side.on_policy and changes)
-    controls = (turn == 1) & (experience.time > max(CHANGED_REWARDS))
-    return Experiment(side, rewards, starts, controls, [one for one in responses if one])
+    @property
+    def was_cut_short(self) -> bool:
+        return all(one.update.max(initial=0) < self._passes[-1].update.number for one in self.responses)
+
+    def repeat_for(self, steps: Array) -> None:
+        """Changes only these steps' next values. Priorities then stay as they were, until a row responds."""
+        more = self._replay(0 * self.rewards, _in_td_targets(self.side, self._passes, steps))
+        self.responses = [
+            dataclasses.replace(
+                old, **{name: np.r_[getattr(old, name), getattr(new, name)[new.next_value]] for name in ROWS}
+            )
+            for old in self.responses
+            for new in more
+            if new.head is old.head
+        ]
+
+    def _replay(self, rewards: Array, changes: Changes) -> list[Response]:
+        side, folder, last = self.side, self._runner.new_folder(), self._passes[-1].update.steps[-1]
+        writer, expected = Writer(folder), dict(_record(side, last.order))
+        for call, signs in changes.signs.items():
+            # Each entry gets a size of its own, as a softmax would undo a common one.
+            sizes = np.random.default_rng(abs(call.index)).uniform(0.5, 1.5, (call.rows, call.shape[1]))
+            changed = (load(call.output) + signs[:, None] * self._size * sizes).astype(
+                load(call.output).dtype
+            )
+            for member, rows in _members(call):
+                if member.order < last.order:
+                    expected[f"call {member.index}/output"] = writer.store(changed[rows])
+        writer.close()
+        feeds = {str(env.index): env.as_feed() for env in side.trace.environments}
+        by_tick = np.zeros(side.experience.tick.max() + 1)
+        by_tick[side.experience.tick] = self._size * rewards
+        for env in side.timeline.training:
+            steps = env.steps[env.steps["by_script"]]
+            steps["ending"][:, 0] += by_tick[steps["tick"]]
+            steps.tofile(file := folder / f"steps{env.index}.bin")
+            feeds[str(env.index)]["file"] = str(file)
+        job = dataclasses.replace(
+            side.run.job,
+            watch=False,
+            feeds=feeds,
+            expected=expected,
+            last_tick=last.tick,
+            last_step=last.index,
+        )
+        trace = self._runner.run(side.run.command, job, "experimenting").trace
+        found = {(one.place, one.field): one for one in trace.mismatches}
+        # A script that samples by priorities takes other rows as soon as its errors are other ones.
+        passes = [
+            *takewhile(lambda one: (f"call {one.uses[0].call.index}", "input") not in found, self._passes)
+        ]
+        heads = [] if trace.unseen else _heads(side, passes)
+        return [*filter(None, (_response(side, head, passes, found, changes.next_values) for head in heads))]
 
 
 def _members(call: Call) -> Iterator[tuple[Call, slice]]:
@@ -106,10 +143,7 @@ def _record(side: Measured, last: int) -> Iterator[tuple[str, Stored]]:
                 yield f"step {step.index} {entry.position}/new", entry.new
 
 
-Changes = tuple[dict[Call, Array], dict[int, Array]]  # signs for each row of a call, and flags by update
-
-
-def _in_td_targets(side: Measured, passes: list[Pass]) -> Changes:
+def _in_td_targets(side: Measured, passes: list[Pass], chosen: Array) -> Changes:
     """Each next value is moved against its row's error, so that even a gradient that is clipped changes."""
     changes, changed = dict[Call, Array](), dict[int, Array]()
     for one in {one.update: one for one in passes}.values():
@@ -120,13 +154,13 @@ def _in_td_targets(side: Measured, passes: list[Pass]) -> Changes:
         if steps is None or len(steps) != one.rows:
             continue
         push = _push(side, head, steps, head.call.gradient())
-        signs = np.where(push > 0, -1, 1) * (steps >= 0) * (side.experience.episode[steps] % 3 != 1)
+        signs = np.where(push > 0, -1, 1) * (steps >= 0) * chosen[steps]
         for target in side.model.passes[one.update]:
             rows = side.batches.rows_of(target)
             if target.role == "target" and not target.feeds and rows is not None:
                 changes |= {use.call: signs[rows] for use in target.heads}
                 changed[one.update.number] = signs != 0
-    return changes, changed
+    return Changes(changes, changed)
 
 
 def _on_policy(side: Measured) -> Changes:
@@ -147,7 +181,8 @@ def _on_policy(side: Measured) -> Changes:
         if is_the_head and len(signs) == call.rows and signs.any():
             changes[call] = signs
     steps = {update.number: audit.steps_of(side, update) for update in side.batches.anchors}
-    return changes, {number: led_to[own] for number, own in steps.items() if own is not None and changes}
+    next_values = {number: led_to[own] for number, own in steps.items() if own is not None and changes}
+    return Changes(changes, next_values)
 
 
 def _heads(side: Measured, passes: list[Pass]) -> list[Layer]:

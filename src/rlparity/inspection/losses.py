@@ -9,8 +9,8 @@ from rlparity.formulas.measured import Measured
 from rlparity.formulas.terms import Term
 from rlparity.inspection import credit
 from rlparity.inspection.aims import aims, descent
-from rlparity.inspection.experiment import run_experiment
-from rlparity.inspection.faults import has_fault
+from rlparity.inspection.experiment import Experiment
+from rlparity.inspection.faults import ENDING_CAUSES, has_fault
 from rlparity.inspection.findings import Difference, Gap, Outcome
 from rlparity.inspection.observing import measure, observe
 from rlparity.inspection.recipe import endings
@@ -41,16 +41,10 @@ def checked(runner: Runner, side: Measured, early: Measured | None) -> Iterator[
     credits = _credits(runner, early or side)
     outcomes = list(credit.outcomes_of(credits))
     for found in outcomes:
-        is_provoked = (
-            early
-            and isinstance(found, Difference)
-            and found.cause in ("terminals-ignored", "timeout-as-terminal")
-        )
-        yield (
-            dataclasses.replace(found, provoked=True)
-            if is_provoked and isinstance(found, Difference)
-            else found
-        )
+        if early and isinstance(found, Difference) and found.cause in ENDING_CAUSES:
+            yield dataclasses.replace(found, provoked=True)
+        else:
+            yield found
     if not any(isinstance(found, Difference) and found.cause == "loss-broadcast" for found in outcomes):
         # The two runs have the same networks, and name them alike.
         heads = {layer.name: layer for layer in side.model.layers}
@@ -66,7 +60,7 @@ def _credits(runner: Runner, side: Measured) -> list[credit.Credit]:
     if not any(not one.update.provoked for one in side.model.all_passes("value")):
         return []
     try:
-        return credit.credits(run_experiment(runner, side))
+        return credit.credits(Experiment(runner, side))
     except ScriptFailed as failure:
         if failure.trace is None:
             raise
@@ -101,11 +95,8 @@ def at_the_real_limit(runner: Runner, side: Measured, found: Difference) -> list
         else:
             bootstraps = _bootstraps_at_the_limit(whole)
             if bootstraps is None and not has_formulas(whole):
-                outcomes = list(credit.outcomes_of(credits := _credits(runner, whole)))
-                if any(isinstance(one, Difference) and one.cause == found.cause for one in outcomes):
-                    bootstraps = False
-                elif credits and not outcomes and whole.experience.truncated.any():
-                    bootstraps = True
+                seen = {one.bootstraps_at_a_limit for one in _credits(runner, whole) if one.bootstraps}
+                bootstraps = min(seen - {None}, key=bool, default=None)
     if bootstraps is None:
         doubt = "takes a shortened time limit for a terminal state, and was not seen at its real one"
         return [Gap("loss", f"The script {doubt}.")]

@@ -15,19 +15,20 @@ LONGEST_HORIZON, SIGNIFICANCE = 32, 1e-4
 
 def batch_entries(side: Measured) -> dict[str, Any]:
     entries = {"normaliser": _normaliser(side)}
-    return entries if side.on_policy else entries | {"horizon": _horizon(side), **_priorities(side)}
+    return (
+        entries if side.on_policy else entries | {"horizon": horizon(side) or NOT_SEEN, **_priorities(side)}
+    )
 
 
-def _horizon(side: Measured) -> int | Worded:
+def horizon(side: Measured) -> int | None:
     """Returns from how many steps ahead a TD target takes its observation."""
     experience = side.experience
-    for one in side.model.all_passes("target")[:1]:
-        ends = np.cumsum(experience.lengths)[experience.episode] - 1
+    for one in () if side.on_policy else side.model.all_passes("target")[:1]:
         for ahead in range(LONGEST_HORIZON):
-            later = experience.next_observation[np.minimum(np.arange(len(experience)) + ahead, ends)]
+            later = experience.next_observation[experience.ahead(ahead)]
             if (holding := side.batches.rows_holding(one, later)) is not None and holding.mean() > 0.7:
                 return ahead + 1
-    return NOT_SEEN
+    return None
 
 
 def _normaliser(side: Measured) -> Worded:
@@ -73,7 +74,7 @@ def _priorities(side: Measured) -> dict[str, bool]:
     is_split = 0 < favoured.mean() < 1
     lighter = (
         is_split
-        and max(mannwhitneyu(own[favoured], own[~favoured], alternative="less").pvalue for own in sizes)
+        and min(mannwhitneyu(own[favoured], own[~favoured], alternative="less").pvalue for own in sizes)
         < 0.01
     )
     return {"priorities": True, "importance_weights": bool(lighter)}

@@ -83,6 +83,10 @@ class Experience:
     def __len__(self) -> int:
         return len(self.tick)
 
+    def ahead(self, steps: int) -> Array:
+        """Returns the row that lies so many steps after each one, or else its episode's last."""
+        return np.minimum(np.arange(len(self)) + steps, np.cumsum(self.lengths)[self.episode] - 1)
+
     def columns(self, part: str) -> Array:
         """Of one entry of a dictionary observation."""
         parts = {

@@ -147,7 +147,12 @@ class Model:
     @cached_property
     def on_policy(self) -> bool:
         """Whether it trains on values that were worked out beforehand, with no pass for a TD target."""
-        roles = [{one.role for one in group} for group in self.passes.values()]
+
+        def ends_a_rollout(one: Pass) -> bool:
+            most = max(other.rows for other in self.passes[one.update])
+            return one.weights == "online" and one.rows <= len(self.timeline.training) < most
+
+        roles = [{one.role for one in group if not ends_a_rollout(one)} for group in self.passes.values()]
         return not self.all_passes("policy") and any("value" in own and "target" not in own for own in roles)
 
     def all_passes(self, role: Role, network: Network | None = None) -> list[Pass]:

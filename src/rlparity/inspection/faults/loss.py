@@ -51,7 +51,7 @@ def terminal_states(side: Measured) -> Iterator[Difference]:
 
 
 def time_limits(side: Measured) -> Iterator[Difference]:
-    if _observes_the_time(side):
+    if observes_the_time(side):
         return
     for loss, report in _td_losses(side):
         if rules_out(loss, bootstraps_truncated=True):
@@ -61,7 +61,7 @@ def time_limits(side: Measured) -> Iterator[Difference]:
             yield report("timeout-as-terminal", TERMINAL)
 
 
-def _observes_the_time(side: Measured) -> bool:
+def observes_the_time(side: Measured) -> bool:
     """Then the time limit is part of the task, and nothing comes after it."""
     time, columns = side.experience.time, side.experience.next_observation.T
     varying = columns[np.ptp(columns, axis=1) > 0]
