@@ -85,7 +85,8 @@ class Experience:
 
     def ahead(self, steps: int) -> Array:
         """Returns the row that lies so many steps after each one, or else its episode's last."""
-        return np.minimum(np.arange(len(self)) + steps, np.cumsum(self.lengths)[self.episode] - 1)
+        last = np.cumsum(self.lengths)[self.episode] - 1
+        return np.asarray(np.minimum(np.arange(len(self)) + steps, last))
 
     def columns(self, part: str) -> Array:
         """Of one entry of a dictionary observation."""
