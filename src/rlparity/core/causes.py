@@ -89,6 +89,8 @@ CAUSES = {
     "layer-convention": FoundBy(diff=True),
     "target-statistics": FoundBy(diff=True),
     "stored-weights": FoundBy(diff=True),
+    "optimiser-state": FoundBy(diff=True),
+    "replay-buffer": FoundBy(diff=True),
     "future-ignored": FoundBy(diff=True),
     "against-reward": FoundBy(diff=True),
 }

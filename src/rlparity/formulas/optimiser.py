@@ -75,6 +75,8 @@ def optimisers(side: Observed) -> dict[Network, Fit[Optimiser] | None]:
 
 
 def optimiser(side: Observed, network: Network, hints: Sequence[Optimiser]) -> Fit[Optimiser] | None:
+    if any(step.count for step in side.steps(network)[:1]):  # the formulas start from an empty memory
+        return None
     steps = _sampled_steps(side, network)
     return fit_optimiser(steps, side.precision, hints) if steps else None
 

@@ -1,6 +1,7 @@
 """A script's target networks: how they start, and how and when they move."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 import numpy as np
 
@@ -13,13 +14,22 @@ from rlparity.training.layers import Network
 from rlparity.training.passes import Pass
 from rlparity.training.updates import Update
 
+# Between two independent draws the cosine is about one over the root of their size.
+RELATED, FEWEST_ENTRIES = 0.5, 32
+
+
+class Start(StrEnum):
+    COPY = "as a copy"
+    LAGGING = "a little behind the online network"  # as one that was loaded does
+    UNRELATED = "with other weights than the online network's"
+
 
 @dataclass(frozen=True)
 class Target:
     """A target network over the whole run."""
 
     first_pass: Pass
-    starts_as_copy: bool
+    start: Start
     moves: list[Update]  # the first to use it after each move
     previous_uses: list[Update]  # the last before each move
     frozen: list[str]  # its tensors that stay as they are, while the online ones change
@@ -62,7 +72,7 @@ def _target(side: Observed, first: Pass) -> Target:
                     1
                 ]
     if not columns:
-        return Target(first, True, [], [], [], None, set(), len(updates))
+        return Target(first, Start.COPY, [], [], [], None, set(), len(updates))
     arrays = [np.hstack(part) for part in zip(*columns, strict=True)]
     finite = max(np.isfinite(np.hstack(arrays)).all(axis=1).cumprod().sum(), 1)
     target, online, earlier = (array[:finite] for array in arrays)
@@ -83,12 +93,14 @@ def _target(side: Observed, first: Pass) -> Target:
         for name in STATISTICS[:1]
         if name in use.call.sketches
     ]
+    is_copy = any(
+        np.abs(history.target[0] - online).max() <= 1e-4 * np.abs(online).max()
+        for online in (start, history.online[0], _initial(first))
+    )
+    lags = all(_are_related(own[0], online[0]) for own, online, _ in columns)
     return Target(
         first,
-        any(
-            np.abs(history.target[0] - online).max() <= 1e-4 * np.abs(online).max()
-            for online in (start, history.online[0], _initial(first))
-        ),
+        Start.COPY if is_copy else Start.LAGGING if lags else Start.UNRELATED,
         [updates[move + 1] for move in moves],
         [updates[move] for move in moves],
         frozen,
@@ -97,6 +109,13 @@ def _target(side: Observed, first: Pass) -> Target:
         len(updates),
         any(len(values) > 1 for values in statistics) if statistics else None,
     )
+
+
+def _are_related(target: Array, online: Array) -> bool:
+    lengths = np.linalg.norm(target), np.linalg.norm(online)
+    if target.size < FEWEST_ENTRIES or not any(lengths):
+        return True
+    return bool(min(lengths) > RELATED * max(lengths) and target @ online > RELATED * np.prod(lengths))
 
 
 def _initial(one: Pass) -> Array:

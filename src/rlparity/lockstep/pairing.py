@@ -12,12 +12,14 @@ from rlparity.explain.gradients import BY_GLOBAL_NORM
 from rlparity.formulas.actions.acting import Choice
 from rlparity.formulas.measured import Measured
 from rlparity.probe.storage import Array
-from rlparity.tracing.trace import Call, Step, TensorStep
+from rlparity.tracing.trace import Call, Step, TensorStep, load
 from rlparity.training.batches import CONSTANT, UNKNOWN
 from rlparity.training.flow import Link
 from rlparity.training.layers import RECURRENT, Layer, Network
 from rlparity.training.passes import Pass, Use, same_rows
 from rlparity.training.updates import Update, Versions
+
+SAME_WEIGHTS = 1e-6  # relative, which allows for a checkpoint in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +81,24 @@ class Pairing:
     @cached_property
     def parameters_start_alike(self) -> bool:
         return all(np.allclose(ours.sketches[0], theirs.sketches[0]) for _, ours, theirs in self.parameters)
+
+    @cached_property
+    def other_starts(self) -> list[StepPair]:
+        """These are the first steps of the tensors that do not start from the very same values."""
+        firsts = {pair.entries[1].tensor: pair for pair in self.steps[::-1]}
+        differing = []
+        for pair in list(firsts.values())[::-1]:
+            a, b = (load(entry.old) for entry in pair.entries)
+            if pair.name == "kernel" and pair.layer in self.orders:
+                a = a[self.orders[pair.layer]]
+            if not np.allclose(a.ravel(), b.ravel(), rtol=SAME_WEIGHTS, atol=0):
+                differing.append(pair)
+        return differing
+
+    @property
+    def starts_alike(self) -> bool:
+        """Both scripts have loaded the same weights, or drawn them from one seed."""
+        return bool(self.steps) and not self.other_starts
 
     @cached_property
     def comparable_networks(self) -> list[tuple[Network, Network]]:

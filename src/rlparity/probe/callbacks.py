@@ -195,8 +195,12 @@ class Callbacks(ABC):
         made_at: Site,
         read: Callable[[Any], Any],
         apply: Callable[[Sequence[Any]], Any],
+        state: Sequence[Any] = (),
     ) -> Any:
-        """Taps an optimiser whose variables have `assign`. `apply` takes a gradient or None for each."""
+        """Taps an optimiser whose variables have `assign`. `apply` takes a gradient or None for each.
+
+        `state` has the optimiser's own variables.
+        """
         recorder, site = self.recorder, self.site()
         stepped = {position: gradient for position, gradient in enumerate(gradients) if gradient is not None}
         if recorder.paused or not stepped:
@@ -207,8 +211,10 @@ class Callbacks(ABC):
         starts: dict[int, list[Array]] = {}
 
         def before(_: Array, *arrays: Array) -> list[Any]:
-            given, old = arrays[:count], arrays[count:]
+            given, old = arrays[:count], arrays[count : 2 * count]
             step, swapped = recorder.begin_step(split.split(given))
+            if state:
+                recorder.optimiser_state(step, arrays[2 * count :])
             starts[step] = [*map(np.copy, split.joined(old, recorder.weights_before(step, split.split(old))))]
             return [step, *split.joined(given, swapped), *starts[step]][: len(returned)]
 
@@ -223,7 +229,8 @@ class Callbacks(ABC):
         def assigned(values: Sequence[Any]) -> list[Any]:
             return [variable.assign(value) for variable, value in zip(variables, values, strict=False)]
 
-        step, *used = self.on_host(before, [NO_CALL, *stepped.values(), *map(read, variables)], returned)
+        values = map(read, [*variables, *(state if recorder.reads_optimisers else ())])
+        step, *used = self.on_host(before, [NO_CALL, *stepped.values(), *values], returned)
         stepped = dict(zip(stepped, used, strict=False))
         with self.after([step, *assigned(used[count:])]), recorder.pause():
             result = apply([stepped.get(position) for position in range(len(gradients))])

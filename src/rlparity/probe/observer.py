@@ -41,7 +41,7 @@ class _Gradient(NamedTuple):
 
 
 class Observer(Recorder):
-    swaps = False
+    swaps, reads_optimisers = False, True
 
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__(job)
@@ -51,6 +51,7 @@ class Observer(Recorder):
         self._designs: dict[str, int] = {}
         self._kept: dict[object, dict[str, Stored]] = {}
         self._gradients: dict[int, Sequence[_Gradient]] = {}
+        self._memories: dict[int, dict[str, Any]] = {}  # of the optimisers, by step
         self._trained = Trained()
         self._provoked_steps: Counter[int] = Counter()
         self._bursts: set[int] = set()
@@ -159,6 +160,12 @@ class Observer(Recorder):
         ]
         return index, swapped
 
+    def optimiser_state(self, step: int, arrays: Sequence[Array]) -> None:
+        if self._detailed and step in self._gradients:
+            counts = [int(array) for array in arrays if array.dtype.kind in "iu" and not array.ndim]
+            has_moments = any(array.any() for array in arrays if array.ndim)
+            self._memories[step] = {"count": max(counts, default=None), "has_moments": has_moments}
+
     def _describe_gradient(self, gradient: Array) -> _Gradient:
         stored = self.writer.store(gradient) if self._detailed else None
         return _Gradient(sketch(gradient), float(np.sqrt(np.square(gradient, dtype=float).sum())), stored)
@@ -187,7 +194,8 @@ class Observer(Recorder):
             tensors.append(entry)
         if self._phase == "plain" and not np.isfinite([gradient.norm for gradient in gradients]).all():
             self.job["watch"] = False  # no target will move again
-        self.write("step", index=step, tensors=tensors, site=self.site(site), made_at=self.site(made_at))
+        sites = {"site": self.site(site), "made_at": self.site(made_at)}
+        self.write("step", index=step, tensors=tensors, **sites, **self._memories.pop(step, {}))
         self.updates = self._trained.updates
         self._bursts.add(self.tick)
         self._occurrences.clear()

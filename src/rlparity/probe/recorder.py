@@ -51,6 +51,7 @@ class Recorder(RunLog, ABC):
     # The input and kernel of a dense layer. A run and its control must agree in this, to round alike.
     takes_operands = True
     keeps_episodes = True  # on disk
+    reads_optimisers = False  # for their moments and counts
     # Near ±1, the log(1 - tanh²) in SAC's log π makes much of the last digit in which two frameworks differ.
     # So both functions are tapped on arrays of this width, which is the action's.
     squashed_size: int
@@ -146,6 +147,9 @@ class Recorder(RunLog, ABC):
     @abstractmethod
     def begin_step(self, gradients: Sequence[Array]) -> tuple[int, Sequence[Array | None]]:
         """An optimiser is about to step. Returns the step's number, and the gradients to go on with."""
+
+    def optimiser_state(self, step: int, arrays: Sequence[Array]) -> None:
+        """Takes all that an optimiser remembers as it begins a step. A count must have an integer dtype."""
 
     def weights_before(self, step: int, weights: Sequence[Array]) -> Sequence[Array | None]:
         return [None] * len(weights)

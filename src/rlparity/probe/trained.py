@@ -15,6 +15,7 @@ class Trained:
         self.steps: Counter[int] = Counter()
         self._numbers: dict[object, int] = {}
         self._optimisers: list[tuple[Array, Array]] = []  # the weights before and after each one's last step
+        self._left: dict[tuple[int, ...], bytes] = {}  # what each group's last step made of its first tensor
 
     @property
     def updates(self) -> int:
@@ -24,10 +25,27 @@ class Trained:
         self, old: Sequence[Array], new: Sequence[Array], identities: Sequence[object] | None
     ) -> list[int]:
         """Counts a step, and returns the numbers of its tensors."""
-        names = self._follow_by_value(old, new) if identities is None else identities
-        numbers = [self._numbers.setdefault(name, len(self._numbers)) for name in names]
-        self.steps.update(numbers)
+        if identities is None:
+            identities = self._follow_by_value(old, new)
+        elif identities:
+            self._follow_a_rebuilding(sketch(old[0]).tobytes(), identities)
+        for name in identities:
+            if name not in self._numbers:
+                self._numbers[name] = len(self.steps)
+            self.steps[self._numbers[name]] += 1
+        numbers = [self._numbers[name] for name in identities]
+        if numbers and (left := sketch(new[0]).tobytes()) != sketch(old[0]).tobytes():
+            self._left[tuple(numbers)] = left
         return numbers
+
+    def _follow_a_rebuilding(self, found: bytes, identities: Sequence[object]) -> None:
+        """New objects that hold what a step left behind are the same tensors, rebuilt and restored."""
+        for numbers, left in self._left.items():
+            is_restored = left == found and len(numbers) == len(identities)
+            if is_restored and set(numbers) != set(map(self._numbers.get, identities)):
+                self._numbers = {name: n for name, n in self._numbers.items() if n not in numbers}
+                self._numbers |= zip(identities, numbers, strict=True)
+                return
 
     def _follow_by_value(self, old: Sequence[Array], new: Sequence[Array]) -> list[object]:
         """JAX's weights are values. A step belongs to the optimiser whose last step left these weights."""

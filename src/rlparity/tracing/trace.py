@@ -119,6 +119,9 @@ class Step:
     site: Site
     made_at: Site
     tensors: dict[int, TensorStep]
+    # What the optimiser remembered beforehand. None stands for what it does not keep, or was not read.
+    count: int | None = None
+    has_moments: bool | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from rlparity.formulas.measured import Measured
-from rlparity.formulas.targets import Target
+from rlparity.formulas.targets import Start, Target
 from rlparity.inspection.faults.training import changed_between_steps
 from rlparity.inspection.findings import Difference, NotExercised, Outcome, fault, listed
 from rlparity.inspection.where import target_sites
@@ -28,8 +28,8 @@ def _targets(side: Measured) -> Iterator[tuple[Target, Callable[[str, str], Diff
 
 def starts(side: Measured) -> Iterator[Outcome]:
     for target, report in _targets(side):
-        if not target.starts_as_copy:
-            yield report("target-init", "starts it with other weights than the online network's")
+        if target.start is Start.UNRELATED:
+            yield report("target-init", f"starts it {target.start}")
 
 
 def moves(side: Measured) -> Iterator[Outcome]:

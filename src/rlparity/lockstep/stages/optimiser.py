@@ -213,12 +213,34 @@ class _Training:
         is_unclipped = clips_inside == [True, False] and not self._clips_in_lockstep
         if is_unclipped and self._has_same_effect("gradient-clipping"):
             return doubted(quantity, quantity.mismatches, None)
+        if lacking := self._lacking_state(quantity.mismatches):
+            return replace(quantity, unlike=[lacking])
         if factor := self._common_factor(quantity.mismatches):
             named = Unlike(
                 "learning-rate", f"b's steps are {number(factor)} times a's", {"rate": (1, factor)}
             )
             return replace(quantity, unlike=[named])
         return quantity
+
+    def _lacking_state(self, seen: Sequence[Seen]) -> Unlike | None:
+        """Says what one optimiser has forgotten, or has not loaded, where the steps first differ."""
+        first = next((pair for pair in self.pairs if seen and pair.place == seen[0].mismatch.place), None)
+        if first is None or not all(step.has_moments for step in self.pairs[-1].steps):
+            return None
+        (a, b), when = first.steps, f"at update {first.update.number}"
+        if a.has_moments != b.has_moments:
+            keeper, side = (a, "b") if a.has_moments else (b, "a")
+            lacks_count = keeper.count and a.count != b.count
+            lacking = "the moments and the count of steps" if lacks_count else "the moments"
+            explanation = f"{when}, the optimiser of {side} lacks {lacking} that the other's has"
+            return Unlike("optimiser-state", explanation, {"moments": (a.has_moments, b.has_moments)})
+        if a.has_moments and None not in (a.count, b.count) and a.count != b.count:
+            explanation = each(lambda step: f"has counted {step.count:,} steps", a, b)
+            values = {"count": (a.count, b.count)}
+            return Unlike(
+                "optimiser-state", f"{when}, both optimisers have moments, but {explanation}", values
+            )
+        return None
 
     def _common_factor(self, seen: Sequence[Seen]) -> float | None:
         """Steps that are the other side's times one number need no formula."""

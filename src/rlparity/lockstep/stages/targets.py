@@ -7,7 +7,7 @@ import numpy as np
 from rlparity.explain.fits import number
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.settings import Unlike, each, unlike, unlike_settings
-from rlparity.formulas.targets import Target
+from rlparity.formulas.targets import Start, Target
 from rlparity.inspection.findings import Gap, NotExercised, listed
 from rlparity.inspection.schedules import describe_period
 from rlparity.lockstep.evidence import Evidence
@@ -42,7 +42,7 @@ def _target(
     evidence: Evidence, earlier: Earlier, a: Target, b: Target
 ) -> Iterator[Unlike | Gap | NotExercised]:
     name = f"the target of {a.first_pass.network.name}"
-    yield from unlike("target-init", "copy", _describe_start, a.starts_as_copy, b.starts_as_copy)
+    yield from _starts(evidence, a, b)
     if not (a.moves and b.moves):
         yield _standing_still(name, a, b)
         return
@@ -93,8 +93,31 @@ def _standing_still(name: str, a: Target, b: Target) -> Unlike | NotExercised:
     return Unlike("target-frozen", each(_describe_first_move, a, b), wrong=(not a.moves, not b.moves))
 
 
-def _describe_start(is_copy: bool) -> str:
-    return "starts it as a copy" if is_copy else "starts it with other weights than the online network's"
+def _starts(evidence: Evidence, a: Target, b: Target) -> Iterator[Unlike]:
+    """Lockstep gives b the outputs of a's target, so what each has loaded must be compared here."""
+    if Start.LAGGING not in (a.start, b.start):
+        starts = {True: Start.COPY, False: Start.UNRELATED}
+        copies = a.start is Start.COPY, b.start is Start.COPY
+        yield from unlike("target-init", "copy", lambda is_copy: f"starts it {starts[is_copy]}", *copies)
+    elif a.start != b.start:
+        lacking = "b" if a.start is Start.LAGGING else "a"
+        explanation = f"{each(lambda start: f'starts it {start}', a.start, b.start)}, so {lacking} lacks it"
+        yield Unlike(
+            "target-init", f"{explanation} in what it loads", {"start": (a.start.name, b.start.name)}
+        )
+    elif evidence.pairing.starts_alike and not _start_alike(evidence, a, b):
+        yield Unlike("stored-weights", "the scripts load the same online weights, and other ones for it")
+
+
+def _start_alike(evidence: Evidence, a: Target, b: Target) -> bool:
+    calls = {use.layer: use.call for use in a.first_pass.uses}
+    return all(
+        np.allclose(calls[twin].sketches[name], sketch, rtol=evidence.tolerance / 10)
+        for use in b.first_pass.uses
+        if (twin := evidence.pairing.twin.get(use.layer)) in calls
+        for name, sketch in use.call.sketches.items()
+        if not (name == "kernel" and use.layer in evidence.pairing.orders)
+    )
 
 
 def _describe_first_move(target: Target) -> str:

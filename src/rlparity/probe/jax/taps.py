@@ -73,10 +73,13 @@ def tap_transformations(recorder: Recorder, base: Any) -> None:
     ) -> Any:
         gradients, structure = jax.tree.flatten(updates)
         weights, count, split = jax.tree.leaves(params), len(gradients), _tensors(updates)
+        remembered = jax.tree.leaves(state) if recorder.reads_optimisers else []
+        remembered = [leaf for leaf in remembered if jnp.issubdtype(getattr(leaf, "dtype", bool), jnp.number)]
 
         def begin(*arrays: Array) -> list[Array]:
-            given, old = arrays[:count], arrays[count:]
+            given, old = arrays[:count], arrays[count : count + len(weights)]
             step, swapped = recorder.begin_step(split.split(given))
+            recorder.optimiser_state(step, arrays[count + len(weights) :])
             _steps.begun = [entry for entry in _steps.begun if entry[0] == recorder.tick]
             _steps.begun.append((recorder.tick, [array.shape for array in given], step, made_at))
             old_swapped = recorder.weights_before(step, split.split(old))
@@ -84,7 +87,7 @@ def tap_transformations(recorder: Recorder, base: Any) -> None:
 
         # A script may chain transformations by hand, which is still one step.
         if not (_steps.depth or recorder.paused or not gradients or gradients[0] is _steps.last_result):
-            used = on_host(begin, [*gradients, *weights], range(count + len(weights)))
+            used = on_host(begin, [*gradients, *weights, *remembered], range(count + len(weights)))
             updates = jax.tree.unflatten(structure, used[:count])
             params = jax.tree.unflatten(jax.tree.structure(params), used[count:])
         _steps.depth += 1

@@ -49,6 +49,7 @@ def tap_keras(recorder: Recorder, keras: Any) -> None:
             made_at.get(id(made), ()),
             as_tensor,
             lambda gradients: original(made, gradients, variables),
+            made.variables,
         )
 
     def for_shapes_only(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

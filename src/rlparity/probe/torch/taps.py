@@ -81,6 +81,10 @@ def _tap_optimisers(recorder: Recorder, layers: Layers) -> None:
         tensors = [one for group in optimiser.param_groups for one in group["params"] if one.grad is not None]
         gradients, split = [one.grad.to_dense() for one in tensors], Tensors([*map(layers.layout, tensors)])
         step, swapped = recorder.begin_step(split.split([*map(as_array, gradients)]))
+        if recorder.reads_optimisers:
+            kept = [entry for tensor in tensors for entry in optimiser.state.get(tensor, {}).items()]
+            state = [int(value) if name == "step" else _plain(value) for name, value in kept]
+            recorder.optimiser_state(step, [np.asarray(value) for value in state if value is not None])
         _assign(split, gradients, swapped)
         _assign(split, tensors, recorder.weights_before(step, split.split([*map(as_array, tensors)])))
         begun[0] = step, split.split([as_array(tensor).copy() for tensor in tensors]), tensors, split
