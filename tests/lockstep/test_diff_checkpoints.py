@@ -1,6 +1,8 @@
 """`diff --keep-weights` tells a sound conversion of a checkpoint from a broken one, and names the layer."""
 
-import numpy as np
+import subprocess
+import sys
+
 import pytest
 from script_faults import command, edited
 
@@ -34,19 +36,22 @@ def act(state):
 OTHER_GATES = (
     "for one in cell.parameters(): one.data = one.data.unflatten(0, (3, 16))[[1, 0, 2]].flatten(0, 1)"
 )
+PLAIN = "policy = nn.Sequential(nn.Linear(3, 32), nn.ELU(), nn.Linear(32, 1))\n"
+EXPORTS = {
+    "TorchScript": ("torch.jit.script(policy).save('{path}')", "act = torch.jit.load('{path}')"),
+    "torch.export": (
+        "torch.export.save(torch.export.export(policy, (torch.ones(1, 3),)), '{path}')",
+        "act = torch.export.load('{path}').module()",
+    ),
+}
 
 
 @pytest.fixture
 def compare(tmp_path):
-    rng, stored = np.random.default_rng(0), {"1.num_batches_tracked": 1}
-    for name, shape in {"0": (32, 3), "1": (32,), "3": (32, 32), "5": (32, 32), "7": (1, 32)}.items():
-        stored |= {f"{name}.weight": rng.normal(0, 0.3, shape), f"{name}.bias": rng.normal(0, 0.1, shape[0])}
-    stored |= {"1.running_mean": rng.normal(0, 0.3, 32), "1.running_var": rng.uniform(0.5, 2, 32)}
-    stored |= {"mean": [0.1, -0.2, 0.5], "std": [0.7, 0.6, 3]}
-    np.savez(tmp_path / "policy.npz", **{name: np.float32(value) for name, value in stored.items()})
+    subprocess.run(command("random_policy", tmp_path / "policy.npz"), shell=True, check=True)
 
-    def run(*edits):
-        scripts = "policy_torch", edited("policy_jax", tmp_path, *edits)
+    def run(*edits, port="policy_jax"):
+        scripts = "policy_torch", edited(port, tmp_path, *edits)
         commands = [command(script, tmp_path / "policy.npz") for script in scripts]
         return rlparity.diff(*commands, keep_weights=True, out=tmp_path)
 
@@ -130,8 +135,55 @@ def test_gates_in_another_order_are_named(compare_sources):
 
 
 @pytest.mark.nightly
-def test_a_loaded_layer_that_no_tap_understands_is_not_passed_over(compare_sources):
-    source = "act = nn.Sequential(nn.Linear(3, 16), nn.PReLU(), nn.Linear(16, 1))"
-    result = compare_sources(source, source)
-    assert (result.verdict, result.findings) == ("inconclusive", ())
+@pytest.mark.parametrize(("slope", "verdict"), [(0.25, "equivalent"), (0.3, "diverged")])
+def test_a_layer_that_no_tap_understands_is_judged_by_the_actions(compare_sources, slope, verdict):
+    source = "act = nn.Sequential(nn.Linear(3, 16), nn.PReLU(init={}), nn.Linear(16, 1))"
+    result = compare_sources(source.format(0.25), source.format(slope))
+    assert result.verdict == verdict
     assert "does not understand, PReLU" in result.text
+
+
+def test_a_sound_export_is_equivalent_by_its_actions(compare):
+    result = compare(port="policy_numpy")
+    assert result.verdict == "equivalent", result.text
+    assert "Compared the actions over 200 steps, and not the weights." in result.text
+
+
+@pytest.mark.nightly_except("normaliser")
+@pytest.mark.parametrize(
+    ("old", "new", "cause", "provoked"),
+    [
+        pytest.param('(state - stored["mean"]) / stored["std"]', "state", None, False, id="normaliser"),
+        pytest.param("2 * np.tanh", "np.tanh", "action-scale", False, id="scale"),
+        pytest.param('"7"))', '"7") + np.random.normal(0, 0.1))', "noisy-evaluation", False, id="sampled"),
+        pytest.param('dense(state, "0")', 'dense(state.clip(-10, 10), "0")', None, True, id="clip"),
+        pytest.param('"7"))', '"7")) * np.nan', "non-finite", False, id="nan"),
+    ],
+)
+def test_a_broken_export_is_found_by_its_actions(compare, old, new, cause, provoked):
+    (finding,) = compare((old, new), port="policy_numpy").findings
+    assert (finding.cause, finding.provoked) == (cause, provoked)
+
+
+@pytest.mark.nightly
+def test_a_lost_clip_that_no_episode_reaches_is_found(compare_sources):
+    source = f"{PLAIN}act = lambda state: policy(state)"
+    (finding,) = compare_sources(f"{source}.clamp(-10, 10)", source).findings
+    assert (finding.cause, finding.provoked) == ("action-clip", True)
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize("export", EXPORTS.values(), ids=EXPORTS)
+@pytest.mark.parametrize(
+    ("fault", "verdict"), [("", "equivalent"), ("policy[2].bias.data += 0.01\n", "diverged")]
+)
+def test_torchs_own_exports_are_compared(compare_sources, tmp_path, export, fault, verdict):
+    saving, loading = (line.format(path=tmp_path / "policy.pt2") for line in export)
+    subprocess.run([sys.executable, "-c", ACTS.format(f"{PLAIN}{fault}{saving}\nact = policy")], check=True)
+    assert compare_sources(f"{PLAIN}act = policy", loading).verdict == verdict
+
+
+@pytest.mark.nightly
+def test_scripts_that_ignore_their_observations_show_nothing(compare_sources):
+    with pytest.raises(rlparity.RlparityError, match="takes the same actions whatever it observes"):
+        compare_sources(*["act = lambda state: torch.rand(1, 1)"] * 2)

@@ -64,6 +64,7 @@ def diff(
     cwd_b: PathLike | None = None,
     out: PathLike | None = None,
     keep_weights: bool = False,
+    from_step: int | None = None,
     seeds: int | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -84,6 +85,7 @@ def diff(
         timeout=timeout,
         out=out,
         keep_weights=keep_weights,
+        from_step=from_step,
         seeds=seeds,
         jobs=jobs,
         scheduler=scheduler,
@@ -184,7 +186,7 @@ def _run(request: Request, out: Path, progress: Progress) -> tuple[Conclusion, r
         if len(commands) == 1:
             return inspect_script(runner, commands[0], job, request.allow), None
         if not (request.seeds or request.baselines):
-            return diff_scripts(runner, commands, job, request.allow, request.limits), None
+            return diff_scripts(runner, commands, job, request.allow, request.limits, request.from_step), None
         # These load pandas and matplotlib, which lockstep need not wait for.
         from rlparity.report.grid import write_grid
         from rlparity.seeds.whole_runs import diff_whole_runs

@@ -169,6 +169,9 @@ def _add_script_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> 
     diff.add_argument(
         "--keep-weights", action="store_true", help="compare the weights that the scripts load and act with"
     )
+    diff.add_argument(
+        "--from-step", type=int, metavar="N", help="start B from the files that A has written after N steps"
+    )
     for side in "ab":
         diff.add_argument(f"--cwd-{side}", type=Path, metavar="DIR", help=f"where {side.upper()} runs")
     diff.add_argument(

@@ -34,7 +34,7 @@ def _request(arguments: Namespace) -> Request:
     if arguments.command == "inspect":
         return Request([arguments.a], [arguments.cwd], **_options(arguments))
     commands, folders = [arguments.a, arguments.b], [arguments.cwd_a, arguments.cwd_b]
-    own = ("keep_weights", "seeds", "jobs", "scheduler", "resume", "baselines")
+    own = ("keep_weights", "from_step", "seeds", "jobs", "scheduler", "resume", "baselines")
     return Request(commands, folders, **_options(arguments, *own))
 
 

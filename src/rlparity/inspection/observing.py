@@ -70,18 +70,14 @@ def _require_training(run: Run) -> None:
             "rlparity follows Gymnasium's and Gym's environments, where the script's own process steps them."
         )
         raise run.failure("never stepped an environment", advice)
+    if run.job.keep_weights:
+        return
     if not trace.calls and (
         trace.steps or not {"torch", "tensorflow", "keras", "flax"} & trace.ending.versions.keys()
     ):
         problem = f"made {steps:,} steps, but used no framework that rlparity knows"
         raise NoLayerSeen(run, problem, KNOWN) if trace.steps else run.failure(problem, KNOWN)
-    if run.job.keep_weights:
-        if not trace.calls:
-            raise run.failure(
-                f"made {steps:,} steps, but called no layer before its first update or its end",
-                "--keep-weights is for a script that loads a policy and acts with it.",
-            )
-    elif not any(step.tensors for step in trace.steps):
+    if not any(step.tensors for step in trace.steps):
         if trace.ending.reason == "step limit":
             raise run.failure(
                 f"never trained: it made no update in {steps:,} steps",
@@ -96,7 +92,7 @@ def _require_training(run: Run) -> None:
 
 def measure(run: Run) -> Measured:
     side = Measured(run)
-    if not side.model.layers:
+    if not (side.model.layers or run.job.keep_weights):
         raise NoLayerSeen(run, "trains, but calls no layer on a batch that rlparity can follow", KNOWN)
     return side
 

@@ -1,9 +1,10 @@
 """The runs that `diff` makes, from two commands to a verdict."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -15,6 +16,7 @@ from rlparity.inspection.faults import has_fault
 from rlparity.inspection.findings import Difference, Outcome
 from rlparity.inspection.losses import at_the_real_limit
 from rlparity.inspection.observing import ENDING_UPDATES, measure, observe, unknown_layer
+from rlparity.lockstep.actions import by_actions, with_large_observations
 from rlparity.lockstep.compilers import with_compilers
 from rlparity.lockstep.control import control
 from rlparity.lockstep.evidence import Evidence, Obstacle, tolerance_of
@@ -22,6 +24,7 @@ from rlparity.lockstep.origins.recording import with_origins
 from rlparity.lockstep.pairing import Pairing
 from rlparity.lockstep.parting import doubt, extended, in_another_form, is_in_another_form, obstacle, with_gap
 from rlparity.lockstep.record import feeds_of, run_in_lockstep
+from rlparity.lockstep.resuming import observe_a_resume
 from rlparity.lockstep.verdict import DiffResult, conclude, only_provoked, outcomes_of
 from rlparity.lockstep.whole_run import Limits, follow
 from rlparity.tracing.command import Command
@@ -31,11 +34,30 @@ NEED_NO_CONTROL = ("initialiser", "non-finite", "stored-weights")
 
 
 def diff_scripts(
-    runner: Runner, commands: Sequence[Command], job: Job, allow: Sequence[str], limits: Limits
+    runner: Runner,
+    commands: Sequence[Command],
+    job: Job,
+    allow: Sequence[str],
+    limits: Limits,
+    from_step: int | None = None,
 ) -> DiffResult:
     """`job` is for the first updates, which are recorded. If those agree, the rest is followed."""
-    evidence, result = first_updates(runner, commands, job, allow)
-    return result if job.keep_weights else followed_further(runner, evidence, result, limits)
+    if job.keep_weights:
+        return _diff_policies(runner, observe_both(runner, commands, job), allow)
+    if from_step:
+        evidence, result = _compared(runner, observe_a_resume(runner, commands, job, from_step), allow)
+    else:
+        evidence, result = first_updates(runner, commands, job, allow)
+    return followed_further(runner, evidence, result, limits)
+
+
+def _diff_policies(runner: Runner, pairing: Pairing, allow: Sequence[str]) -> DiffResult:
+    for side in (pairing.a, pairing.b):
+        if not side.model.layers:
+            return by_actions(runner, pairing, allow, f"{side.side} calls no layer that rlparity can follow")
+    if reason := _other_layers(pairing):
+        return by_actions(runner, pairing, allow, reason)
+    return _compared(runner, pairing, allow, partial(with_large_observations, runner))[1]
 
 
 def followed_further(runner: Runner, evidence: Evidence, result: DiffResult, limits: Limits) -> DiffResult:
@@ -53,23 +75,47 @@ def followed_further(runner: Runner, evidence: Evidence, result: DiffResult, lim
 def first_updates(
     runner: Runner, commands: Sequence[Command], job: Job, allow: Sequence[str]
 ) -> tuple[Evidence, DiffResult]:
+    with _threads(runner) as threads:
+        early = threads.submit(_with_early_endings, runner, commands, job)
+        return _compared(
+            runner,
+            observe_both(runner, commands, job),
+            allow,
+            lambda evidence, plain: _only_with_early_endings(runner, evidence, plain, early.result()),
+        )
+
+
+def _compared(
+    runner: Runner,
+    pairing: Pairing,
+    allow: Sequence[str],
+    provocation: Callable[[Evidence, Sequence[Outcome]], list[Outcome]] = lambda evidence, plain: [],
+) -> tuple[Evidence, DiffResult]:
+    """`provocation` returns what further runs add to the outcomes of the plain ones."""
+    evidence = in_lockstep(runner, pairing)
+    # A resumed b is held to the one run of a that wrote its checkpoint, so a need not repeat itself.
+    sides = [side for side in evidence.sides if not side.run.job.hands_over]
+    with _threads(runner) as threads:
+        outcomes = outcomes_of(evidence)
+        is_doubted = evidence.has_mismatches or _need_a_control(outcomes)
+        controls = [threads.submit(control, runner, side) for side in sides if is_doubted]
+        outcomes = with_origins(runner, evidence, outcomes)
+        outcomes += provocation(evidence, outcomes)
+        if not controls and _need_a_control(outcomes):
+            controls = [threads.submit(control, runner, side) for side in sides]
+        variations = [variation for future in controls if (variation := future.result())]
+        outcomes += itertools.chain(*threads.map(partial(with_compilers, runner), sides))
+    return evidence, conclude(evidence, outcomes, variations, allow)
+
+
+@contextlib.contextmanager
+def _threads(runner: Runner) -> Iterator[ThreadPoolExecutor]:
     with ThreadPoolExecutor(2) as threads:
         try:
-            early = None if job.keep_weights else threads.submit(_with_early_endings, runner, commands, job)
-            evidence = in_lockstep(runner, observe_both(runner, commands, job))
-            outcomes = outcomes_of(evidence)
-            sides = evidence.sides if evidence.has_mismatches or _need_a_control(outcomes) else ()
-            controls = [threads.submit(control, runner, side) for side in sides]
-            outcomes = with_origins(runner, evidence, outcomes)
-            outcomes += _only_with_early_endings(runner, evidence, outcomes, early.result()) if early else []
-            if not controls and _need_a_control(outcomes):
-                controls = [threads.submit(control, runner, side) for side in evidence.sides]
-            variations = [variation for future in controls if (variation := future.result())]
-            outcomes += itertools.chain(*threads.map(partial(with_compilers, runner), evidence.sides))
+            yield threads
         except BaseException:
             runner.cancel()
             raise
-    return evidence, conclude(evidence, outcomes, variations, allow)
 
 
 def _need_a_control(outcomes: Sequence[Outcome]) -> bool:
@@ -93,8 +139,10 @@ def observe_both(runner: Runner, commands: Sequence[Command], job: Job) -> Pairi
 def in_lockstep(runner: Runner, pairing: Pairing) -> Evidence:
     if any(has_fault(side, "non-finite") for side in (pairing.a, pairing.b)):
         return Evidence(pairing)
-    if reason := _obstacle(pairing):
+    if reason := _other_layers(pairing):
         return Evidence(pairing, obstacle=Obstacle(reason))
+    if not pairing.b.experience.environment.fed:
+        return Evidence(pairing, obstacle=Obstacle("b cannot play a's episodes"))
     if pairing.a.batch_size != pairing.b.batch_size:
         return Evidence(
             pairing, obstacle=Obstacle("their networks get different numbers of rows", only_rows=True)
@@ -114,14 +162,14 @@ def in_lockstep(runner: Runner, pairing: Pairing) -> Evidence:
     return Evidence(pairing, obstacle=Obstacle(reason, arose_in_lockstep=True))
 
 
-def _obstacle(pairing: Pairing) -> str | None:
+def _other_layers(pairing: Pairing) -> str | None:
     a, b = pairing.a, pairing.b
     for side in (a, b):
         if unknown := unknown_layer(side):
             return f"{side.side} {unknown}"
     if not (pairing.same_networks and pairing.same_parameters):
         return "their layers cannot be paired"
-    return None if b.experience.environment.fed else "b cannot play a's episodes"
+    return None
 
 
 def _with_early_endings(runner: Runner, commands: Sequence[Command], job: Job) -> Evidence | None:

@@ -26,7 +26,7 @@ ACCOUNTING = {
 
 def named(runner: Runner, pairing: Pairing, parting: Parting) -> list[Difference]:
     """Returns the differences between the two scripts' formulas just after they have parted."""
-    if parting.kind not in ("gradient", "action"):
+    if parting.kind not in ("gradient", "action") or pairing.a.run.job.is_resumed:
         return []
     try:
         a = _record(runner, pairing.a, parting, {})
@@ -49,18 +49,19 @@ def _training(side: Measured) -> list[int]:
 
 def _record(runner: Runner, side: Measured, parting: Parting, feeds: dict[str, dict[str, object]]) -> Run:
     late = Late(training=_training(side), steps=parting.step)
-    job = replace(side.run.job, late=late, feeds=feeds, steps=2**62)
+    job = replace(side.run.job, late=late, feeds=feeds)
     return observe(runner, side.run.command, job, f"recording {side.side} from step {parting.step:,}")
 
 
 def _cropped(run: Run, side: Measured, steps: int) -> Run:
     """An on-policy script keeps nothing from before a rollout, so its run may as well have begun there."""
     each = steps // len(_training(side))
-    environments = [_since(env, each) for env in run.trace.environments if env.index in _training(side)]
+    environments = [since(env, each) for env in run.trace.environments if env.index in _training(side)]
     return replace(run, trace=replace(run.trace, environments=environments))
 
 
-def _since(env: Environment, count: int) -> Environment:
+def since(env: Environment, count: int) -> Environment:
+    """Returns the record of an environment without its first `count` steps."""
     first = int(env.steps["episode"][count])
     resets = env.resets[first:]
     if count and env.steps["episode"][count - 1] == first:

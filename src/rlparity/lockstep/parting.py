@@ -14,7 +14,7 @@ from rlparity.lockstep.origins.points import handed_over_at
 from rlparity.lockstep.origins.recording import with_late_origins
 from rlparity.lockstep.pairing import StepPair
 from rlparity.lockstep.quantities import wrong_side
-from rlparity.lockstep.stages.environment import describe_part
+from rlparity.lockstep.stages.environment import NO_TERMINATION, describe_part
 from rlparity.lockstep.verdict import DiffResult
 from rlparity.lockstep.whole_run import Limits, WholeRun
 from rlparity.probe.sites import Site
@@ -51,6 +51,8 @@ def extended(result: DiffResult, evidence: Evidence, run: WholeRun, limits: Limi
         return with_gap(result, reason)
     updates = min(followed.updates, parting.update - 1) if parting else followed.updates
     result = replace(result, updates=updates, steps=followed.steps, ties=run.ties)
+    if followed.terminations:
+        result = replace(result, not_exercised=[one for one in result.not_exercised if one != NO_TERMINATION])
     if parting:
         points = _points(evidence, run, parting)
         found = [

@@ -29,6 +29,7 @@ class Request:
     timeout: float | None = None
     out: Path | None = None
     keep_weights: bool = False
+    from_step: int | None = None
     seeds: int | None = None
     jobs: int | None = None
     scheduler: str | None = None
@@ -61,6 +62,7 @@ class Request:
         for name, whole in (
             ("updates", True),
             ("steps", True),
+            ("from_step", True),
             ("seeds", True),
             ("jobs", True),
             ("timeout", False),
@@ -74,6 +76,10 @@ class Request:
             raise RlparityError("--keep-weights compares no update; give --steps in place of --updates")
         if self.keep_weights and (self.seeds or self.baselines):
             raise RlparityError("--keep-weights compares no training; drop it, or --seeds and --baselines")
+        if self.from_step and (self.keep_weights or self.seeds or self.baselines):
+            raise RlparityError(
+                "--from-step follows one run; drop it, or --keep-weights, --seeds and --baselines"
+            )
         if not self.seeds and (self.resume or self.scheduler is not None):
             raise RlparityError(
                 "--resume and --scheduler are for a seed grid; add --seeds, such as --seeds 16"
@@ -98,6 +104,7 @@ class Request:
         options = {
             f"--{name}": getattr(self, name) for name in ("updates", "steps", "timeout", "seeds", "baselines")
         }
+        options["--from-step"] = self.from_step
         options |= dict(zip(self._folder_options, self.folders, strict=True))
         words = [
             word for option, value in options.items() if value is not None for word in (option, str(value))

@@ -23,6 +23,8 @@ from rlparity.lockstep.quantities import wrong_side
 class DiffResult(Conclusion):
     provoked_updates: int
     acted: int | None = None  # with --keep-weights: the steps that were compared
+    by_actions: bool = False  # with --keep-weights: only the actions were
+    from_step: int | None = None  # of a's run, after which b resumed
     seeds: tuple[int, ...] = ()  # with --seeds: how many runs of each side had their curves compared
     steps: int = 0  # of the environments that train
     whole_run: bool = False  # both scripts were followed to their end
@@ -33,6 +35,8 @@ class DiffResult(Conclusion):
     @property
     def verdict(self) -> Literal["equivalent", "diverged", "inconclusive"]:
         verdict = super().verdict
+        if self.by_actions and not (self.findings or self.gaps or self.masked):
+            return "equivalent"
         return "inconclusive" if verdict == "equivalent" and self.unreached else verdict
 
 
@@ -144,6 +148,7 @@ def conclude(
             one.sentence for one in outcomes if isinstance(one, NotExercised) and one.comes_later
         ],
         weights=weights,
+        from_step=a.run.job.late["steps"] if a.run.job.late else None,
         provoked_updates=len({update for update in compared if update.provoked}),
         acted=len(evidence.pairing.compared_choices) * trusted if only_acts else None,
     )
@@ -172,7 +177,9 @@ def _not_exercised(evidence: Evidence) -> list[str]:
 
 def _shared_faults(evidence: Evidence) -> list[str]:
     """Two scripts may agree on what is wrong."""
-    if evidence.a.timeline.only_acts or any(next(non_finite.values(side), None) for side in evidence.sides):
+    if evidence.a.timeline.only_acts or evidence.a.run.job.is_resumed:
+        return []
+    if any(next(non_finite.values(side), None) for side in evidence.sides):
         return []
     notes = {}
     for rule in dict.fromkeys(RULES.values()):

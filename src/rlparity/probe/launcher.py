@@ -32,11 +32,12 @@ def main() -> None:
     guard, scratch = _module("sandbox.guard"), job["folder"]
     # First, as the kernel's guard covers only later threads.
     is_guarded = job["unguarded"] or guard.forbid_other_writes(scratch)
-    overlay = _module("sandbox.files").install(scratch)
+    overlay = _module("sandbox.files").install(scratch, job["files"])
     _module("sandbox.savers").silence_trackers(scratch)
     if not (job["unguarded"] or job["may_upload"]):
         guard.forbid_uploads()
     recorder = _module("install").install(job)
+    recorder.keep_files = overlay.keep
     if not is_guarded:
         guard.forbid_programs(recorder.refuse_program)
     try:

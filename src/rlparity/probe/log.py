@@ -15,19 +15,6 @@ from .sites import Site, here, is_own_code, users_frames
 from .storage import PROGRESS, Writer
 
 PROGRESS_SECONDS = 0.2
-VERSIONED = (
-    "torch",
-    "tensorflow",
-    "keras",
-    "tf_keras",
-    "jax",
-    "flax",
-    "optax",
-    "gymnasium",
-    "gym",
-    "mujoco",
-    "numpy",
-)
 
 
 class RunLog:
@@ -39,6 +26,7 @@ class RunLog:
         self.devices: set[str] = set()  # on which its layers ran
         self.ending: str | None = None  # the reason, once it is finishing
         self.script: str | None = None  # its file, which `runpy` takes out of `sys.modules` when it ends
+        self.keep_files: Callable[[], Any] = dict  # returns where the script's files so far have been copied
         self.before_finishing: list[Callable[[], None]] = []
         self._counts: Counter[str] = Counter()
         self._sites: dict[Site, int] = {}
@@ -90,12 +78,10 @@ class RunLog:
             self.ending = reason
             for task in list(self.before_finishing):
                 task()
-            versions = {name: str(getattr(sys.modules.get(name), "__version__", "")) for name in VERSIONED}
             self.write(
                 "end",
                 reason=reason,
-                versions={"python": sys.version.split()[0]}
-                | {name: text for name, text in versions.items() if text},
+                versions=_versions(),
                 missing=hooks.missing,
                 devices=sorted(self.devices),
                 sources=self._sources(),
@@ -109,3 +95,15 @@ class RunLog:
             with contextlib.suppress(Exception):
                 stream.flush()
         os._exit(0)
+
+
+def _versions() -> dict[str, str]:
+    """Returns the version of each package that has been imported and states one."""
+    versions = {"python": sys.version.split()[0]}
+    for name, module in sorted(sys.modules.items()):
+        if "." not in name and not name.startswith("_") and name not in sys.stdlib_module_names:
+            # vars(), because a lazy module would import itself on an attribute look-up.
+            version = getattr(module, "__dict__", {}).get("__version__")
+            if isinstance(version, str):
+                versions[name] = str(version)
+    return versions

@@ -46,7 +46,6 @@ class Observer(Recorder):
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__(job)
         self._phase = "plain"
-        self._steps_to_skip: int = job["late"]["steps"] if job["late"] else -1
         self._begun: dict[int, dict[str, Any]] = {}  # calls that have had only their input
         self._designs: dict[str, int] = {}
         self._kept: dict[object, dict[str, Stored]] = {}
@@ -74,8 +73,7 @@ class Observer(Recorder):
     def _inputs(
         self, index: int, table: Array, row_shape: tuple[int, ...], state: Sequence[Array]
     ) -> Sequence[Array | None]:
-        # The update at the last skipped step is skipped too, but not the action that follows it.
-        if self._steps_to_skip > 0 or (self._steps_to_skip == 0 and not self._is_acting(table)):
+        if self.skipping.steps_left > 0 or not (self.skipping.is_over or self._is_acting(table)):
             return [None] * (1 + len(state))
         fields: dict[str, Any] = {"rows": len(table), "input_shape": row_shape}
         if self._detailed or self._is_acting(table):
@@ -151,7 +149,7 @@ class Observer(Recorder):
         if self.job["keep_weights"]:
             self.finish("stopped")
         index = self.count("step")
-        if self._steps_to_skip >= 0:
+        if not self.skipping.is_over:
             return index, [None] * len(gradients)
         swapped = [np.zeros_like(g) if self._detailed and self._overflowed(g) else None for g in gradients]
         self._gradients[index] = [
@@ -180,6 +178,7 @@ class Observer(Recorder):
         made_at: Site,
     ) -> Sequence[Array | None]:
         if step not in self._gradients:
+            self.skipping.trained(new)
             return [None] * len(new)
         numbers = self._trained.step(old, new, identities)
         store, tensors = self.writer.store, []
@@ -205,11 +204,9 @@ class Observer(Recorder):
 
     def acted(self, env: Episodes, action: Array) -> None:
         self._occurrences.clear()
-        if self._steps_to_skip >= 0 and env.index in self.job["late"]["training"]:
-            self._steps_to_skip -= 1
 
     def _drawn(self, index: int, values: Array, details: dict[str, Any]) -> Array:
-        if self._steps_to_skip > 0:
+        if self.skipping.steps_left > 0:
             return values
         details["site"] = self.site(details["site"])
         if values.size <= INLINE_VALUES:
@@ -220,7 +217,7 @@ class Observer(Recorder):
         return values
 
     def stop_if_done(self) -> None:
-        if self.tick >= self.job["steps"]:
+        if self.skipping.is_over and self.tick - self.first_tick >= self.job["steps"]:
             self.finish("step limit")
         if self._phase != "watching":
             return

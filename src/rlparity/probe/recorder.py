@@ -15,6 +15,7 @@ from .expressions.symbols import GraphWithSymbols
 from .layers import Layer, Rows
 from .log import RunLog
 from .sites import Site, here
+from .skipping import Skipping, UntilResuming
 from .storage import Array
 
 if TYPE_CHECKING:
@@ -60,11 +61,13 @@ class Recorder(RunLog, ABC):
         super().__init__(job)
         self._pauses, self._is_detached = _Pauses(), False
         self.clock = 0  # the steps of the environment that was used last
+        self.first_tick = 0  # at which the script starts, or is resumed
+        self.skipping = (UntilResuming if job["hands_over"] else Skipping)(self, job["late"])
         self.environments = 0
         self.resets = 0
         self.wait_for_callbacks: Callable[[], Any] = lambda: None
         self.before_step: Callable[[], None] = lambda: None  # of an environment
-        self.before_first_step: list[Callable[[], None]] = []
+        self.before_first_step: list[Callable[[], object]] = []
         self._draws: Counter[tuple[str, int]] = Counter()
         self._sampled: tuple[Site, Counter[tuple[str, int]]] = (), Counter()
         self._other_layers: set[str] = set()
@@ -185,9 +188,11 @@ class Recorder(RunLog, ABC):
         threads.note_a_draw()
         # Ports draw their noise in different orders, so all noise of one size within a step is the same.
         # That would not do for initialisers, or for a loop that draws one value at a time.
-        counted = kind not in ("normal", "dropout") or size == 1 or self.tick == 0
+        counted = kind not in ("normal", "dropout") or size == 1 or self.tick == self.first_tick
         self._draws[kind, size] += counted
         key = [KINDS.index(kind), size, self.clock, self._draws[kind, size]]
+        if self.job["other_numbers"] and self.tick:
+            key.append(2)
         generator = _Generator(_PCG64(key if self.resets else [*key, 1]))
         if kind == "normal":
             values = generator.standard_normal(size, np.float32).astype(np.float64)

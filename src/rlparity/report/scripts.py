@@ -23,6 +23,18 @@ from rlparity.report.recipes import condensed, side_by_side
 from rlparity.tracing.command import masked_command
 
 FORMAT_VERSION = 1
+FRAMEWORKS = (
+    "python",
+    "torch",
+    "tensorflow",
+    "keras",
+    "tf_keras",
+    "jax",
+    "flax",
+    "optax",
+    "gymnasium",
+    "gym",
+)
 COLUMN_WIDTH, RECIPE_WIDTH, BAR_WIDTH = 44, 84, 40
 
 
@@ -53,8 +65,9 @@ def not_exercised(result: Conclusion) -> list[str]:
         or not result.updates
     ):
         return result.not_exercised
+    since = " of the resumed run" if result.from_step else ""
     horizon = (
-        f"Nothing after step {result.steps:,} and update {result.updates:,} was compared, "
+        f"Nothing after step {result.steps:,} and update {result.updates:,}{since} was compared, "
         "such as a full buffer or the later part of a schedule."
     )
     return [horizon, *result.not_exercised]
@@ -120,8 +133,16 @@ def error_document(request: Request, error: str) -> dict[str, Any]:
     }
 
 
-def describe_stack(script: Script) -> str:
-    return describe_versions(script.versions) + (f"; on {listed(script.devices)}" if script.devices else "")
+def describe_stack(result: Conclusion, script: Script) -> str:
+    """Names the packages that the other script has in another version, and the frameworks that it lacks."""
+    other = next((one.versions for one in result.scripts if one is not script), {})
+    shown = {
+        name: version
+        for name, version in script.versions.items()
+        if other.get(name) != version and (name in other or name in FRAMEWORKS)
+    }
+    versions = describe_versions(shown) or "no package in another version than the other script's"
+    return versions + (f"; on {listed(script.devices)}" if script.devices else "")
 
 
 def summary(result: Conclusion) -> str:
@@ -130,6 +151,8 @@ def summary(result: Conclusion) -> str:
     if not isinstance(result, DiffResult):
         return f"Followed {share} over {result.updates} updates.\nNot checked:"
     heading = "\nNot compared:" if gaps(result) or not_exercised(result) else ""
+    if result.by_actions:
+        return f"Compared the actions over {result.acted:,} steps, and not the weights.{heading}"
     if result.acted is not None:
         steps = f", and {result.acted:,} steps in lockstep" if result.acted else ", but no step in lockstep"
         return f"Compared the weights of the layers that both scripts act with{steps}.{heading}"
@@ -138,7 +161,9 @@ def summary(result: Conclusion) -> str:
     if not result.weights:
         return f"Only the two recipes were compared{grid}.{heading}"
     extent = f"{result.updates:,} updates and {result.steps:,} steps"
-    extent = f"the whole run of {extent}" if result.whole_run else extent
+    if result.whole_run:
+        extent = f"the {'remaining' if result.from_step else 'whole run of'} {extent}"
+    extent += f" after step {result.from_step:,}" if result.from_step else ""
     provoked = f", and {result.provoked_updates} updates with large values" if result.provoked_updates else ""
     ties = f" Ties that rounding tipped: {result.ties}." if result.ties else ""
     return f"Compared {share} in lockstep over {extent}{provoked}{grid}.{ties}{heading}"
@@ -182,7 +207,7 @@ def _recipe_table(result: Conclusion) -> str:
 def text(result: Conclusion, files: Sequence[Path], grid: GridReport | None = None) -> str:
     is_diff = isinstance(result, DiffResult)
     lines = [
-        f"{script.command.side}: " * is_diff + f"{script.command.text}\n   {describe_stack(script)}"
+        f"{script.command.side}: " * is_diff + f"{script.command.text}\n   {describe_stack(result, script)}"
         for script in result.scripts
     ]
     lines += ["", _recipe_table(result), ""]
@@ -229,7 +254,7 @@ def page(result: Conclusion, request: Request, grid: GridReport | None) -> bytes
             "size": findings.describe_size,
             "place": findings.place,
             "cause": findings.cause_of,
-            "stack": describe_stack,
+            "stack": partial(describe_stack, result),
         },
         result=result,
         grid=grid,

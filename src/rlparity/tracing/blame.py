@@ -25,7 +25,7 @@ def blaming_fairly(runner: Runner) -> Iterator[None]:
         yield
     except ScriptCrashed as crash:
         deadline = time.monotonic() + 2 * (time.monotonic() - began) + MORE_SECONDS
-        job = Job(0, 2 * crash.steps + MORE_STEPS, light=ONLY_COUNTING)
+        job = Job(0, 2 * crash.steps + MORE_STEPS, light=ONLY_COUNTING, files=crash.job.files)
         with Runner(runner.timeout, runner.progress, lambda: time.monotonic() > deadline) as second:
             try:
                 ending = second.run(crash.command, job, f"{crash.command.side} without the taps").trace.ending

@@ -98,6 +98,7 @@ class _Reader:
             turned_off={event["feature"]: self._sites[event["site"]] for event in events["turned off"]},
             parting=next(iter(self._all(trace.Parting, "parting")), None),
             followed=next(iter(self._all(trace.Followed, "followed")), None),
+            checkpoint=next(iter(self._all(trace.Checkpoint, "checkpoint")), None),
             computation=next(map(_computation, events["graph"]), None),
         )
 

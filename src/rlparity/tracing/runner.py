@@ -109,7 +109,10 @@ class Job:
     light: Light | None = None  # run under the light probe, to the end if `steps` is 0
     may_upload: bool = False  # as a whole run of the script's own weights may
     compiles: bool = False  # leave compilers on, and so tap only the environment and the random numbers
+    other_numbers: bool = False  # serve other random numbers than usual, once the script has set itself up
     late: Late | None = None
+    hands_over: bool = False  # end the episodes where a `late` run begins, and keep the files written by then
+    files: Mapping[str, Any] | None = None  # those that another run has handed over
     origins: Origins | None = None
     # For lockstep:
     expected: Mapping[str, Stored] | None = None
@@ -118,6 +121,11 @@ class Job:
     last_tick: int = 0
     last_step: int = 0
     stream: Mapping[str, Any] | None = None  # for a whole run: this side's end of the pipe, and its plan
+
+    @property
+    def is_resumed(self) -> bool:
+        """Says whether it is for either side of a resume, and so lacks the steps before that."""
+        return self.hands_over or self.files is not None
 
 
 class ScriptFailed(RlparityError):

@@ -264,6 +264,16 @@ class Followed:
     steps: int
     unpaired_steps: int
     other_gradients: int  # steps that were a's, though their gradients were not
+    terminations: int
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The point in a's run from which b resumes."""
+
+    tick: int
+    weights: Stored  # for each earlier step of an optimiser, the steps of training and a digest of its result
+    files: dict[str, Any]  # that a had written, as the sandbox describes them
 
 
 FAILURES = ("crashed", "sandboxed", "unsupported", "starts a program")
@@ -310,6 +320,7 @@ class Trace:
     turned_off: dict[str, Site]  # what the script asked for and the taps cannot work with
     parting: Parting | None
     followed: Followed | None
+    checkpoint: Checkpoint | None
     computation: Computation | None
 
 

@@ -23,7 +23,8 @@ FIRST_ACTIONS = 3  # of a rollout, which are not compiled, so that what it store
 
 def with_origins(runner: Runner, evidence: Evidence, outcomes: Sequence[Outcome]) -> list[Outcome]:
     found = [one for one in outcomes if isinstance(one, Difference)]
-    if not any(one.needs_expressions for one in found):
+    # What a resumed script lacks is in no expression, and a's would be recorded from its very start.
+    if evidence.a.run.job.is_resumed or not any(one.needs_expressions for one in found):
         return list(outcomes)
     with ThreadPoolExecutor(2) as threads:
         a, b = threads.map(lambda side: _record(runner, evidence, side, found), evidence.sides)
@@ -33,7 +34,7 @@ def with_origins(runner: Runner, evidence: Evidence, outcomes: Sequence[Outcome]
 
 
 def with_late_origins(evidence: Evidence, run: WholeRun, found: Sequence[Difference]) -> Sequence[Difference]:
-    if not any(one.needs_expressions for one in found):
+    if evidence.a.run.job.is_resumed or not any(one.needs_expressions for one in found):
         return found
     try:
         again = run.repeat([_plan(evidence, side, found) for side in evidence.sides])

@@ -18,6 +18,7 @@ from rlparity.lockstep.stages import (
     loss,
     networks,
     optimiser,
+    resumed,
     rows,
     schedule,
     starts,
@@ -51,6 +52,21 @@ ALL: Sequence[Check] = (
 )
 WITH_ENDINGS = (*BATCH, layers.insides, *LOSS)
 LATE = (acting.actions, *BATCH, layers.insides, forward.links, *LOSS, targets.moves)
+RESUMED: Sequence[Check] = (
+    environment.results,
+    networks.architecture,
+    resumed.weights,
+    networks.training,
+    acting.actions,
+    resumed.rows,
+    acting.inputs,
+    layers.insides,
+    forward.links,
+    *map(resumed.on_the_same_rows, LOSS),
+    optimiser.steps,
+    targets.moves,
+    schedule.times,
+)
 WITH_KEPT_WEIGHTS: Sequence[Check] = (
     environment.results,
     networks.architecture,
@@ -65,14 +81,17 @@ WITH_KEPT_WEIGHTS: Sequence[Check] = (
 def _checks(job: Job) -> Sequence[Check]:
     if job.keep_weights:
         return WITH_KEPT_WEIGHTS
+    if job.is_resumed:
+        return RESUMED
     if job.endings:
         return WITH_ENDINGS
     return LATE if job.late else ALL
 
 
-def compare(evidence: Evidence) -> list[Outcome]:
+def compare(evidence: Evidence, checks: Sequence[Check] = ()) -> list[Outcome]:
+    """Without `checks`, it makes those that suit the kind of run."""
     outcomes: list[Outcome] = []
-    for check in _checks(evidence.a.run.job):
+    for check in checks or _checks(evidence.a.run.job):
         earlier = Earlier([found for found in outcomes if isinstance(found, Difference)])
         for checked in check(evidence, earlier):
             outcomes += conclude(checked, evidence) if isinstance(checked, Quantity) else [checked]

@@ -8,16 +8,19 @@ from rlparity.explain.fits import interval, number
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.settings import Unlike, each, unlike
 from rlparity.inspection.episodes import episode_habit, repeats_a_seed
-from rlparity.inspection.findings import listed
+from rlparity.inspection.findings import NotExercised, listed
 from rlparity.inspection.origin import Point
 from rlparity.lockstep.evidence import Evidence
-from rlparity.lockstep.quantities import Basis, Earlier, Quantity
+from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity
 from rlparity.tracing.trace import Environment
 
 ENDING = ("the reward", "`terminated`", "`truncated`")
+NO_TERMINATION = "No episode terminated, so when the environments terminate one was not compared."
 
 
-def results(evidence: Evidence, earlier: Earlier) -> Iterator[Quantity]:
+def results(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
+    if not any(env.steps["ending"][:, 1].any() for env in evidence.b.timeline.training):
+        yield NotExercised(NO_TERMINATION)
     environments = [side.timeline.training[0] for side in evidence.sides]
     at = [Point(env.made_at) for env in environments]
     quantity = Quantity(stage="environment", subject="the environment", at=at, basis=Basis.TRACES)

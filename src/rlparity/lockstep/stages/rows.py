@@ -24,7 +24,7 @@ from rlparity.training.passes import Pass, Use, same_rows
 SPOILING = ("unwritten-slot", "aliased-observation", "reset-observation")
 
 
-class _Unexcused(NamedTuple):
+class Unexcused(NamedTuple):
     """A mismatch in rows that hold one transition on both sides, or that one side does not hold rightly."""
 
     a: Pass
@@ -37,7 +37,7 @@ def inputs(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
     """Only rows that hold another transition are excused, and then the samplers are compared."""
     if not all(side.batches.anchors for side in evidence.sides):
         return
-    unexcused: list[_Unexcused] = []
+    unexcused: list[Unexcused] = []
     is_resampled = is_untraced = False
     for (a, b), mismatches in evidence.batch_inputs.items():
         if b.role == "other" or not mismatches:
@@ -47,7 +47,7 @@ def inputs(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
             continue
         for use, seen in mismatches:
             is_resampled |= bool(within([seen], excused[:, None])) and not _rows_of(evidence, b).all()
-            unexcused += [_Unexcused(a, b, use, narrowed) for narrowed in within([seen], ~excused[:, None])]
+            unexcused += [Unexcused(a, b, use, narrowed) for narrowed in within([seen], ~excused[:, None])]
     if is_untraced:
         yield Gap(
             "batch",
@@ -59,7 +59,7 @@ def inputs(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
         yield rescaled
     # What is wrong with the batch is wrong with its next observations too.
     if first := [one for one in unexcused if one.b.role != "target"] or unexcused:
-        quantity = _input(evidence, first)
+        quantity = differing_input(evidence, first)
         if earlier.has("acting") and _may_be_own_actions(evidence, quantity.mismatches):
             yield Gap(
                 "batch", "The actions in the batches could not be compared past the difference in acting."
@@ -158,7 +158,7 @@ def _normalisers(evidence: Evidence) -> Iterator[Quantity]:
                 )
 
 
-def _input(evidence: Evidence, unexcused: Sequence[_Unexcused]) -> Quantity:
+def differing_input(evidence: Evidence, unexcused: Sequence[Unexcused]) -> Quantity:
     a, b, use, _ = unexcused[0]
     alike = [one for one in unexcused if one.use.layer is use.layer and one.b.role == b.role]
     seen = [one.seen for one in alike]
@@ -192,7 +192,7 @@ def _input(evidence: Evidence, unexcused: Sequence[_Unexcused]) -> Quantity:
     )
 
 
-def _is_rescaled(evidence: Evidence, one: _Unexcused) -> bool:
+def _is_rescaled(evidence: Evidence, one: Unexcused) -> bool:
     same, values = _rows_of(evidence, one.b), one.seen.values()
     same = (same if same.any() else ~same) & np.isfinite(values[0]).all(axis=1)
     expected, given = (part[same][:, one.use.batch_columns] for part in values)
@@ -201,7 +201,7 @@ def _is_rescaled(evidence: Evidence, one: _Unexcused) -> bool:
     return acting.is_rescaled(expected, given, evidence.tolerance)
 
 
-def _is_one_map(evidence: Evidence, first: _Unexcused) -> bool:
+def _is_one_map(evidence: Evidence, first: Unexcused) -> bool:
     """Says whether the other scale accounts for all observations of an update, the next ones too."""
     if len(first.use.call.design.input_shape) > 1 or evidence.is_resampled:
         return False

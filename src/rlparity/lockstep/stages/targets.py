@@ -95,18 +95,15 @@ def _standing_still(name: str, a: Target, b: Target) -> Unlike | NotExercised:
 
 def _starts(evidence: Evidence, a: Target, b: Target) -> Iterator[Unlike]:
     """Lockstep gives b the outputs of a's target, so what each has loaded must be compared here."""
-    if Start.LAGGING not in (a.start, b.start):
-        starts = {True: Start.COPY, False: Start.UNRELATED}
-        copies = a.start is Start.COPY, b.start is Start.COPY
-        yield from unlike("target-init", "copy", lambda is_copy: f"starts it {starts[is_copy]}", *copies)
-    elif a.start != b.start:
-        lacking = "b" if a.start is Start.LAGGING else "a"
-        explanation = f"{each(lambda start: f'starts it {start}', a.start, b.start)}, so {lacking} lacks it"
-        yield Unlike(
-            "target-init", f"{explanation} in what it loads", {"start": (a.start.name, b.start.name)}
-        )
-    elif evidence.pairing.starts_alike and not _start_alike(evidence, a, b):
-        yield Unlike("stored-weights", "the scripts load the same online weights, and other ones for it")
+    explanation = each(lambda start: f"starts it {start}", a.start, b.start)
+    if a.start == b.start:
+        if a.start is not Start.COPY and evidence.pairing.starts_alike and not _start_alike(evidence, a, b):
+            yield Unlike("stored-weights", "the online weights start alike, and the target's do not")
+    elif Start.LAGGING in (a.start, b.start):
+        explanation += f", so {'b' if a.start is Start.LAGGING else 'a'} has not loaded it"
+        yield Unlike("target-init", explanation, {"start": (a.start.name.lower(), b.start.name.lower())})
+    else:
+        yield Unlike("target-init", explanation, {"copy": (a.start is Start.COPY, b.start is Start.COPY)})
 
 
 def _start_alike(evidence: Evidence, a: Target, b: Target) -> bool:

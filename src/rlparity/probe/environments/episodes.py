@@ -32,6 +32,7 @@ class Episodes:
         self.episode, self.time, self.has_ended = -1, 0, False
         self.fed: FedStep | None = None  # the step under way
         self.is_described = False
+        self.must_be_truncated = False  # by the step under way
         self._recorder, self._feed, self._reseeds = recorder, feed, reseeds
         self._seed = 0
         self._start: _Start | None = None

@@ -51,7 +51,8 @@ class Member:
             is_due = (
                 self._endings == "early" and episodes.time == SHORT_LIMIT - 1 and episodes.episode % 2 == 0
             )
-            result = self._step(step, (True, False) if is_due else None)
+            forced, episodes.must_be_truncated = (is_due, episodes.must_be_truncated), False
+            result = self._step(step, forced if any(forced) else None)
             self.own_ending = interfaces.ending_of(result)
             if any(self.own_ending):
                 self._last = result

@@ -69,6 +69,7 @@ class Playing:
         self._start, self._action = None, action
         # A vector environment may spend this step on resetting an episode that has ended.
         stepping = [not (self._is_vector and episodes.has_ended) for episodes in self._slots]
+        self._recorder.skipping.step(self._slots, stepping, self._is_vector)
         result = step(self._planned(action, stepping, by_script))
         vector = VectorStep(self.env, result) if self._is_vector else None
         own = np.hstack([table(part, len(self._slots)) for part in result[:2]])

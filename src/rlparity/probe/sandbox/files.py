@@ -35,9 +35,11 @@ class _Replacement:
         return str(vars(self)["__name__"])
 
 
-def install(scratch: str) -> Overlay:
+def install(scratch: str, kept: dict[str, Any] | None = None) -> Overlay:
     sys.dont_write_bytecode = True
     overlay = Overlay(scratch)
+    if kept:
+        overlay.restore(kept)
     # Importing goes through the readers of `posix`, and would be much slower through the overlay.
     readers = _replacements(
         {READERS: overlay.reading, "listdir": overlay.listing, "scandir": overlay.scanning}

@@ -30,6 +30,17 @@ class Overlay:
         self._thread = threading.local()  # `direct` is set while the overlay itself uses the file functions
         self.written: set[str] = set()
 
+    def keep(self) -> dict[str, Any]:
+        """Copies what the script has written so far, temporary files too, for another to start from."""
+        folder = f"{self._scratch}kept"
+        with self._directly():
+            _copy_written(self._scratch, folder)
+        return {"folder": folder, "hidden": sorted(self._hidden), "written": sorted(self.written)}
+
+    def restore(self, kept: dict[str, Any]) -> None:
+        _copy_written(kept["folder"], self._scratch)
+        self._hidden, self.written = set(kept["hidden"]), set(kept["written"])
+
     def to_read(self, path: Any, follows: bool = True, dir_fd: int | None = None) -> Any:
         """Returns the path at which a reader finds what the script would find at `path`."""
         if not self.written or not self._is_path(path):
@@ -284,6 +295,12 @@ class _Entries(contextlib.AbstractContextManager):  # type: ignore[type-arg]
         self._entries = iter(())
 
     __exit__ = close
+
+
+def _copy_written(source: str, target: str) -> None:
+    for part in ("files", "tmp"):
+        if os.path.isdir(folder := os.path.join(source, part)):
+            shutil.copytree(folder, os.path.join(target, part), symlinks=True, dirs_exist_ok=True)
 
 
 def _follows(original: Original, kwargs: dict[str, Any]) -> bool:

@@ -36,7 +36,7 @@ class Follower(Side):
         self._first_call = 0  # of a's, since all last agreed
         self._action, self._largest_action = np.zeros(0), 0.0
         self.compared: set[int] = set()  # the environments whose step under way had a partner
-        self.unpaired_steps = self._other_gradients = 0
+        self.unpaired_steps = self._other_gradients = self._terminations = 0
         self.before_finishing.append(self._end)
 
     def part(self, kind: str, partner: Message | None, site: Site | None = None, **details: Any) -> NoReturn:
@@ -89,6 +89,7 @@ class Follower(Side):
             steps=self.training_steps,
             unpaired_steps=self.unpaired_steps + self.window.skipped,
             other_gradients=self._other_gradients,
+            terminations=self._terminations,
         )
 
     def _inputs(
@@ -259,6 +260,7 @@ class Follower(Side):
 
     def was_stepped(self, env: Episodes, step: FedStep) -> None:
         self.training_steps += self.slot(env.index) is not None and env.index in self.compared
+        self._terminations += bool(step.outcome[-2]) and env.index in self.compared
         self.compared.discard(env.index)
 
     def compare_action(self, step: Message) -> None:

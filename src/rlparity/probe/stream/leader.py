@@ -41,12 +41,15 @@ class Leader(Side):
     def _inputs(
         self, index: int, table: Array, row_shape: tuple[int, ...], state: Sequence[Array]
     ) -> Sequence[Array | None]:
-        self._begun[index] = table.shape[1], fingerprints.of_rows(table), fingerprints.of_state(state)
+        if self.skipping.steps_left <= 0:
+            self._begun[index] = table.shape[1], fingerprints.of_rows(table), fingerprints.of_state(state)
         return [None] * (1 + len(state))
 
     def _outputs(
         self, index: int, table: Array, state: Sequence[Array], call: LayerCall
     ) -> Sequence[Array | None]:
+        if index not in self._begun:
+            return [None] * (1 + len(state))
         nudged = None
         if any(first <= index <= last for first, last in self.plan["nudged"]):
             noise = _default_rng(index).uniform(-1, 1, table.shape) * self.job["tolerance"] / 10
@@ -64,7 +67,8 @@ class Leader(Side):
 
     def begin_step(self, gradients: Sequence[Array]) -> tuple[int, Sequence[Array | None]]:
         index = self.count("step")
-        self._gradients[index] = [np.copy(gradient) for gradient in gradients]
+        if self.skipping.is_over:
+            self._gradients[index] = [np.copy(gradient) for gradient in gradients]
         return index, [None] * len(gradients)
 
     def end_step(
@@ -76,6 +80,8 @@ class Leader(Side):
         site: Site,
         made_at: Site,
     ) -> Sequence[Array | None]:
+        if step not in self._gradients:
+            return [None] * len(new)
         tensors = self.trained.step(old, new, identities)
         if self.trained.updates > self.job["updates"]:
             self.finish("update limit")
@@ -89,16 +95,21 @@ class Leader(Side):
         return [None] * len(new)
 
     def acted(self, env: Episodes, action: Array) -> None:
-        if self.slot(env.index) is not None:
+        if self.slot(env.index) is not None and self.skipping.is_over:
             if self.training_steps >= self.job["steps"]:
                 self.finish("step limit")
             self.training_steps += 1
 
     def was_reset(self, env: Episodes, seed: int | None, asked: int | None, observation: Array) -> None:
+        is_resumed = self.tick and not env.steps and self.slot(env.index) is not None
+        if not (self.skipping.is_over or is_resumed):
+            return
         fields = {"seed": seed, "repeats": self.repeats_its_seed(env.index, asked)}
         self._send("reset", [observation], here(), environment=env.index, slot=self.slot(env.index), **fields)
 
     def was_stepped(self, env: Episodes, step: FedStep) -> None:
+        if not self.skipping.is_over:
+            return
         fields = {"environment": env.index, "slot": self.slot(env.index), "dtype": step.dtype}
         self._send("step", [step.action, step.outcome], here(), **fields)
 

@@ -55,7 +55,7 @@ class Side(Recorder):
             super().unserved(function, site)
 
     def stop_if_done(self) -> None:
-        if self.tick > ALL_STEPS * self.job["steps"]:
+        if self.skipping.is_over and self.tick - self.first_tick > ALL_STEPS * self.job["steps"]:
             self.finish("step limit")
 
     def _gradient(self, index: int, table: Array, site: Site) -> Array | None:

@@ -22,6 +22,8 @@ from .script import run_as_python
 
 def tap_torch(recorder: Recorder, _: Any) -> None:
     torch.manual_seed(0)  # so that a script without a seed repeats itself
+    if recorder.job["other_numbers"]:  # an exported graph draws from torch's own generator
+        recorder.before_first_step.append(torch.seed)
     if torch.cuda.is_available():
         torch.use_deterministic_algorithms(True, warn_only=True)
     _serve_random_numbers(recorder)
