@@ -109,3 +109,37 @@ def test_networks_that_are_rebuilt_in_the_run_are_the_same_networks(tmp_path, re
     result = rlparity.diff(command("resumable_torch"), command(b), out=tmp_path)
     assert [finding.cause for finding in result.findings] == causes
     assert result.verdict == ("diverged" if causes else "equivalent")
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize(
+    ("script", "forgetting"),
+    [
+        ("dqn_jax", "online = online.replace(opt_state=online.tx.init(online.params))"),
+        ("dqn_keras", "optimiser = Adam(LEARNING_RATE)"),
+    ],
+)
+def test_an_optimiser_that_starts_afresh_is_named_in_each_framework(tmp_path, script, forgetting):
+    b = edited(
+        script, tmp_path, ("    explores = ", f"    if step == 240:\n        {forgetting}\n    explores = ")
+    )
+    (finding,) = rlparity.diff(command("dqn_torch"), command(b), out=tmp_path).findings
+    assert finding.cause == "optimiser-state"
+    assert "at update 11, the optimiser of b lacks the moments and the count" in finding.message
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize(
+    ("normalise", "loaded", "verdict", "causes"),
+    [
+        ([], ["model", "buffer"], "equivalent", []),
+        ([], ["model"], "diverged", ["replay-buffer"]),
+        (["--normalise"], ["model", "buffer"], "diverged", ["normaliser"]),
+        # VecNormalize counts the observation of b's reset, which a had counted before it saved.
+        (["--normalise"], ["model", "buffer", "normaliser"], "inconclusive", []),
+    ],
+)
+def test_sb3s_own_save_and_load(tmp_path, normalise, loaded, verdict, causes):
+    a, b = command("resumable_sb3", *normalise), command("resumable_sb3", *normalise, "--resume", *loaded)
+    result = rlparity.diff(a, b, from_step=300, cwd_a=tmp_path, cwd_b=tmp_path, out=tmp_path / "out")
+    assert (result.verdict, [found.cause for found in result.findings]) == (verdict, causes), result.text

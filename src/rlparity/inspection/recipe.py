@@ -42,7 +42,15 @@ def recipe(side: Measured, with_endings: Measured | None = None) -> Recipe:
         "networks": {_key(network): _network(side, network) for network in networks},
     }
     if side.timeline.only_acts:
-        return described | {name: {} for name in TRAINING} | {"exploration": _exploration(side)}
+        exploration = _exploration(side) if networks else {}
+        return described | {name: {} for name in TRAINING} | {"exploration": exploration}
+    if side.run.job.is_resumed:  # the formulas need the steps and the updates that came before
+        targets = {_key(network): _target(side, network) for network in networks if network in side.targets}
+        return (
+            described
+            | {name: {} for name in TRAINING}
+            | {"targets": targets, "exploration": _exploration(side)}
+        )
     found, networks = audit.sampling(side), [*networks, *side.model.parameters]
     relabelled = round(float(found.relabelled.mean()), 2) if found and found.relabelled.size else NOT_SEEN
     return described | {
