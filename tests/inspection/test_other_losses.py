@@ -61,6 +61,14 @@ FAULTS = {
         "terminals-ignored",
         ("torch.tensor(terminated | truncated)", "torch.tensor(truncated)"),
     ),
+    "next-reward": (
+        "td3_torch",
+        "reward-shift",
+        SHAPED,
+        ("[array[rows] for array in self.arrays]", "[a[rows + (n == 2)] for n, a in enumerate(self.arrays)]"),
+    ),
+    "subtracts": ("dqn_torch", "against-reward", ("reward + DISCOUNT", "reward - DISCOUNT")),
+    "own-observation": ("dqn_torch", "future-ignored", ("network(next_state)", "network(state)")),
     "ascent": ("dqn_torch", "against-reward", ("lr=LEARNING_RATE", "lr=LEARNING_RATE, maximize=True")),
     "backwards": ("td3_torch", "target-frozen", ("old.lerp_(new, TAU)", "new.lerp_(old, TAU)")),
     "another-network-acts": (
@@ -106,6 +114,7 @@ STYLES = {
         ),
     ),
     "from-the-first-step": ("td3_torch", ("WARM_UP = 250", "WARM_UP = 0")),
+    "long-random-start": ("td3_torch", ("if step < WARM_UP:", "if step < 600:")),
     "closure": (
         "dqn_torch",
         ("    value = online(state).gather(1, action.long()[:, None]).squeeze(1)\n", ""),
@@ -127,14 +136,18 @@ def test_sound_code_in_another_style_passes(tmp_path, name):
     [
         (
             ("action, reward, next_state, terminated)", "action, state[2] ** 2, next_state, terminated)"),
-            "its own reward",
+            "follow the rewards",
         ),
         (
             ("    optimiser.step()\n", "    optimiser.step()\n    online.last.weight.data *= 0.999\n"),
             "between its steps",
         ),
+        ((".gather(1, action.long()[:, None]).squeeze(1)", ".max(dim=1).values"), "other actions"),
+        (("truncated else next_state", "truncated else state"), "no later observations"),
+        (("buffer.add(state,", "buffer.add(state.round(1),"), "no step of the environment"),
+        (("step % TARGET_EVERY == 0", "step == 0"), "had not moved"),
     ],
-    ids=["own-reward", "changed-weights"],
+    ids=["own-reward", "changed-weights", "best-action", "stale-state", "rounded", "lone-target"],
 )
 @pytest.mark.nightly_except("own-reward")
 def test_what_cannot_be_checked_is_no_pass(tmp_path, edit, words):

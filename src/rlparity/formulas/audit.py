@@ -22,9 +22,15 @@ def steps_of(side: Measured, update: Update) -> Array | None:
 
 
 def traced_share(side: Measured) -> float:
-    """Of the rows of the batches that were recorded in full."""
-    steps = [steps_of(side, update) for update in side.batches.anchors]
-    return float(np.mean([0 if own is None else (own >= 0).mean() for own in steps] or [0]))
+    """Returns the share of the rows that hold a step, or else are padding that gives no gradient."""
+    shares = []
+    for update, anchor in side.batches.anchors.items():
+        steps, trained = steps_of(side, update), rows_with_gradient(anchor)
+        if steps is None or (steps < 0).all():
+            shares.append(0.0)
+        else:
+            shares.append(np.mean((steps >= 0) | (~trained if len(steps) == len(trained) else False)))
+    return float(np.mean(shares or [0]))
 
 
 def batch_rewards(side: Measured) -> dict[Update, Array]:

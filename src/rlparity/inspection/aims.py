@@ -11,6 +11,7 @@ from scipy.special import softmax
 
 from rlparity.formulas.actions.acting import Choice
 from rlparity.formulas.measured import Measured
+from rlparity.inspection.credit import UNREWARDED, unchecked
 from rlparity.inspection.findings import Gap, Outcome, between, fault
 from rlparity.inspection.where import loss_sites
 from rlparity.probe.storage import Array
@@ -54,11 +55,11 @@ def aims(side: Measured, signs: Signs) -> Iterator[Outcome]:
                 yield fault("loss", subject, "against-reward", explanation, loss_sites(side, passes[0]))
     for network in side.model.networks:
         if network.tensors and network not in checked:
-            yield Gap("loss", f"The loss of {network.name} was not checked: no reward was seen to reach it.")
+            yield unchecked(network, UNREWARDED)
     for network in side.model.parameters:
         is_alpha = side.stochastic and network.parameters[0] is side.stochastic.log_alpha
         if not (is_alpha and side.temperature and side.temperature.formula.weight > 0):
-            yield Gap("loss", f"The loss of {network.name} was not checked: it is no known loss of α.")
+            yield unchecked(network, "it is no known loss of α")
     yield from _acting(side, signs)
 
 
@@ -86,9 +87,10 @@ def _acting(side: Measured, signs: Signs) -> Iterator[Outcome]:
     choices = [one for one in choices if head in one.calls]
     preference = _preference(side, head, choices) if head and choices else 0
     if head is None or not preference:
-        yield Gap(
-            "acting", "How the script acts was not checked: its actions follow no network that it trains."
-        )
+        reason = "its actions follow no network that it trains"
+        if not side.acting.by_policy:
+            reason = f"it called no network for any of {len(side.experience):,} actions. Shorten its warm-up"
+        yield Gap("acting", f"How the script acts was not checked: {reason}.")
         return
     where = between(choices[-1].calls[head].site, choices[-1].site)
     if preference * signs.get(head, preference) < 0:

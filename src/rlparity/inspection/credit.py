@@ -12,11 +12,17 @@ from rlparity.inspection.faults.loss import observes_the_time
 from rlparity.inspection.findings import Difference, Gap, Outcome, fault
 from rlparity.inspection.where import loss_sites
 from rlparity.probe.storage import Array
+from rlparity.training.layers import Network
 
 FEWEST_ROWS = 3  # that must all stand still, to show that nothing reaches them
 ROUNDING = 1e-4  # of the largest change
 CLEAR = 4  # times the spread of the rows that nothing was to reach
-ALIKE = 0.02
+ALIKE = 0.02  # of the smallest change, within which all rows move under a broadcast
+UNREWARDED = "it was not seen to follow the rewards"
+
+
+def unchecked(network: Network, reason: str) -> Gap:
+    return Gap("loss", f"The loss of {network.name} was not checked: {reason}.")
 
 
 @dataclass(frozen=True)
@@ -33,11 +39,19 @@ class Credit:
         return np.asarray(self.experiment.controls[self.response.steps] & ~self.response.next_value)
 
     @cached_property
+    def _is_still(self) -> Array:
+        return np.asarray(np.abs(self._change) <= ROUNDING * np.abs(self._change).max(initial=0))
+
+    @cached_property
+    def _is_exact(self) -> bool:
+        """Says whether the rows that no change was to reach stood still, so that any move counts."""
+        return bool(self._controls.any() and self._is_still[self._controls].all())
+
+    @cached_property
     def _effect(self) -> Array:
         """This is how far each row moved, zero if it stood still, and NaN if that cannot be told."""
-        response, controls = self.response, self._controls
-        is_still = np.abs(self._change) <= ROUNDING * np.abs(self._change).max(initial=0)
-        if controls.any() and is_still[controls].all():
+        response, controls, is_still = self.response, self._controls, self._is_still
+        if self._is_exact:
             return np.where(is_still, 0, self._change)
         # A normaliser moves every row. The changes outweigh all else, so rows that they miss end up alike.
         effect = np.where(is_still, 0, np.nan)
@@ -72,7 +86,10 @@ class Credit:
     @cached_property
     def sign(self) -> int | None:
         """This is 1 if a higher reward raises what its row chose, and -1 if it lowers that."""
-        signs = np.sign(np.nan_to_num(self._effect)) * self.experiment.rewards[self.response.steps]
+        return self._direction(self.experiment.rewards[self.response.steps])
+
+    def _direction(self, changes: Array) -> int | None:
+        signs = np.sign(np.nan_to_num(self._effect)) * changes
         signs = signs[signs != 0]
         return int(np.sign(signs.mean())) if len(signs) > 1 and abs(signs.mean()) > 0.8 else None
 
@@ -81,31 +98,33 @@ class Credit:
         """Says whether a row within an episode follows its next value. In A2C only a rollout's last does."""
         steps = self.response.steps
         rows = self.response.next_value & ~(self.experiment.terminal | self.experiment.limited)[steps]
-        is_exact = np.isfinite(self._effect).all() and not self._change[self._controls].any()
-        return True if is_exact and self._effect[rows].any() else self._moved(rows)
+        return True if self._is_exact and self._effect[rows].any() else self._moved(rows)
 
     @property
     def bootstraps_at_a_limit(self) -> bool | None:
         return self._moved(self.response.next_value & self.experiment.limited[self.response.steps])
 
-    @property
-    def _subject(self) -> str:
-        return f"the loss of {self.response.head.network.name}"
-
     def _fault(self, cause: str, explanation: str) -> Difference:
         where = loss_sites(self.experiment.side, self.response.first_pass)
-        return fault("loss", self._subject, cause, explanation, where)
+        return fault("loss", f"the loss of {self.response.head.network.name}", cause, explanation, where)
 
     def _gap(self, reason: str) -> Gap:
-        return Gap("loss", f"The loss of {self.response.head.network.name} was not checked: {reason}.")
+        return unchecked(self.response.head.network, reason)
 
     def outcomes(self, with_endings: bool) -> Iterator[Outcome]:
+        response, time = self.response, self.experiment.side.experience.time[self.response.steps]
+        rewarded = self.experiment.rewards[response.steps] != 0
+        follows = [self._moved(rewarded & (time == own)) for own in CHANGED_REWARDS]
         if self._is_broadcast:
             yield self._fault(
                 "loss-broadcast", "broadcasts to n × n, so that each row meets every row's target"
             )
-        elif self.sign is None:
-            yield self._gap("no row was seen to follow its own reward")
+        elif self._is_exact and follows == [True, False]:
+            yield self._fault("reward-shift", "gives a row the next step's reward, and not its own")
+        elif self.sign is None or False in follows:
+            yield self._gap(UNREWARDED)
+        elif np.mean((response.old_push == 0) & (response.new_push == 0)) > 1 / 5:
+            yield self._gap("many rows train other actions than the one that they took")
         elif with_endings:
             yield from self._endings()
 
@@ -124,7 +143,9 @@ class Credit:
             else:
                 yield self._fault("future-ignored", "lets no row's target depend on what follows its step")
         else:
-            if crosses:
+            if self._is_exact and self.bootstraps and self._direction(self.response.next_sign) == -1:
+                yield self._fault("against-reward", "subtracts the next value, where it should add it")
+            elif crosses:
                 yield self._fault("terminals-ignored", "bootstraps through terminal states")
             elif self._moved(limited & experiment.starts[steps]):
                 yield self._fault("reset-observation", "runs on into the next episode at a time limit")

@@ -23,7 +23,7 @@ from rlparity.training.passes import Pass, Use
 
 CHANGE = 300.0  # times the largest reward, so that it outweighs all else
 CHANGED_REWARDS, CHANGED_VALUE = (1, 2), 3  # times within an episode
-ROWS = ("update", "steps", "old_push", "new_push", "next_value")
+ROWS = ("update", "steps", "old_push", "new_push", "next_sign")
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,18 @@ class Response:
     steps: Array
     old_push: Array
     new_push: Array
-    next_value: Array  # whether the value of the observation that its target ends on was changed
+    next_sign: Array  # of the change to the value of the observation that its target ends on
+
+    @property
+    def next_value(self) -> Array:
+        """Says for each row whether that value was changed."""
+        return np.asarray(self.next_sign != 0)
 
 
 @dataclass(frozen=True)
 class Changes:
     signs: dict[Call, Array]  # for each row of a call's output
-    next_values: dict[int, Array]  # for each row of an update, whether its next value is among those
+    next_values: dict[int, Array]  # for each row of an update, the sign that this gives its next value
 
 
 class Experiment:
@@ -159,7 +164,7 @@ def _in_td_targets(side: Measured, passes: list[Pass], chosen: Array) -> Changes
             rows = side.batches.rows_of(target)
             if target.role == "target" and not target.feeds and rows is not None:
                 changes |= {use.call: signs[rows] for use in target.heads}
-                changed[one.update.number] = signs != 0
+                changed[one.update.number] = signs
     return Changes(changes, changed)
 
 

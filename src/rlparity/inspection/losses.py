@@ -11,10 +11,13 @@ from rlparity.inspection import credit
 from rlparity.inspection.aims import aims, descent
 from rlparity.inspection.experiment import Experiment
 from rlparity.inspection.faults import ENDING_CAUSES, has_fault
-from rlparity.inspection.findings import Difference, Gap, Outcome
+from rlparity.inspection.findings import Difference, Gap, Outcome, fault
 from rlparity.inspection.observing import measure, observe
 from rlparity.inspection.recipe import endings
+from rlparity.inspection.sampling import horizon
+from rlparity.inspection.where import batch_sites
 from rlparity.tracing.runner import Late, Runner, ScriptFailed
+from rlparity.training.passes import same_rows
 
 ROWS_AT_THE_LIMIT = 12  # that are expected among those which are sampled
 
@@ -33,6 +36,7 @@ def has_formulas(side: Measured) -> bool:
 
 
 def checked(runner: Runner, side: Measured, early: Measured | None) -> Iterator[Outcome]:
+    yield from _next_observations(side)
     if has_formulas(side) and (early is None or has_formulas(early)):
         terms = [term for term in loss_terms(side) if term.has_rewards]
         yield from aims(side, {use.layer: 1 for term in terms for use in term.uses})
@@ -54,6 +58,18 @@ def checked(runner: Runner, side: Measured, early: Measured | None) -> Iterator[
             if one.sign and one.response.head.name in heads
         }
         yield from aims(side, signs)
+
+
+def _next_observations(side: Measured) -> Iterator[Outcome]:
+    """A formula and an experiment both take a next value as it comes, whatever it is the value of."""
+    passes = [one for one in side.model.all_passes("target") if one.update in side.batches.batches]
+    if side.on_policy or not passes or horizon(side):
+        return
+    if all(same_rows(one, side.batches.anchors[one.update]) for one in passes):
+        explanation = "takes a row's next value from its own observation, and not from the next one"
+        yield fault("batch", "the TD target", "future-ignored", explanation, batch_sites(side))
+    else:
+        yield Gap("batch", "The TD target was not checked: its inputs are no later observations of its rows.")
 
 
 def _credits(runner: Runner, side: Measured) -> list[credit.Credit]:

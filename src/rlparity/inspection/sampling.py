@@ -23,8 +23,9 @@ def batch_entries(side: Measured) -> dict[str, Any]:
 def horizon(side: Measured) -> int | None:
     """Returns from how many steps ahead a TD target takes its observation."""
     experience = side.experience
-    for one in () if side.on_policy else side.model.all_passes("target")[:1]:
-        for ahead in range(LONGEST_HORIZON):
+    passes = [one for one in side.model.all_passes("target") if not (side.on_policy or one.update.provoked)]
+    for ahead in range(LONGEST_HORIZON):
+        for one in (one for one in passes if one.update is passes[-1].update and one.batch_columns):
             later = experience.next_observation[experience.ahead(ahead)]
             if (holding := side.batches.rows_holding(one, later)) is not None and holding.mean() > 0.7:
                 return ahead + 1

@@ -30,6 +30,7 @@ from rlparity.tracing.runner import Job, Runner, ScriptFailed
 
 # Each of these spoils what the other rules look at, so the first that is found is reported alone.
 SPOILING = ("unwritten-slot", "non-finite", "aliased-observation")
+LEAST_TRACED = 0.75  # of the rows. A normaliser's clip or a first small batch may hide the others
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def inspect_script(runner: Runner, command: Command, job: Job, allow: Sequence[s
     with ThreadPoolExecutor(1) as threads:
         early = threads.submit(_with_early_endings, runner, command, job)
         try:
-            side = measure(observe(runner, command, job, "observing"))
+            side = measure(observe(runner, command, dataclasses.replace(job, patient=True), "observing"))
             outcomes = _faults(side, allow)
             return _conclude(runner, side, outcomes, early.result(), allow)
         except NoLayerSeen as failure:
@@ -145,11 +146,8 @@ def _gaps(side: Measured) -> Iterator[str]:
     for network in side.model.networks:
         if changed_between_steps(side, network):
             yield f"The weights of {network.name} also change between its steps, which was not checked."
-    if not audit.traced_share(side):
-        yield (
-            "Neither the batches nor the losses could be checked: "
-            "no row of a batch could be traced to a step of the environment."
-        )
+    if (share := audit.traced_share(side)) < LEAST_TRACED:
+        yield f"The batches were not checked: {1 - share:.0%} of their rows hold no step of the environment."
 
 
 def _unchecked(side: Measured, early: Measured | None) -> Iterator[str]:

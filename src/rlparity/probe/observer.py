@@ -18,7 +18,8 @@ PROVOKED_UPDATES, MOST_PROVOKED_UPDATES = 5, 64
 PROVOKED_ACTIONS, PROVOKED_ROWS = 32, 48
 # Noise in place of every layer's output takes some rows, but not all, into each clip and saturation.
 SMALLEST_NOISE, LARGEST_NOISE, GENTLE_NOISE = 0.3, 300.0, 5.0
-MOST_UPDATES = 2000
+MOST_UPDATES, MOST_PATIENT_UPDATES = 2000, 3000  # a DQN may first move its target after 2,500
+MOST_RANDOM_STEPS = 20_000
 BURSTS = 3  # groups of updates with steps between them: two whole ones show a schedule
 RECENT_UPDATES = 10
 INLINE_VALUES, STORED_VALUES = 32, 1 << 16
@@ -58,6 +59,7 @@ class Observer(Recorder):
         self._callers: dict[tuple[Any, ...], _Caller] = {}
         self._occurrences: Counter[tuple[Any, ...]] = Counter()
         self._trains_while_acting = False
+        self._clock_of_training = 0
         self._provoked_rows: Counter[int] = Counter()  # that got a gradient, by the width of their layer
         self._detailed_calls: set[int] = set()
         self._frozen: set[bytes] = set()  # weights of the policy that are not meant to move, nor their copies
@@ -65,7 +67,12 @@ class Observer(Recorder):
     @property
     def _detailed(self) -> bool:
         """Whether values and gradients are still of interest."""
-        return self._phase != "watching"
+        return self._phase in ("plain", "provoked")
+
+    @property
+    def _skips_updates(self) -> bool:
+        """Says whether the record is yet to begin, or only waits for the policy to act."""
+        return not self.skipping.is_over or self._phase == "waiting"
 
     def _is_acting(self, table: Array) -> bool:
         return len(table) <= self.environments or self.job["keep_weights"]
@@ -73,7 +80,7 @@ class Observer(Recorder):
     def _inputs(
         self, index: int, table: Array, row_shape: tuple[int, ...], state: Sequence[Array]
     ) -> Sequence[Array | None]:
-        if self.skipping.steps_left > 0 or not (self.skipping.is_over or self._is_acting(table)):
+        if self.skipping.steps_left > 0 or (self._skips_updates and not self._is_acting(table)):
             return [None] * (1 + len(state))
         fields: dict[str, Any] = {"rows": len(table), "input_shape": row_shape}
         if self._detailed or self._is_acting(table):
@@ -148,8 +155,8 @@ class Observer(Recorder):
     def begin_step(self, gradients: Sequence[Array]) -> tuple[int, Sequence[Array | None]]:
         if self.job["keep_weights"]:
             self.finish("stopped")
-        index = self.count("step")
-        if not self.skipping.is_over:
+        index, self._clock_of_training = self.count("step"), self.clock
+        if self._skips_updates:
             return index, [None] * len(gradients)
         swapped = [np.zeros_like(g) if self._detailed and self._overflowed(g) else None for g in gradients]
         self._gradients[index] = [
@@ -204,9 +211,11 @@ class Observer(Recorder):
 
     def acted(self, env: Episodes, action: Array) -> None:
         self._occurrences.clear()
+        if self._phase == "waiting" and env.steps < self._clock_of_training:  # an evaluation
+            self._provoked_actions.discard(self.tick)
 
     def _drawn(self, index: int, values: Array, details: dict[str, Any]) -> Array:
-        if self.skipping.steps_left > 0:
+        if self.skipping.steps_left > 0 or (self._phase == "waiting" and values.size > INLINE_VALUES):
             return values
         details["site"] = self.site(details["site"])
         if values.size <= INLINE_VALUES:
@@ -219,19 +228,22 @@ class Observer(Recorder):
     def stop_if_done(self) -> None:
         if self.skipping.is_over and self.tick - self.first_tick >= self.job["steps"]:
             self.finish("step limit")
-        if self._phase != "watching":
+        if self._detailed:
             return
-        seen_enough = (
-            len(self._bursts) >= BURSTS
-            and (len(self._provoked_actions) >= PROVOKED_ACTIONS or not self.job["provoke"])
-            and all(
-                caller.moves >= 2 or (not caller.moves and caller.weights in self._frozen)
-                for caller in self._callers.values()
-                if caller.update >= self.updates - RECENT_UPDATES
-            )
+        has_schedules = len(self._bursts) >= BURSTS and all(
+            caller.moves >= 2 or (not caller.moves and caller.weights in self._frozen)
+            for caller in self._callers.values()
+            if caller.update >= self.updates - RECENT_UPDATES
         )
-        if seen_enough or not self.job["watch"] or not self.tick or self.updates >= MOST_UPDATES:
+        has_actions = len(self._provoked_actions) >= PROVOKED_ACTIONS or not self.job["provoke"]
+        if self._phase == "waiting":
+            is_late = self._clock_of_training >= MOST_RANDOM_STEPS
+        else:
+            is_late = self.updates >= (MOST_PATIENT_UPDATES if self.job["patient"] else MOST_UPDATES)
+        if (has_schedules and has_actions) or is_late or not self.job["watch"] or not self.tick:
             self.finish("stopped")
+        if has_schedules and self.job["patient"] and not self._provoked_actions:
+            self._phase = "waiting"
 
     def _advance(self) -> None:
         # An update ends where the next one begins, so each phase runs one step into the next.

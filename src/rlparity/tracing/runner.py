@@ -103,6 +103,7 @@ class Job:
     endings: Literal["early", "at the limit"] | None = None  # when every episode is made to end
     reseeds: bool = True  # each episode gets a seed of its own, where the environment can be reached
     watch: bool = True  # go on until the schedules have shown
+    patient: bool = False  # watch for longer, and wait for a policy that acts only after a long warm-up
     feeds: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     keep_weights: bool = False  # record the weights with which the script acts, and no update
     seeks_rewards: bool = False  # in the script's own variables, where a light probe can sample them

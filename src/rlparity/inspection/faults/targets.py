@@ -8,7 +8,7 @@ import numpy as np
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.targets import Start, Target
 from rlparity.inspection.faults.training import changed_between_steps
-from rlparity.inspection.findings import Difference, NotExercised, Outcome, fault, listed
+from rlparity.inspection.findings import Difference, Gap, Outcome, fault, listed
 from rlparity.inspection.where import target_sites
 from rlparity.probe.layers import STATISTICS
 from rlparity.training.passes import uses_of
@@ -46,9 +46,10 @@ def moves(side: Measured) -> Iterator[Outcome]:
             )
     for network, target in side.targets.items():
         if not (another_moved or target.moves):
-            yield NotExercised(
-                f"The target of {network.name} had not moved after {target.uses:,} updates, "
-                "so whether it ever does was not checked."
+            yield Gap(
+                "targets",
+                f"The target of {network.name} had not moved after {target.uses:,} updates. "
+                "If it is meant to, give it a shorter period, so that this can be checked.",
             )
 
 
