@@ -12,7 +12,19 @@ from typing import Any, TextIO
 from rlparity.algorithms import ALGORITHMS
 from rlparity.algorithms.skeleton import AnyAlgorithm
 from rlparity.backends import load_learner
-from rlparity.checks import curves, doctor, env, ladder, properties, replay, rollout, structure, twin, update
+from rlparity.checks import (
+    curves,
+    doctor,
+    env,
+    ladder,
+    port,
+    properties,
+    replay,
+    rollout,
+    structure,
+    twin,
+    update,
+)
 from rlparity.core.errors import RlparityError, describe_exception
 from rlparity.core.records import Contract, Job, JobKind, Record, Stopped
 from rlparity.core.user_code import IMPORT, ignore_users_bytecode, is_installed, post_calls_in, posted
@@ -23,6 +35,8 @@ JOBS: dict[JobKind, Callable[[AnyAlgorithm], Record]] = {
     "refusals": ladder.record_refusals,
     "task": env.record_audit,
     "golden": env.record_golden_rollout,
+    "starts": port.record,
+    "episodes": port.record,
     "structure": structure.record,
     "replay": replay.record,
     "update": update.record,

@@ -58,11 +58,6 @@ def build_parser(lenient: bool = False) -> argparse.ArgumentParser:
             metavar="KEY=VALUE",
             help=f"--set for {side.upper()} alone",
         )
-        check.add_argument(
-            f"--python-{side}",
-            metavar="EXE",
-            help=f"run {side.upper()} in another environment that has rlparity",
-        )
     check.add_argument(
         "--seeds", type=count, metavar="N", help="seeds a side (default: 8, 16 or 32, as the verdict needs)"
     )
@@ -96,13 +91,21 @@ def build_parser(lenient: bool = False) -> argparse.ArgumentParser:
     _add_shared_flags(doctor)
     doctor.add_argument("--python-a", metavar="EXE", help="run A in another environment that has rlparity")
 
-    env = commands.add_parser(
-        "env", help="audit an environment: seeding, resets, goal sets, rendering and rewards"
+    env = commands.add_parser("env", help="audit an environment, or compare it with its port")
+    env.add_argument(
+        "a", metavar="A", help="a Gymnasium id, module:Id, or a class or factory as file.py:name"
     )
-    env.add_argument("env_id", metavar="ID|FILE.py:FACTORY", help="a factory takes render_mode as a keyword")
+    env.add_argument("b", metavar="B", nargs="?", help="its port; without one, A is audited")
+    env.add_argument("--steps", type=count, metavar="N", help="the steps to compare (default: 10000)")
     env.add_argument("--out", type=Path, metavar="DIR", help="also write result.json there")
     _add_running_flags(env)
     for command in (check, env):
+        for side in "ab":
+            command.add_argument(
+                f"--python-{side}",
+                metavar="EXE",
+                help=f"run {side.upper()} in another Python that has rlparity",
+            )
         command.add_argument(
             "--baselines",
             type=Path,

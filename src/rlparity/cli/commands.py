@@ -8,6 +8,7 @@ from contextlib import nullcontext, suppress
 from rlparity.api.check import Request, carry_out
 from rlparity.baselines import BaselinesFolder
 from rlparity.baselines.recording import RecordedBaselines, Terms
+from rlparity.checks import port
 from rlparity.checks.baselines import Grid, record_baselines
 from rlparity.checks.comparison import Side
 from rlparity.checks.doctor import examine
@@ -80,28 +81,44 @@ def run_train(arguments: Namespace) -> int:
 
 
 def run_env(arguments: Namespace) -> int:
-    request = Request(
-        a="numpy",
-        b="numpy",
-        settings={"env_id": arguments.env_id},
-        allow=arguments.allow,
-        skip=arguments.skip,
-        baselines=arguments.baselines,
-    )
     with (
         result_folder(arguments.out, "env", documents.error_document)
         if arguments.out
         else nullcontext() as out
     ):
         with Pool(Running(fresh=True, timeout=arguments.timeout)) as pool:
-            result = check(request.comparison(), ["env"], pool)
-        if result.error:
-            raise RlparityError(result.error)
-        document = documents.audit_document(result)
+            document, text = (_audit if arguments.b is None else _compare_with_port)(arguments, pool)
         if out:
             write_json(out / RESULT, document)
-    show(arguments, document, terminal.audit_text(result))
-    return EXIT_STATUS[result.verdict]
+    show(arguments, document, text)
+    return EXIT_STATUS[document["verdict"]]
+
+
+def _audit(arguments: Namespace, pool: Pool) -> tuple[documents.Document, str]:
+    if arguments.steps or arguments.python_a or arguments.python_b:
+        raise RlparityError(
+            "--steps, --python-a and --python-b are for two environments; give B, or drop them"
+        )
+    request = Request(
+        a="numpy",
+        b="numpy",
+        settings={"env_id": arguments.a},
+        allow=arguments.allow,
+        skip=arguments.skip,
+        baselines=arguments.baselines,
+    )
+    result = check(request.comparison(), ["env"], pool)
+    if result.error:
+        raise RlparityError(result.error)
+    return documents.audit_document(result), terminal.audit_text(result)
+
+
+def _compare_with_port(arguments: Namespace, pool: Pool) -> tuple[documents.Document, str]:
+    if arguments.allow or arguments.skip or arguments.baselines:
+        raise RlparityError("--allow, --skip and --baselines are for the audit of one environment; drop them")
+    pythons = arguments.python_a, arguments.python_b
+    result = port.compare((arguments.a, arguments.b), pythons, arguments.steps or port.DEFAULT_STEPS, pool)
+    return documents.port_document(result), terminal.port_text(result)
 
 
 def discard_result(arguments: Namespace) -> None:

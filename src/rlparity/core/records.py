@@ -1,5 +1,6 @@
 """What a worker is asked to do and what it reports. The rungs judge these records and nothing else."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,8 @@ JobKind = Literal[
     "train",
     "doctor",
     "trial",
+    "starts",
+    "episodes",
     # The properties.
     "weights",
     "actions",
@@ -50,6 +53,10 @@ class Job:
     loop: LoopName = "shared"
     skip: tuple[str, ...] = ()  # of an audit: the checks that are left out
     has_golden: bool = False  # of an audit: the environment's golden rollout is played beside it
+    # Of an environment against its port.
+    steps: int = 0
+    follows: str | None = None  # the file with the other side's episodes
+    same_starts: bool = True
 
 
 @dataclass(frozen=True)
@@ -187,6 +194,75 @@ class GoldenRollout:
 
 
 @dataclass(frozen=True)
+class Space:
+    """A space of observations or actions, or one part of a Dict or Tuple. Its bounds are flat."""
+
+    kind: str
+    shape: tuple[int, ...]
+    dtype: str
+    low: Array
+    high: Array
+
+    @property
+    def is_whole(self) -> bool:
+        return np.dtype(self.dtype).kind != "f"
+
+
+@dataclass(frozen=True)
+class Starts:
+    spaces: dict[str, Space]
+    time_limit: int | None
+    names: tuple[str, ...]  # of a row's entries
+    rows: Array  # one for each seed
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """An environment's episodes, one after the other, with a row for each reset and each step."""
+
+    rows: Array
+    actions: Array
+    states: Array
+    edges: Array  # the row at which each episode begins, and the number of rows
+    within_bounds: int  # the episodes after so many have actions outside the bounds
+    refusal: str | None  # of such actions
+
+    @property
+    def slices(self) -> list[slice]:
+        return list(itertools.starmap(slice, itertools.pairwise(self.edges)))
+
+
+@dataclass(frozen=True)
+class PortDifference:
+    """Between two environments. Step 0 is the reset."""
+
+    kind: Literal["spaces", "time-limit", "starts", "steps", "episodes", "non-finite"]
+    message: str
+    entry: str | None = None
+    seed: int | None = None
+    step: int | None = None
+    a: float | None = None
+    b: float | None = None
+
+
+@dataclass(frozen=True)
+class Followed:
+    """How far one environment repeated another's episodes. Steps and endings count where they agreed."""
+
+    episodes: int
+    steps: int
+    terminations: int
+    truncations: int
+    largest_gap: float
+    not_started: int
+    drifted_after: tuple[int, ...]
+    differing: int
+    difference: PortDifference | None
+    by_chance: PortDifference | None = None  # one that chance may explain
+
+
+@dataclass(frozen=True)
 class Networks:
     shapes: Shapes  # of the learner's weights
     mismatch: str | None  # the first way in which those are not the reference's
@@ -242,6 +318,9 @@ Record = (
     | Audit
     | ReplayAudit
     | GoldenRollout
+    | Starts
+    | Episodes
+    | Followed
     | Structure
     | UpdateScores
     | ProbeSamples

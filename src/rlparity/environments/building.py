@@ -1,5 +1,8 @@
 """From an id, `module:Id` or `file.py:factory` to a Gymnasium environment."""
 
+import functools
+import inspect
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +16,16 @@ Env = gymnasium.Env[Any, Any]
 
 
 def make_env(env_id: str, render_mode: str | None = None) -> Env:
+    env = build_env(env_id, render_mode)
+    if not isinstance(env, gymnasium.Env):
+        raise RlparityError(
+            f"{env_id} returned a {type(env).__name__}; it should return one Gymnasium environment"
+        )
+    return env
+
+
+def build_env(env_id: str, render_mode: str | None = None) -> Any:
+    """Returns whatever the name gives, which may be an environment of the old `gym`."""
     import gymnasium_robotics  # registers its environments, and loads MuJoCo
 
     gymnasium.register_envs(gymnasium_robotics)
@@ -23,31 +36,30 @@ def make_env(env_id: str, render_mode: str | None = None) -> Env:
     if location.endswith(".py") and not Path(location).is_file():
         raise RlparityError(f"the environment {env_id} names the file {location}, which does not exist")
     try:
-        if factory := _find_factory(location, name):
-            env = factory(render_mode=render_mode)
-        else:
-            env = gymnasium.make(name, render_mode=render_mode) if render_mode else gymnasium.make(name)
+        factory = _find_factory(location, name)
+        if render_mode or "render_mode" in inspect.signature(factory).parameters:
+            return factory(render_mode=render_mode)
+        return factory()
     except RlparityError:
         raise
     except (Exception, SystemExit) as error:
         raise RlparityError(
             f"the environment {env_id} cannot be built: {describe_exception(error)}"
         ) from error
-    if not isinstance(env, gymnasium.Env):
-        raise RlparityError(
-            f"{env_id} returned a {type(env).__name__}; it should return one Gymnasium environment"
-        )
-    return env
 
 
-def _find_factory(location: str, name: str) -> Callable[..., Any] | None:
-    """None for an id, which importing the location may have registered."""
+def _find_factory(location: str, name: str) -> Callable[..., Any]:
+    """Importing the location may register the name as an id, with Gymnasium or with the old `gym`."""
     names = vars(import_location(location)) if location else {}
-    if name in gymnasium.registry:
-        return None
-    factories = {key: value for key, value in names.items() if callable(value)}
+    gym = sys.modules.get("gym")
+    uses_gym = location == "gym" or any(value is gym for value in names.values())
+    if gym and (uses_gym or name not in gymnasium.registry) and name in gym.envs.registry:
+        return functools.partial(gym.make, name, disable_env_checker=True)  # which fails on NumPy 2
+    if name in gymnasium.registry and location != "gym":
+        return functools.partial(gymnasium.make, name)
+    factories: dict[str, Callable[..., Any]] = {key: value for key, value in names.items() if callable(value)}
     if name not in factories:
         hint = f"{location} neither defines nor registers it"
-        raise unknown_name("environment", name, [*factories, *gymnasium.registry], hint)
-    factory: Callable[..., Any] = factories[name]
-    return factory
+        ids = gym.envs.registry if gym and uses_gym else gymnasium.registry
+        raise unknown_name("environment", name, [*factories, *ids], hint)
+    return factories[name]

@@ -122,7 +122,7 @@ class Pool(Slots):
 
     def _code_of(self, job: Job) -> str:
         """A worker serves one backend, so that no side can change the other's global state."""
-        return job.backend
+        return job.config.env_id if job.kind in ("starts", "episodes") else job.backend
 
     def _compute(self, job: Job) -> bytes:
         # An audit chooses MuJoCo's renderer, which it can do only before any other job has imported MuJoCo.

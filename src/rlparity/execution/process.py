@@ -95,10 +95,13 @@ class WorkerProcess:
             return (self._folder / "record.npz").read_bytes()
         reply["error"] = masked(reply["error"])  # it may quote a user's exception or output
         backend = f"{job.backend} in {job.python}" if job.python else job.backend
+        env_id = f"{job.config.env_id} in {job.python}" if job.python else job.config.env_id
+        if job.kind in ("starts", "episodes"):
+            raise RlparityError(f"{env_id}: {reply['error']}")
         if job.kind not in ("golden", "task", "trial"):
             raise RlparityError(f"{backend} ({job.kind}, seed {job.seed}): {reply['error']}")
         if job.kind == "task":
-            backend = f"{job.config.env_id} in {job.python}" if job.python else job.config.env_id
+            backend = env_id
         # These only import the backend and play the environment, and those errors name themselves.
         raise RlparityError(
             f"{backend}: {reply['error']}" if job.python or "lost" in reply else reply["error"]

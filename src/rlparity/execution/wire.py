@@ -17,7 +17,7 @@ from rlparity.core.errors import RlparityError
 from rlparity.core.presets import build_config
 from rlparity.core.records import Array, Job, Record
 
-FORMAT_VERSION = 8  # of the exchange with a worker, which may be another installation
+FORMAT_VERSION = 9  # of the exchange with a worker, which may be another installation
 DAMAGED = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error)
 RECORD_TYPES = {kind.__name__: kind for kind in get_args(Record)}
 ARRAY = "__array__"  # in the JSON, the name of an array that is stored beside it

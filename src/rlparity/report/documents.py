@@ -9,6 +9,7 @@ from typing import Any
 from rlparity.baselines.recording import RecordedBaselines
 from rlparity.checks.comparison import RungResult, Side
 from rlparity.checks.ladder import CheckResult
+from rlparity.checks.port import PortResult
 from rlparity.core.records import Clause, Run, Stop
 from rlparity.core.versions import installed_versions
 from rlparity.execution.cache import Entry
@@ -46,6 +47,21 @@ def audit_document(result: CheckResult) -> Document:
         "task": result.comparison.shared.config.env_id,
         "versions": installed_versions(),
         "rungs": {"env": rung_document(result.rungs["env"])},
+    }
+
+
+def port_document(result: PortResult) -> Document:
+    sides = zip("ab", result.env_ids, result.versions, strict=True)
+    counts = ("episodes", "steps", "terminations", "truncations", "largest_gap")
+    return {
+        "format_version": FORMAT_VERSION,
+        "verdict": result.verdict,
+        "error": None,
+        **{label: {"env": env_id, "versions": versions} for label, env_id, versions in sides},
+        "compared": {name: getattr(result.followed, name, 0) for name in counts},
+        "findings": [asdict(finding) for finding in result.findings],
+        "not_compared": result.doubts,
+        "notes": result.notes,
     }
 
 

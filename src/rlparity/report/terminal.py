@@ -15,6 +15,7 @@ from rlparity.baselines.formats import Metric
 from rlparity.baselines.recording import RecordedBaselines
 from rlparity.checks.comparison import CurvesEvidence, RungResult
 from rlparity.checks.ladder import CheckResult, TrainResult, resumed_notes
+from rlparity.checks.port import PortResult
 from rlparity.core.allowances import Allowance
 from rlparity.core.causes import NEVER_ALLOWED
 from rlparity.core.findings import Finding
@@ -43,6 +44,22 @@ def audit_text(result: CheckResult) -> str:
     env_id = result.comparison.shared.config.env_id
     rung = rung_text("env", result.rungs["env"], shlex.join(["rlparity", "env", env_id]))
     return "\n".join([env_id, *version_lines(result), "", rung, "", f"verdict: {result.verdict}"])
+
+
+def port_text(result: PortResult) -> str:
+    lines = [" against ".join(result.env_ids), ""]
+    lines += [f"DIFFERS  {finding.kind}: {finding.message}" for finding in result.findings]
+    if (followed := result.followed) and followed.difference and followed.difference.kind == "steps":
+        lines.append(f"         {followed.differing:,} of {followed.episodes:,} episodes differ.")
+    elif followed and followed.steps and not followed.by_chance:
+        lines.append(
+            f"agree    {followed.steps:,} steps of {followed.episodes:,} episodes, with "
+            f"{followed.terminations:,} terminations and {followed.truncations:,} truncations. "
+            f"The largest gap is {followed.largest_gap:.2g} of an entry's size."
+        )
+    lines += [f"UNKNOWN  {doubt}" for doubt in result.doubts]
+    lines += [f"note     {note}" for note in result.notes]
+    return "\n".join([*lines, "", f"verdict: {result.verdict}"])
 
 
 def rung_text(

@@ -1,0 +1,1 @@
+"""An environment against its port. a plays and records episodes, and b follows them in its own process."""
