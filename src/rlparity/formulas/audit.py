@@ -23,13 +23,13 @@ def steps_of(side: Measured, update: Update) -> Array | None:
 
 def traced_share(side: Measured) -> float:
     """Returns the share of the rows that hold a step, or else are padding that gives no gradient."""
-    shares = []
+    shares: list[float] = []
     for update, anchor in side.batches.anchors.items():
         steps, trained = steps_of(side, update), rows_with_gradient(anchor)
         if steps is None or (steps < 0).all():
             shares.append(0.0)
         else:
-            shares.append(np.mean((steps >= 0) | (~trained if len(steps) == len(trained) else False)))
+            shares.append(((steps >= 0) | (~trained if len(steps) == len(trained) else False)).mean())
     return float(np.mean(shares or [0]))
 
 
