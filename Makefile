@@ -49,6 +49,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/diff_speed.py
 	$(BIN)/python benchmarks/diff_origins.py
 	$(BIN)/python benchmarks/inspect_seeds.py
+	$(BIN)/python benchmarks/inspect_speed.py --rounds 3
 	$(BIN)/python benchmarks/script_speed.py
 
 # With nothing in ARGS but --dir and --accept-worse, this records every baseline. Otherwise ARGS say which.

@@ -4,7 +4,7 @@ import itertools
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest, mannwhitneyu
+from scipy.stats import binomtest, kendalltau
 
 from rlparity.formulas.entries import NOT_SEEN, Worded
 from rlparity.formulas.measured import Measured
@@ -52,33 +52,31 @@ def _normaliser(side: Measured) -> Worded:
 
 def _priorities(side: Measured) -> dict[str, bool]:
     """A provocation gives the later rows of a batch large errors. With priorities, their steps come again."""
-    batches = [batch for update, batch in side.batches.batches.items() if update.provoked]
-    counts, weights, is_favoured = np.zeros(2, int), [], []
+    batches = [batch for batch in side.batches.batches.values() if batch.anchor.update.provoked]
+    counts = np.zeros(2, int)
     for batch, following in itertools.pairwise(batches):
-        small, large = (
-            set(half.tolist()) for half in np.array_split(np.where(batch.traced, batch.steps, -1), 2)
-        )
-        again = [
-            np.isin(following.steps, list(steps)) & following.traced
-            for steps in (small - large, large - small)
-        ]
-        counts += [rows.sum() for rows in again]
-        head = (following.anchor.heads or following.anchor.uses)[-1].call
-        rows = np.arange(head.rows) >= head.rows // 2
-        gradient, output = (np.abs(part).max(axis=1)[rows] for part in (head.gradient(), load(head.output)))
-        # A squared error's gradient grows with the provocation, and a Huber loss's does not.
-        weights.append(np.array([own / (np.median(own) or 1) for own in (gradient, gradient / output)]))
-        is_favoured.append(again[1][rows])
+        small, large = np.array_split(np.where(batch.traced, batch.steps, -1), 2)
+        for half, steps in enumerate([np.setdiff1d(small, large), np.setdiff1d(large, small)]):
+            counts[half] += np.isin(following.steps[following.traced], steps).sum()
     if not counts.any() or binomtest(counts[1], counts.sum(), alternative="greater").pvalue > SIGNIFICANCE:
         return {"priorities": False}
-    sizes, favoured = np.hstack(weights), np.concatenate(is_favoured)
-    is_split = 0 < favoured.mean() < 1
-    lighter = (
-        is_split
-        and min(mannwhitneyu(own[favoured], own[~favoured], alternative="less").pvalue for own in sizes)
-        < 0.01
-    )
-    return {"priorities": True, "importance_weights": bool(lighter)}
+    return {"priorities": True, "importance_weights": _has_importance_weights(side)}
+
+
+def _has_importance_weights(side: Measured) -> bool:
+    """Says whether a row's gradient is the smaller, the larger its step's error was the last time."""
+    last_error, rows = np.full(len(side.experience), np.nan), []
+    for update, batch in side.batches.batches.items():
+        head = (batch.anchor.heads or batch.anchor.uses)[-1].call
+        gradient, output = (np.linalg.norm(part, axis=1) for part in (head.gradient(), load(head.output)))
+        if update.provoked:
+            later = batch.traced & (np.arange(head.rows) >= head.rows // 3)
+            # A squared error's gradient grows with the provocation, and a Huber loss's does not.
+            sizes = [own[later] / (np.median(own[later]) or 1) for own in (gradient, gradient / output)]
+            rows.append([last_error[batch.steps[later]], *sizes])
+        last_error[batch.steps] = output * update.provoked
+    errors, *sizes = np.hstack(rows)
+    return any(kendalltau(errors, own, alternative="less", nan_policy="omit").pvalue < 0.005 for own in sizes)
 
 
 def random_share(side: Measured) -> float | None:

@@ -256,6 +256,7 @@ class Observer(Recorder):
             has_rows = min(self._provoked_rows.values(), default=PROVOKED_ROWS) >= PROVOKED_ROWS
             if (all_had_turns and has_rows) or beyond >= MOST_PROVOKED_UPDATES:
                 self._phase = "watching"
+        self.watches_gradients = self._detailed or self._trains_while_acting
 
     def _provoke(self, output: Array, acting: bool) -> Array | None:
         # A script that only acts may end at any time, so plain and provoked steps take turns.

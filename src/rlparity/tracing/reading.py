@@ -1,6 +1,7 @@
 """Turns the events that the probe wrote into a `Trace`."""
 
 import dataclasses
+import gc
 import json
 from collections import defaultdict
 from pathlib import Path
@@ -19,13 +20,19 @@ Kind = TypeVar("Kind")
 def read_trace(folder: Path) -> trace.Trace | None:
     """Returns None if the run did not get to write its end."""
     events: dict[str, list[Event]] = defaultdict(list)
+    collects = gc.isenabled()
+    gc.disable()  # it would take most of the time, and find nothing
     try:
         with (folder / EVENTS).open() as lines:
             for order, event in enumerate(map(json.loads, lines)):
                 events[event.pop("event")].append(event | {"order": order})
     except (OSError, ValueError):
         return None
-    return _Reader(events).read() if events["end"] else None
+    else:
+        return _Reader(events).read() if events["end"] else None
+    finally:
+        if collects:
+            gc.enable()
 
 
 def _stored(reference: list[Any] | None) -> Any:
