@@ -44,8 +44,10 @@ def observe(runner: Runner, command: Command, job: Job, label: str) -> Run:
             else:
                 raise
         else:
-            _require_training(run)
-            return run
+            if job.without_bias or not run.trace.ending.without_bias:
+                _require_training(run)
+                return run
+            job = dataclasses.replace(job, without_bias=run.trace.ending.without_bias)
 
 
 def _has_stepped_to_a_nan(trace: Trace) -> bool:

@@ -105,6 +105,7 @@ def _side_by_side(
             own_job = replace(job, stream=stream, origins=origins[side is pairing.b] if origins else None)
             start = side.run.job
             own_job = replace(own_job, late=start.late, hands_over=start.hands_over, files=start.files)
+            own_job = replace(own_job, without_bias=start.without_bias)
             return runner.run(side.run.command, own_job, label).trace
         finally:
             os.close(descriptor)  # which tells the other side that this one is over

@@ -33,7 +33,6 @@ class Callbacks(ABC):
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self.layouts: dict[object, Layout] = {}  # of the variables that layers were called with
-        self.withdrawn: set[int] = set()  # layers in a graph whose calls another one reports
 
     @abstractmethod
     def site(self) -> Callable[[], Site]:
@@ -82,7 +81,7 @@ class Callbacks(ABC):
         tensors, layouts = zip(*weights, strict=True)
 
         def begin(_: Array, *arrays: Array) -> Sequence[Any]:
-            if not arrays[0].size or id(layer) in self.withdrawn:
+            if not arrays[0].size:
                 return [NO_CALL, *arrays[:count]]
             index, swapped = recorder.begin_call(layer, arrays[:count])
             return [index, *swapped]
@@ -111,7 +110,7 @@ class Callbacks(ABC):
         returned, dtype = range(4 if recorder.takes_operands else 2), dtype_of(output)
 
         def observe(_: Array, output: Array, input: Array, *arrays: Array) -> Sequence[Any]:
-            if not output.size or id(layer) in self.withdrawn:
+            if not output.size:
                 return [NO_CALL, output, input, arrays[0]][: len(returned)]
             weights = named(layouts, arrays)
             index, (input,) = recorder.begin_call(layer, [input])

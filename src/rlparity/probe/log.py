@@ -24,6 +24,7 @@ class RunLog:
         self.tick = 0  # the steps of all environments
         self.updates = 0
         self.devices: set[str] = set()  # on which its layers ran
+        self.without_bias: set[int] = set()  # kernels that no class holds, and whose products got none
         self.ending: str | None = None  # the reason, once it is finishing
         self.script: str | None = None  # its file, which `runpy` takes out of `sys.modules` when it ends
         self.keep_files: Callable[[], Any] = dict  # returns where the script's files so far have been copied
@@ -84,6 +85,7 @@ class RunLog:
                 versions=_versions(),
                 missing=hooks.missing,
                 devices=sorted(self.devices),
+                without_bias=sorted(self.without_bias),
                 sources=self._sources(),
                 **details,
             )

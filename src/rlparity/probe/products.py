@@ -1,6 +1,5 @@
 """Taps a layer that no class holds: a product with a variable, to which the next operation may add a bias."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,41 +17,31 @@ def flat_bias(array: Array) -> dict[str, Array]:
 class Products:
     """Whether a bias follows is not known when the product is made.
 
-    In a graph the product is tapped, and that tap is withdrawn if a bias comes. An eager call cannot be
-    withdrawn, so there the product waits for its bias, unless none came the last time.
+    So the product waits for its bias. A run says for which kernels none came, and is made again with the
+    products of those tapped at once.
     """
 
     def __init__(self, callbacks: Callbacks, tap_sums: Callable[[], None]) -> None:
         """`tap_sums` is called at the first product, so that other scripts do not pay for it."""
         self._callbacks, self._before_the_first = callbacks, [tap_sums]
-        self._has_bias: dict[int | None, bool] = {}
-        self._kept: list[Layer] = []  # so that no other gets the id of one that is withdrawn
+        self._numbers: dict[int | None, int] = {}  # of the kernels, which are the same in every run
 
     def product(
-        self,
-        layer: Layer,
-        input: Any,
-        kernel: tuple[Any, Layout],
-        compute: Callable[..., Any],
-        is_eager: bool,
+        self, layer: Layer, input: Any, kernel: tuple[Any, Layout], compute: Callable[..., Any]
     ) -> Any:
         """`compute` takes the input and the kernel."""
         while self._before_the_first:
             self._before_the_first.pop()()
-        alone = dataclasses.replace(layer)
-        if is_eager and self._has_bias.get(layer.identity) is False:
-            return self._tapped(alone, input, [kernel], compute)
-        if is_eager:
-            self._has_bias.setdefault(layer.identity, False)
-            output = compute(input, kernel[0])
-        else:
-            output = self._tapped(alone, input, [kernel], compute)
+        recorder = self._callbacks.recorder
+        if layer.identity not in self._numbers:
+            self._numbers[layer.identity] = len(self._numbers)
+            recorder.without_bias.add(self._numbers[layer.identity])
+        if (number := self._numbers[layer.identity]) in recorder.job["without_bias"]:
+            return self._tapped(layer, input, [kernel], compute)
+        output = compute(input, kernel[0])
 
         def with_bias(bias: Any, add: Callable[[Any], Any]) -> Any:
-            self._has_bias[layer.identity] = True
-            if not is_eager:
-                self._kept.append(alone)
-                self._callbacks.withdrawn.add(id(alone))
+            recorder.without_bias.discard(number)
             return self._tapped(
                 layer, input, [kernel, (bias, flat_bias)], lambda *given: add(compute(*given))
             )

@@ -105,6 +105,7 @@ class Job:
     watch: bool = True  # go on until the schedules have shown
     patient: bool = False  # watch for longer, and wait for a policy that acts only after a long warm-up
     feeds: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    without_bias: Sequence[int] = ()  # kernels that no class holds, and whose products get none
     keep_weights: bool = False  # record the weights with which the script acts, and no update
     seeks_rewards: bool = False  # in the script's own variables, where a light probe can sample them
     light: Light | None = None  # run under the light probe, to the end if `steps` is 0

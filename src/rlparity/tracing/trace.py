@@ -296,6 +296,7 @@ class Ending:
     sources: list[str]  # the files of the user's own that it imported
     missing: dict[str, bool]  # what the probe did not find in a library, and whether a verdict needs it
     devices: list[str] = field(default_factory=list)
+    without_bias: list[int] = field(default_factory=list)  # for the job of the next run
     error: str = ""
     message: str = ""
     site: Site = ()

@@ -90,9 +90,7 @@ class _Operations:
             layer, identity=id(variable), made_at=made_at, frozen=not variable.trainable
         )
         input, kernel = tf.convert_to_tensor(input, kernel.dtype.base_dtype), tf.convert_to_tensor(kernel)
-        return self._products.product(
-            layer, input, (kernel, whole("kernel")), compute, tf.executing_eagerly()
-        )
+        return self._products.product(layer, input, (kernel, whole("kernel")), compute)
 
     def _matrix_product(self, original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         is_plain = len(args) == 2 and not any(

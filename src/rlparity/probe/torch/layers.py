@@ -145,7 +145,6 @@ class Layers:
             args[0],
             (parameter, _kernel if is_transposed else whole("kernel")),
             lambda input, weight: original(input, weight.T if is_transposed else weight),
-            is_eager=True,
         )
 
     def _tap_sums(self) -> None:
