@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import inspect
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.ops import gen_math_ops, gen_nn_ops, ref_variable, resource_variable_ops
+from tensorflow.python.ops import gen_math_ops, gen_nn_ops, math_grad, ref_variable, resource_variable_ops
 
 from .. import layers
 from ..callbacks import DISTRIBUTIONS
@@ -57,9 +58,12 @@ def _variable_of(value: Any) -> Any:
     return value if isinstance(value, tf.Variable) else getattr(value, READ_FROM, None)
 
 
-class _Operations:
-    """Gradients are made of products too, but always with one operand transposed."""
+def _is_in_a_gradient() -> bool:
+    """Gradients are made of products with variables too."""
+    return any(frame.f_code.co_filename == math_grad.__file__ for frame, _ in traceback.walk_stack(None))
 
+
+class _Operations:
     def __init__(self, callbacks: TensorFlowCallbacks) -> None:
         self._callbacks, self._products = callbacks, Products(callbacks, self._tap_sums)
         self._made_at: dict[int, Site] = {}
@@ -82,8 +86,9 @@ class _Operations:
         self._made_at[id(variable)] = here()
         original(variable, *args, **kwargs)
 
-    def _product(self, layer: Layer, input: Any, kernel: Any, compute: Callable[..., Any]) -> Any:
-        variable = _variable_of(kernel)
+    def _product(
+        self, layer: Layer, input: Any, variable: Any, kernel: Any, compute: Callable[..., Any]
+    ) -> Any:
         self._callbacks.recorder.devices.add(self._callbacks.device(variable))
         made_at = self._made_at.get(id(variable), ())
         layer = dataclasses.replace(
@@ -93,17 +98,15 @@ class _Operations:
         return self._products.product(layer, input, (kernel, whole("kernel")), compute)
 
     def _matrix_product(self, original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-        is_plain = len(args) == 2 and not any(
-            options.get(key) for key in ("transpose_a", "transpose_b", "adj_x", "adj_y")
-        )
-        if (
-            self._callbacks.recorder.paused
-            or not is_plain
-            or _variable_of(args[1]) is None
-            or args[1].shape.rank != 2
-        ):
+        variable = _variable_of(args[1]) if len(args) == 2 and not self._callbacks.recorder.paused else None
+        is_plain = variable is not None and not (options.get("transpose_a") or options.get("adj_x"))
+        if not is_plain or args[1].shape.rank != 2 or _is_in_a_gradient():
             return original(*args, **options)
-        return self._product(DENSE, *args, lambda input, kernel: original(input, kernel, **options | UNNAMED))  # type: ignore[call-arg]
+        input, kernel = args
+        if options.pop("transpose_b", False) or options.pop("adj_y", False):
+            self._callbacks.layouts[id(variable)] = lambda array: {"kernel": array.T}
+            kernel = tf.transpose(kernel)
+        return self._product(DENSE, input, variable, kernel, functools.partial(original, **options | UNNAMED))
 
     def _convolution(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         options = dict(inspect.signature(original).bind(*args, **kwargs).arguments)
@@ -119,7 +122,7 @@ class _Operations:
             (options.get("dilations") or [1] * 4)[1:3],
         )
         return self._product(
-            layer, input, kernel, lambda input, kernel: original(input, kernel, **options | UNNAMED)
+            layer, input, _variable_of(kernel), kernel, functools.partial(original, **options | UNNAMED)
         )
 
     def _sum(self, original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
