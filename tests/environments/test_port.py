@@ -33,6 +33,7 @@ def compared():
         (PENDULUM, "Float32"),
         (PENDULUM, "InDegrees"),
         (PENDULUM, "OldApi"),
+        (PENDULUM, "SealedState"),
         ("Windy", "Windy"),
         ("in_parts", "in_parts"),
         ("Hopper-v5", "hopper_with_other_starts"),
@@ -61,6 +62,8 @@ def test_the_old_gym_is_not_taken_for_gymnasium(compared):
     ("a", "b", "step", "entry"),
     [
         (PENDULUM, "HalfGravity", 1, "observation[2]"),
+        (PENDULUM, "SealedHalfGravity", 1, "observation[2]"),
+        (PENDULUM, "Windy", 1, "observation[2]"),
         (PENDULUM, "LateReward", 150, "reward"),
         (PENDULUM, "LateTimeLimit", 200, "truncated"),
         (PENDULUM, "TimeoutAsTerminal", 200, "terminated"),
@@ -72,6 +75,12 @@ def test_the_old_gym_is_not_taken_for_gymnasium(compared):
 def test_a_fault_is_found_at_its_step_and_entry(compared, a, b, step, entry):
     (finding,) = compared(a, b, steps=10_000 if a == "Windy" else 2000).findings
     assert (finding.kind, finding.seed, finding.step, finding.entry) == ("steps", 0, step, entry)
+
+
+def test_each_value_keeps_its_side_when_a_follows_b(compared):
+    (b_follows,) = compared("SealedState", "HalfGravity").findings
+    (a_follows,) = compared(PENDULUM, "SealedHalfGravity").findings
+    assert (a_follows.a, a_follows.b) == pytest.approx((b_follows.a, b_follows.b), rel=1e-5)
 
 
 def test_hopper_v5_no_longer_pays_for_health_on_the_step_that_ends_it(compared):
@@ -87,7 +96,7 @@ def test_a_lost_clip_shows_only_outside_the_bounds(compared):
 
 
 def test_b_must_accept_actions_outside_the_bounds_if_a_does(compared):
-    assert "b's step raised AssertionError" in compared(PENDULUM, "Strict").findings[0].message
+    assert "only b refuses" in compared(PENDULUM, "Strict").findings[0].message
     result = compared("Strict", PENDULUM)
     assert result.verdict == "equivalent"
     assert "outside the bounds were not compared" in result.notes[0]
@@ -109,9 +118,9 @@ def test_samples_that_differ_only_by_rounding_are_alike():
 @pytest.mark.parametrize(
     ("a", "b", "reason"),
     [
-        (PENDULUM, "SealedState", "could not be put at a's start"),
+        ("SealedState", "SealedOtherStarts", "could not be started alike"),
         ("Windy", "OtherWind", "depend on chance"),
-        ("HiddenSpeedSameStarts", "HiddenSpeed", "a state that its first observation does not show"),
+        ("HiddenSpeedSameStarts", "HiddenSpeed", "a state that the first observation does not show"),
         (PENDULUM, "SlightlyHeavier", "drift apart gradually"),
     ],
 )

@@ -5,12 +5,13 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rlparity.algorithms.skeleton import AnyAlgorithm
 from rlparity.core.presets import DdpgConfig
-from rlparity.core.records import Episodes, Followed, Job, JobKind, PortDifference, Starts, Stop, as_kind
+from rlparity.core.records import Episodes, Followed, Job, PortDifference, R, Starts, Stop, as_kind
 from rlparity.curves.equivalence import Verdict
 from rlparity.environments.port.distributions import TOLERANCE, describe_unlike, sizes_of
 from rlparity.environments.port.following import follow
@@ -29,7 +30,7 @@ def record(algorithm: AnyAlgorithm) -> Starts | Episodes | Followed:
     if job.follows is None:
         return record_episodes(env_id, job.steps)
     lead = as_kind(Episodes, decode_record(Path(job.follows).read_bytes()))
-    return follow(env_id, lead, job.steps, job.same_starts)
+    return follow(env_id, job.follower, lead, job.steps, job.same_starts)
 
 
 @dataclass
@@ -46,40 +47,68 @@ class PortResult:
         return "diverged" if self.findings else "inconclusive" if self.doubts else "equivalent"
 
 
-def compare(env_ids: Sequence[str], pythons: Sequence[str | None], steps: int, pool: Pool) -> PortResult:
-    def job(kind: JobKind, side: int) -> Job:
-        config = DdpgConfig(env_id=env_ids[side])
-        return Job(kind, "numpy", config, config, seed=0, python=pythons[side], steps=steps)
+class _NonFinite(Exception):
+    """Nothing can be compared past a NaN."""
 
+
+class _Sides:
+    """Runs the jobs of the two environments."""
+
+    def __init__(self, env_ids: Sequence[str], pythons: Sequence[str | None], steps: int, pool: Pool) -> None:
+        self._pool, self._jobs = pool, {}
+        for label, env_id, python in zip("ab", env_ids, pythons, strict=True):
+            config = DdpgConfig(env_id=env_id)
+            self._jobs[label] = Job("episodes", "numpy", config, config, seed=0, python=python, steps=steps)
+
+    def _run(self, expected: type[R], labels: str, **changes: Any) -> list[R]:
+        jobs = [replace(self._jobs[label], **changes) for label in labels]
+        records = self._pool.run(jobs, label=None)
+        for label, job in zip(labels, jobs, strict=True):
+            if isinstance(stop := records[job], Stop):
+                raise _NonFinite(f"{label} has {stop.message}")
+        return [as_kind(expected, records[job]) for job in jobs]
+
+    def starts(self) -> list[Starts]:
+        return self._run(Starts, "ab", kind="starts")
+
+    def follow(self, leader: str, follower: str, same_starts: bool) -> Followed:
+        (lead,) = self._run(Episodes, leader)
+        with tempfile.NamedTemporaryFile(prefix="rlparity-") as file:
+            Path(file.name).write_bytes(encode_record(lead))
+            return self._run(
+                Followed, follower, follows=file.name, follower=follower, same_starts=same_starts
+            )[0]
+
+
+def compare(env_ids: Sequence[str], pythons: Sequence[str | None], steps: int, pool: Pool) -> PortResult:
     result = PortResult(env_ids)
-    jobs = [job("starts", 0), job("starts", 1), job("episodes", 0)]
-    # One after the other, so that a's worker, which is warm by then, plays its episodes too.
-    records = pool.run(jobs[:2], label=None) | pool.run(jobs[2:], label=None)
-    for label, own in zip("aba", jobs, strict=True):
-        if isinstance(stop := records[own], Stop):
-            result.findings.append(PortDifference("non-finite", f"{label} has {stop.message}"))
-            return result
-    a, b, lead = as_kind(Starts, records[jobs[0]]), as_kind(Starts, records[jobs[1]]), records[jobs[2]]
+    try:
+        _compare(_Sides(env_ids, pythons, steps, pool), result)
+    except _NonFinite as stop:
+        result.findings.append(PortDifference("non-finite", str(stop)))
+    return result
+
+
+def _compare(sides: _Sides, result: PortResult) -> None:
+    a, b = sides.starts()
     result.versions = a.versions, b.versions
     if not _compare_spaces(a, b, result):
         result.notes.append("No steps were compared, as the spaces do not have the same entries.")
-        return result
+        return
     same_starts = _compare_starts(a, b, result)
-    with tempfile.NamedTemporaryFile(prefix="rlparity-") as file:
-        Path(file.name).write_bytes(encode_record(lead))
-        following = replace(job("episodes", 1), follows=file.name, same_starts=same_starts)
-        followed = pool.run([following], label=None)[following]
-    if isinstance(followed, Stop):
-        result.findings.append(PortDifference("non-finite", f"b has {followed.message}"))
-        return result
-    result.followed = as_kind(Followed, followed)
-    result.findings += filter(None, [result.followed.difference])
-    result.doubts += _doubts(result.followed)
-    if refusal := as_kind(Episodes, lead).refusal:
-        result.notes.append(f"Actions outside the bounds were not compared, as a refuses them: {refusal}")
+    followed = sides.follow("a", "b", same_starts)
+    if not followed.difference and (followed.not_started or followed.by_chance):
+        # a's state may be within reach where b's is not, and a may lack b's noise.
+        swapped = sides.follow("b", "a", same_starts)
+        if swapped.difference or not (followed.by_chance or swapped.not_started):
+            followed = swapped
+    result.followed = followed
+    result.findings += filter(None, [followed.difference])
+    result.doubts += _doubts(followed)
+    if followed.refusal:
+        result.notes.append(f"Actions outside the bounds were not compared, as {followed.refusal}")
     if not result.findings:
-        result.notes += _unseen(result.followed)
-    return result
+        result.notes += _unseen(followed)
 
 
 def _compare_spaces(a: Starts, b: Starts, result: PortResult) -> bool:
@@ -144,13 +173,13 @@ def _doubts(followed: Followed) -> Iterator[str]:
     of_all = f"of {followed.episodes:,} episodes"
     if followed.not_started:
         yield (
-            f"In {followed.not_started:,} {of_all}, b could not be put at a's start, so their steps were not "
-            "compared. Draw b's starts as a does, or keep its state in attributes that hold numbers."
+            f"In {followed.not_started:,} {of_all}, the two could not be started alike, so those were not "
+            "compared. Draw the starts in one way, or keep one side's state in attributes that hold numbers."
         )
     if followed.by_chance:
         yield (
-            "b's steps depend on chance, or on a state that its first observation does not show. "
-            f"That may explain {followed.by_chance.message}. To compare steps, make b draw as a does."
+            "The steps depend on chance, or on a state that the first observation does not show. That may "
+            f"explain {followed.by_chance.message}. To compare steps, make both draw their numbers alike."
         )
     if followed.drifted_after:
         yield (

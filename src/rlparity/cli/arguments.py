@@ -96,7 +96,7 @@ def build_parser(lenient: bool = False) -> argparse.ArgumentParser:
         "a", metavar="A", help="a Gymnasium id, module:Id, or a class or factory as file.py:name"
     )
     env.add_argument("b", metavar="B", nargs="?", help="its port; without one, A is audited")
-    env.add_argument("--steps", type=count, metavar="N", help="the steps to compare (default: 10000)")
+    env.add_argument("--steps", type=positive, metavar="N", help="the steps to compare (default: 10000)")
     env.add_argument("--out", type=Path, metavar="DIR", help="also write result.json there")
     _add_running_flags(env)
     for command in (check, env):

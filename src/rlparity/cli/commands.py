@@ -1,5 +1,6 @@
 """From parsed flags to printed results and an exit status."""
 
+import math
 import re
 import sys
 from argparse import Namespace
@@ -117,7 +118,8 @@ def _compare_with_port(arguments: Namespace, pool: Pool) -> tuple[documents.Docu
     if arguments.allow or arguments.skip or arguments.baselines:
         raise RlparityError("--allow, --skip and --baselines are for the audit of one environment; drop them")
     pythons = arguments.python_a, arguments.python_b
-    result = port.compare((arguments.a, arguments.b), pythons, arguments.steps or port.DEFAULT_STEPS, pool)
+    steps = math.ceil(arguments.steps or port.DEFAULT_STEPS)
+    result = port.compare((arguments.a, arguments.b), pythons, steps, pool)
     return documents.port_document(result), terminal.port_text(result)
 
 

@@ -56,6 +56,7 @@ class Job:
     # Of an environment against its port.
     steps: int = 0
     follows: str | None = None  # the file with the other side's episodes
+    follower: str = "b"
     same_starts: bool = True
 
 
@@ -258,6 +259,7 @@ class Followed:
     not_started: int
     drifted_after: tuple[int, ...]
     differing: int
+    refusal: str | None  # of actions outside the bounds, by the side that led
     difference: PortDifference | None
     by_chance: PortDifference | None = None  # one that chance may explain
 

@@ -1,4 +1,7 @@
-"""b follows a's episodes. A difference counts once neither rounding nor chance explains it."""
+"""b follows a's episodes. A difference counts once neither rounding nor chance explains it.
+
+The roles may be swapped. The comments here still call the leader a, and only the messages use the real names.
+"""
 
 import functools
 from dataclasses import dataclass, replace
@@ -31,8 +34,8 @@ class Attempt:
 
 
 class Follower:
-    def __init__(self, env_id: str) -> None:
-        self._env_id = env_id
+    def __init__(self, env_id: str, label: str) -> None:
+        self._env_id, self._label = env_id, label
         self.draws_in_steps = False
 
     @functools.cached_property
@@ -64,7 +67,7 @@ class Follower:
             except RlparityError as error:
                 if seed < lead.within_bounds:
                     raise
-                message = f"a accepts actions outside the bounds, and b's {error}"
+                message = f"only {self._label} refuses actions outside the bounds: its {error}"
                 return [*attempts, Attempt(difference=PortDifference("steps", message, seed=seed))]
             self.draws_in_steps |= generator != _generator_state(port)
         return attempts
@@ -82,7 +85,7 @@ class Follower:
             gaps = np.abs(row - expected) / sizes
             gap = float(gaps.max())
             if gap > max(TOLERANCE, SUDDEN * largest) and largest <= TOLERANCE:
-                difference = _difference(port.names, seed, step, expected, row, gaps)
+                difference = _difference(port.names, seed, step, *_in_order(self._label, expected, row), gaps)
                 if step:
                     which = "an action outside the bounds" if seed >= lead.within_bounds else "the action"
                     action = np.array2string(actions[step], precision=4, threshold=8, max_line_width=200)
@@ -103,6 +106,10 @@ class Follower:
             nearest = known[np.abs(state[:, None] - known).argmin(axis=1)]
             state = np.where(np.abs(state - nearest) <= TOLERANCE * np.abs(state), nearest, state)
         self._state.write(port.env, state, in_place=True)
+
+
+def _in_order(follower: str, leading: Array, following: Array) -> tuple[Array, Array]:
+    return (leading, following) if follower == "b" else (following, leading)
 
 
 def _generator_state(port: FlatPort) -> object:
@@ -138,8 +145,8 @@ def _totals(episodes: Episodes) -> Array:
     return np.array([(episodes.rows[own, -3].sum(), own.stop - own.start - 1) for own in slices])
 
 
-def follow(env_id: str, lead: Episodes, steps: int, same_starts: bool) -> Followed:
-    follower = Follower(env_id)
+def follow(env_id: str, label: str, lead: Episodes, steps: int, same_starts: bool) -> Followed:
+    follower = Follower(env_id, label)
     attempts = follower.follow(lead, other_seeds=not same_starts)
     whole = [own.started and not (own.difference or own.drifted) for own in attempts]
     endings = lead.rows[lead.edges[1 : len(attempts) + 1] - 1][whole, -2:].sum(axis=0)
@@ -153,6 +160,7 @@ def follow(env_id: str, lead: Episodes, steps: int, same_starts: bool) -> Follow
         not_started=sum(not own.started for own in attempts),
         drifted_after=tuple(own.steps for own in attempts if own.drifted),
         differing=len(differences),
+        refusal=lead.refusal and f"{'a' if label == 'b' else 'b'} refuses them: {lead.refusal}",
         difference=differences[0] if differences else None,
     )
     if not (differences or result.not_started):
@@ -171,7 +179,8 @@ def follow(env_id: str, lead: Episodes, steps: int, same_starts: bool) -> Follow
             return result
     result = replace(result, difference=None, by_chance=result.difference)
     own_episodes = record_episodes(env_id, steps)
-    if unlike := describe_unlike(("the return", "the length"), _totals(lead), _totals(own_episodes)):
+    totals = _in_order(label, _totals(lead), _totals(own_episodes))
+    if unlike := describe_unlike(("the return", "the length"), *totals):
         return replace(result, difference=PortDifference("episodes", unlike[1], unlike[0]))
     if differences:
         control = follower.follow(own_episodes, other_seeds=True)
@@ -181,6 +190,8 @@ def follow(env_id: str, lead: Episodes, steps: int, same_starts: bool) -> Follow
             and agreement[0].mean() < agreement[1].mean()
             and unlike_column(*agreement) is not None
         ):
-            message = "b's episodes are further from a's than from its own with other random numbers"
+            message = (
+                f"{label}'s episodes are further from the other side's than from its own with other seeds"
+            )
             return replace(result, difference=PortDifference("episodes", message))
     return result

@@ -37,11 +37,11 @@ class Starter:
             with self._state.held_at(port.env, state):
                 return np.asarray((port.reset(seed) - wanted) / sizes, np.float64)
 
-        # From the nearest start that it drew itself, one step suffices if the observation is linear.
-        nearest = np.square((self._rows - wanted) / sizes).sum(axis=1).argmin()
-        state = self._states[nearest] + (wanted - self._rows[nearest]) @ self._slopes
         # A speed hardly varies at the start, and must not be lost beside the entries that do.
         weights = sizes / np.maximum(self._spreads, TOLERANCE * sizes)
+        # From the nearest start that it drew itself, one step suffices if the observation is linear.
+        nearest = np.square((self._rows - wanted) / sizes * weights).sum(axis=1).argmin()
+        state = self._states[nearest] + (wanted - self._rows[nearest]) @ self._slopes
         try:
             error = error_at(state)
             if np.abs(error).max() > EXACT and state.size:
