@@ -8,7 +8,7 @@ import sys
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from script_faults import FAULTS, SOUND, WRONG_ALONE, command, edited, planted
+from script_faults import FAULTS, FOR_INSPECT, SOUND, WRONG_ALONE, command, edited, planted
 from support import assert_at_the_code_of_its_stage, sampled
 
 import rlparity
@@ -63,14 +63,14 @@ def test_a_fault_is_named_with_nothing_beside_it(tmp_path, name, fault):
     result = rlparity.inspect(command(script), out=tmp_path)
     (finding,) = result.findings
     assert (result.verdict, finding.cause, finding.side) == ("diverged", fault["cause"], "a")
-    assert re.search(fault.get("says") or WORDS[fault["cause"]], finding.message)
+    assert re.search(FOR_INSPECT.get(name, {}).get("says", WORDS[fault["cause"]]), finding.message)
     assert_at_the_code_of_its_stage(finding.stage, script, finding.where["a"][1].rsplit(":", 1))
 
 
 @pytest.mark.parametrize(("name", "entry"), sampled(SOUND.items(), quick=("never-terminates",)))
 def test_sound_code_gets_no_finding_and_a_doubtful_choice_a_note(tmp_path, name, entry):
     result = rlparity.inspect(command(planted(tmp_path, name)), out=tmp_path)
-    assert (result.verdict, result.findings) == ("equivalent", ())
+    assert (result.verdict, result.findings) == (entry.get("verdict", "equivalent"), ())
     assert entry.get("says", "") in " ".join(result.notes)
 
 

@@ -56,6 +56,7 @@ FAULTS = {
         SHAPED,
         ("e, terminated)", "e, terminated or truncated)"),
     ),
+    "swapped-flags": ("td3_torch", "timeout-as-terminal", SHAPED, ("e, terminated)", "e, truncated)")),
     "unmasked": (
         "a2c_torch",
         "terminals-ignored",
@@ -101,6 +102,11 @@ CLOSURE = """\
 
     optimiser.step(closure)
 """
+WEIGHT_NORM = """\
+for network in (online, target_network):
+    nn.utils.parametrizations.weight_norm(network.second)
+target_network.load_state_dict(online.state_dict())
+"""
 STYLES = {
     "costs": ("td3_torch", *COSTS),
     "counts-its-steps": (
@@ -115,6 +121,11 @@ STYLES = {
     ),
     "from-the-first-step": ("td3_torch", ("WARM_UP = 250", "WARM_UP = 0")),
     "long-random-start": ("td3_torch", ("if step < WARM_UP:", "if step < 600:")),
+    "computed-kernel": (
+        "dqn_torch",
+        ("target_network = copy.deepcopy(online)", "target_network = Network(state_size, choices)"),
+        ("optimiser = ", f"{WEIGHT_NORM}optimiser = "),
+    ),
     "closure": (
         "dqn_torch",
         ("    value = online(state).gather(1, action.long()[:, None]).squeeze(1)\n", ""),
@@ -143,7 +154,7 @@ def test_sound_code_in_another_style_passes(tmp_path, name):
             "between its steps",
         ),
         ((".gather(1, action.long()[:, None]).squeeze(1)", ".max(dim=1).values"), "other actions"),
-        (("truncated else next_state", "truncated else state"), "no later observations"),
+        (("truncated else next_state", "truncated else state"), "later observations"),
         (("buffer.add(state,", "buffer.add(state.round(1),"), "no step of the environment"),
         (("step % TARGET_EVERY == 0", "step == 0"), "had not moved"),
     ],

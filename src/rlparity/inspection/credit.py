@@ -145,9 +145,9 @@ class Credit:
         else:
             if self._is_exact and self.bootstraps and self._direction(self.response.next_sign) == -1:
                 yield self._fault("against-reward", "subtracts the next value, where it should add it")
-            elif crosses:
+            if crosses:
                 yield self._fault("terminals-ignored", "bootstraps through terminal states")
-            elif self._moved(limited & experiment.starts[steps]):
+            if not crosses and self._moved(limited & experiment.starts[steps]):
                 yield self._fault("reset-observation", "runs on into the next episode at a time limit")
             elif self.bootstraps and self.bootstraps_at_a_limit is False and not observes_the_time(side):
                 yield self._fault("timeout-as-terminal", TERMINAL)

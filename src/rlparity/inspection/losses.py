@@ -20,6 +20,7 @@ from rlparity.tracing.runner import Late, Runner, ScriptFailed
 from rlparity.training.passes import same_rows
 
 ROWS_AT_THE_LIMIT = 12  # that are expected among those which are sampled
+EPISODES_AT_THE_LIMIT, MOST_EPISODES = 3, 8  # of each environment
 
 
 def _is_plain(side: Measured, term: Term) -> bool:
@@ -69,7 +70,9 @@ def _next_observations(side: Measured) -> Iterator[Outcome]:
         explanation = "takes a row's next value from its own observation, and not from the next one"
         yield fault("batch", "the TD target", "future-ignored", explanation, batch_sites(side))
     else:
-        yield Gap("batch", "The TD target was not checked: its inputs are no later observations of its rows.")
+        yield Gap(
+            "batch", "The TD target was not checked: its rows could not be traced to later observations."
+        )
 
 
 def _credits(runner: Runner, side: Measured) -> list[credit.Credit]:
@@ -89,34 +92,48 @@ def at_the_real_limit(runner: Runner, side: Measured, found: Difference) -> list
     Returns the finding of a shortened limit only if the real one shows it too.
     """
     bootstraps = _bootstraps_at_the_limit(side)
-    limit = side.experience.environment.time_limit
-    if bootstraps is None and limit:
-        steps, updates = limit * len(side.timeline.training), side.timeline.updates
-        job = dataclasses.replace(
-            side.run.job, endings="at the limit", watch=False, feeds={}, seeks_rewards=False
-        )
-        if side.on_policy:
-            each = sum(update.clock == updates[0].clock for update in updates)
-            job = dataclasses.replace(job, updates=each * math.ceil(3 * steps / updates[0].clock))
-        else:
-            late = Late(training=[env.index for env in side.timeline.training], steps=3 * steps)
-            job = dataclasses.replace(
-                job, late=late, updates=math.ceil(ROWS_AT_THE_LIMIT * limit / side.batch_size)
-            )
-        try:
-            whole = measure(observe(runner, side.run.command, job, f"{side.side} at its time limit"))
-        except ScriptFailed as failure:
-            if failure.trace is None:
-                raise
-        else:
-            bootstraps = _bootstraps_at_the_limit(whole)
-            if bootstraps is None and not has_formulas(whole):
-                seen = {one.bootstraps_at_a_limit for one in _credits(runner, whole) if one.bootstraps}
-                bootstraps = min(seen - {None}, key=bool, default=None)
+    if bootstraps is None and (whole := _with_whole_episodes(runner, side)):
+        bootstraps = _bootstraps_at_the_limit(whole)
+        if bootstraps is None and not has_formulas(whole):
+            seen = {one.bootstraps_at_a_limit for one in _credits(runner, whole) if one.bootstraps}
+            bootstraps = min(seen - {None}, key=bool, default=None)
     if bootstraps is None:
         doubt = "takes a shortened time limit for a terminal state, and was not seen at its real one"
         return [Gap("loss", f"The script {doubt}.")]
     return [] if bootstraps else [found]
+
+
+def _with_whole_episodes(runner: Runner, side: Measured) -> Measured | None:
+    """Returns a run in which no episode ends before its time limit, if the script can take that."""
+    if not (limit := side.experience.environment.time_limit):
+        return None
+    training, updates = side.timeline.training, side.timeline.updates
+    # A script that trains once in an episode would otherwise run for very long.
+    evaluations = sum(len(env.resets) for env in side.trace.environments if env not in training)
+    most_steps = side.trace.steps[0].tick + limit * (MOST_EPISODES * len(training) + evaluations)
+    job = dataclasses.replace(
+        side.run.job,
+        endings="at the limit",
+        seeks_rewards=False,
+        watch=False,
+        feeds={},
+        steps=min(most_steps, side.run.job.steps),
+    )
+    steps = EPISODES_AT_THE_LIMIT * limit * len(training)
+    if side.on_policy:
+        each = sum(update.clock == updates[0].clock for update in updates)
+        job = dataclasses.replace(job, updates=each * math.ceil(steps / updates[0].clock))
+    else:
+        late = Late(training=[env.index for env in training], steps=steps)
+        job = dataclasses.replace(
+            job, late=late, updates=math.ceil(ROWS_AT_THE_LIMIT * limit / side.batch_size)
+        )
+    try:
+        return measure(observe(runner, side.run.command, job, "observing at the time limit"))
+    except ScriptFailed as failure:
+        if failure.trace is None:
+            raise
+        return None
 
 
 def _bootstraps_at_the_limit(side: Measured) -> bool | None:
