@@ -18,7 +18,7 @@ from rlparity.core.config import parse_assignments
 from rlparity.core.files import data_root
 from rlparity.core.presets import resolve_config
 from rlparity.core.records import Job, Record
-from rlparity.execution.pool import PerModulePool, Pool, Running
+from rlparity.execution.pool import Pool, Running
 
 FIXTURES = data_root() / "fixtures"
 QUICK_RUNGS = ("structure", "replay", "update", "rollout", "twin")
@@ -31,6 +31,13 @@ FLOAT32_PAIRS = {
     "ppo": ("ppo_torch_faults:Float32", "ppo_tensorflow_faults:Float32"),
 }
 TIMED_FROM_COLD = ("torch_faults:Discount", "tensorflow_faults:KerasAdam", "tensorflow_faults:DefaultAdam")
+
+
+class PerModulePool(Pool):
+    """The planted faults are many classes of a few modules, so those of one module share a worker."""
+
+    def _code_of(self, job: Job) -> str:
+        return job.backend.rpartition(":")[0] or job.backend
 
 
 def judge_all(pool: Pool, rung: str, comparisons: Sequence[Comparison]) -> list[RungResult]:

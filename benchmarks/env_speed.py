@@ -27,7 +27,7 @@ for _ in range(10_000):
 """
 
 
-def timed(*commands):
+def timed(*commands: list[str]) -> tuple[float, float, bytes]:
     """Returns the seconds on the clock and those of the processors, and the last output."""
     began, before = time.monotonic(), os.times()
     for command in commands:

@@ -23,6 +23,7 @@ settings.load_profile("seeded")
 # By backend, or by the module in fixtures/ that holds it.
 FRAMEWORKS = {
     **dict.fromkeys(["numpy", "unruly", "look_alikes", "replay_faults", "examples.pipeline"], "numpy"),
+    "property_faults": "numpy",
     **dict.fromkeys(["torch", "torch_faults", "ppo_torch_faults"], "torch"),
     **dict.fromkeys(["tensorflow", "tensorflow_faults", "ppo_tensorflow_faults"], "tensorflow"),
     **dict.fromkeys(["sb3", "sb3_options"], "sb3"),

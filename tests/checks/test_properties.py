@@ -6,16 +6,9 @@ from support import TOY, only_finding, request_of
 from rlparity.baselines.formats import AcceptedDifference
 from rlparity.checks.ladder import check_seed
 from rlparity.checks.properties import PROPERTIES, check_property, honoured, with_settings
-from rlparity.execution.pool import PerModulePool, Running
 
 SMALLEST = {"hidden_sizes": [1], "batch_size": 1, "her_k": 1, "buffer_size": 1, "episodes_per_cycle": 5}
 CARTPOLE = "ppo-cartpole"
-
-
-@pytest.fixture(scope="module")
-def pool():
-    with PerModulePool(Running(fresh=True)) as shared:
-        yield shared
 
 
 def pair(b, config=TOY, **options):

@@ -36,6 +36,7 @@ def compared():
         (PENDULUM, "SealedState"),
         ("Windy", "Windy"),
         ("in_parts", "in_parts"),
+        ("Canvas", "Canvas"),
         ("Hopper-v5", "hopper_with_other_starts"),
     ],
 )
@@ -88,6 +89,11 @@ def test_hopper_v5_no_longer_pays_for_health_on_the_step_that_ends_it(compared):
         (finding,) = compared("Hopper-v4", "Hopper-v5").findings
     assert finding.entry == "reward"
     assert finding.a - finding.b == pytest.approx(1)
+
+
+def test_one_level_of_one_pixel_is_found(compared):
+    (finding,) = compared("Canvas", "FadingCanvas").findings
+    assert (finding.a, finding.b, finding.step > 20) == (255, 254, True)
 
 
 def test_a_lost_clip_shows_only_outside_the_bounds(compared):

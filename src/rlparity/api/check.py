@@ -1,11 +1,10 @@
 """`rlparity.check`."""
 
-import dataclasses
 import inspect
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -65,10 +64,7 @@ class Request:
         for allowance in allowances:
             require_allowable(str(allowance.cause), shared.config.algorithm)
         sides = make_sides(shared, (self.a, self.b), self.settings_a, self.settings_b, self.loop)
-        a, b = (
-            dataclasses.replace(side, python=python)
-            for side, python in zip(sides, (self.python_a, self.python_b), strict=True)
-        )
+        a, b = replace(sides[0], python=self.python_a), replace(sides[1], python=self.python_b)
         for side in (a, b):
             require_backend(side.backend, side.python)
         return Comparison(
@@ -141,18 +137,11 @@ def make_request(
     a: str | type[Any],
     b: str | type[Any],
     *,
-    config: PathLike | None = None,
     settings: Settings | None = None,
     only: str | Sequence[str] | None = None,
-    allow: str | Sequence[str] = (),
-    skip: str | Sequence[str] = (),
-    seeds: int | None = None,
-    loop: LoopName = "shared",
-    python_a: PathLike | None = None,
-    python_b: PathLike | None = None,
-    baselines: PathLike | None = None,
-    out: PathLike | None = None,
+    **options: Any,
 ) -> Request:
+    """Takes the arguments of `check`."""
     if WORKER_VARIABLE in os.environ:
         raise RlparityError(
             'a learner\'s module starts a check when imported; move that under `if __name__ == "__main__":`'
@@ -161,20 +150,16 @@ def make_request(
     folders = [
         str(Path(entry).absolute()) for entry in sys.path if isinstance(a, type) or isinstance(b, type)
     ]
+    paths = {"config": str, "python_a": str, "python_b": str, "baselines": Path, "out": Path}
+    for name, convert in paths.items():
+        if options.get(name) is not None:
+            options[name] = convert(os.fspath(options[name]))
     return Request(
         a=_backend(a),
         b=_backend(b),
-        config=None if config is None else os.fspath(config),
         settings={key: _plain(value) for key, value in (settings or {}).items()},
         only=names(only) if isinstance(only, str) else only,
-        allow=allow,
-        skip=skip,
-        seeds=seeds,
-        loop=loop,
-        python_a=None if python_a is None else os.fspath(python_a),
-        python_b=None if python_b is None else os.fspath(python_b),
-        baselines=None if baselines is None else Path(baselines),
-        out=None if out is None else Path(out),
+        **options,
         running=Running(python_path=tuple(folder for folder in folders if not is_installed(f"{folder}/"))),
     )
 

@@ -21,6 +21,7 @@ from rlparity.curves.equivalence import Outcome, Verdict
 Records = Mapping[Job, Record]
 
 Status = Literal["passed", "failed", "inconclusive", "skipped"]
+WORST_FIRST: tuple[Status, ...] = ("failed", "inconclusive", "passed", "skipped")
 
 RANDOM_UPDATES = (
     "both updates draw random numbers, so their steps cannot be compared here; "
@@ -167,9 +168,7 @@ class RungResult:
 
 def overall_status(results: Iterable[RungResult]) -> Status:
     """The worst status; `skipped` only if nothing at all was checked."""
-    statuses = {result.status for result in results}
-    order: tuple[Status, ...] = ("failed", "inconclusive", "passed")
-    return next((status for status in order if status in statuses), "skipped")
+    return min((result.status for result in results), key=WORST_FIRST.index, default="skipped")
 
 
 def overall_verdict(results: Iterable[RungResult]) -> Verdict:

@@ -30,7 +30,7 @@ def record(algorithm: AnyAlgorithm) -> Starts | Episodes | Followed:
     if job.follows is None:
         return record_episodes(env_id, job.steps)
     lead = as_kind(Episodes, decode_record(Path(job.follows).read_bytes()))
-    return follow(env_id, job.follower, lead, job.steps, job.same_starts)
+    return follow(env_id, job.side, lead, job.steps, job.same_starts)
 
 
 @dataclass
@@ -58,7 +58,10 @@ class _Sides:
         self._pool, self._jobs = pool, {}
         for label, env_id, python in zip("ab", env_ids, pythons, strict=True):
             config = DdpgConfig(env_id=env_id)
-            self._jobs[label] = Job("episodes", "numpy", config, config, seed=0, python=python, steps=steps)
+            # The label keeps the jobs apart where both sides have one name.
+            self._jobs[label] = Job(
+                "episodes", "numpy", config, config, 0, python=python, steps=steps, side=label
+            )
 
     def _run(self, expected: type[R], labels: str, **changes: Any) -> list[R]:
         jobs = [replace(self._jobs[label], **changes) for label in labels]
@@ -75,9 +78,7 @@ class _Sides:
         (lead,) = self._run(Episodes, leader)
         with tempfile.NamedTemporaryFile(prefix="rlparity-") as file:
             Path(file.name).write_bytes(encode_record(lead))
-            return self._run(
-                Followed, follower, follows=file.name, follower=follower, same_starts=same_starts
-            )[0]
+            return self._run(Followed, follower, follows=file.name, same_starts=same_starts)[0]
 
 
 def compare(env_ids: Sequence[str], pythons: Sequence[str | None], steps: int, pool: Pool) -> PortResult:

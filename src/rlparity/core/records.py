@@ -56,7 +56,7 @@ class Job:
     # Of an environment against its port.
     steps: int = 0
     follows: str | None = None  # the file with the other side's episodes
-    follower: str = "b"
+    side: str = "a"
     same_starts: bool = True
 
 

@@ -36,8 +36,8 @@ def build_env(env_id: str, render_mode: str | None = None) -> Any:
     if location.endswith(".py") and not Path(location).is_file():
         raise RlparityError(f"the environment {env_id} names the file {location}, which does not exist")
     try:
-        factory = _find_factory(location, name)
-        if render_mode or "render_mode" in inspect.signature(factory).parameters:
+        factory = _find_factory(location, name, bool(render_mode))
+        if render_mode or takes_keyword(factory, "render_mode"):
             return factory(render_mode=render_mode)
         return factory()
     except RlparityError:
@@ -48,15 +48,25 @@ def build_env(env_id: str, render_mode: str | None = None) -> Any:
         ) from error
 
 
-def _find_factory(location: str, name: str) -> Callable[..., Any]:
+def takes_keyword(function: Callable[..., Any], name: str) -> bool:
+    try:
+        inspect.signature(function).bind_partial(**{name: None})
+    except TypeError:
+        return False
+    except ValueError:  # compiled code may have only a docstring
+        return name in (function.__doc__ or "")
+    return True
+
+
+def _find_factory(location: str, name: str, renders: bool) -> Callable[..., Any]:
     """Importing the location may register the name as an id, with Gymnasium or with the old `gym`."""
     names = vars(import_location(location)) if location else {}
     gym = sys.modules.get("gym")
     uses_gym = location == "gym" or any(value is gym for value in names.values())
     if gym and (uses_gym or name not in gymnasium.registry) and name in gym.envs.registry:
-        return functools.partial(gym.make, name, disable_env_checker=True)  # which fails on NumPy 2
+        return lambda: gym.make(name, disable_env_checker=True)  # which fails on NumPy 2
     if name in gymnasium.registry and location != "gym":
-        return functools.partial(gymnasium.make, name)
+        return functools.partial(gymnasium.make, name) if renders else lambda: gymnasium.make(name)
     factories: dict[str, Callable[..., Any]] = {key: value for key, value in names.items() if callable(value)}
     if name not in factories:
         hint = f"{location} neither defines nor registers it"

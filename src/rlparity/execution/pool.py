@@ -131,13 +131,6 @@ class Pool(Slots):
         return self._workers.run(Submission(job, serves, self._timeout, workspace), self._aborted.is_set)
 
 
-class PerModulePool(Pool):
-    """For the planted faults, which are many classes of a few modules: those of one module share a worker."""
-
-    def _code_of(self, job: Job) -> str:
-        return job.backend.rpartition(":")[0] or job.backend
-
-
 def connect(address: str, patience: float) -> "Cluster":
     if importlib.util.find_spec("distributed") is None:
         raise RlparityError('--scheduler needs Dask; run: pip install "rlparity[dask]"')

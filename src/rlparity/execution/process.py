@@ -94,18 +94,14 @@ class WorkerProcess:
         if "error" not in reply:
             return (self._folder / "record.npz").read_bytes()
         reply["error"] = masked(reply["error"])  # it may quote a user's exception or output
-        backend = f"{job.backend} in {job.python}" if job.python else job.backend
-        env_id = f"{job.config.env_id} in {job.python}" if job.python else job.config.env_id
-        if job.kind in ("starts", "episodes"):
-            raise RlparityError(f"{env_id}: {reply['error']}")
-        if job.kind not in ("golden", "task", "trial"):
-            raise RlparityError(f"{backend} ({job.kind}, seed {job.seed}): {reply['error']}")
-        if job.kind == "task":
-            backend = env_id
+        name = job.config.env_id if job.kind in ("task", "starts", "episodes") else job.backend
+        name += f" in {job.python}" if job.python else ""
         # These only import the backend and play the environment, and those errors name themselves.
-        raise RlparityError(
-            f"{backend}: {reply['error']}" if job.python or "lost" in reply else reply["error"]
-        )
+        if job.kind in ("golden", "task", "trial") and not (job.python or "lost" in reply):
+            raise RlparityError(reply["error"])
+        if job.kind not in ("golden", "task", "trial", "starts", "episodes"):
+            name += f" ({job.kind}, seed {job.seed})"
+        raise RlparityError(f"{name}: {reply['error']}")
 
     def kill(self) -> None:
         """Ends the worker and any process that a learner started. Safe from any thread."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
 
-from rlparity.checks.comparison import Status
+from rlparity.checks.comparison import WORST_FIRST, Status
 from rlparity.checks.ladder import RUNGS
 from rlparity.core.findings import Finding
 from rlparity.report import render
@@ -17,7 +17,6 @@ from rlparity.report.terminal import finding_rows
 
 SCRIPTS = "scripts"
 COLUMNS = (*RUNGS, SCRIPTS)
-WORST_FIRST: tuple[Status, ...] = ("failed", "inconclusive", "passed", "skipped")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """An environment of Gymnasium or of the old `gym`, seen as rows of numbers."""
 
-import inspect
 import random
 import zlib
 from collections.abc import Iterator, Mapping
@@ -11,7 +10,7 @@ import numpy as np
 from rlparity.core.errors import RlparityError
 from rlparity.core.records import Array, Space, require_finite
 from rlparity.core.user_code import guarded
-from rlparity.environments.building import build_env
+from rlparity.environments.building import build_env, takes_keyword
 
 OUTCOMES = ("reward", "terminated", "truncated")  # the last entries of a row, after the observation
 IMAGE = 1000  # entries; larger rows are kept in float32, to save memory
@@ -70,8 +69,8 @@ class FlatPort:
             raise RlparityError(f"it is a {type(env).__name__}, and needs reset, step and both spaces")
         if hasattr(env, "num_envs") and hasattr(env, "single_action_space"):
             raise RlparityError("it is a vector of environments; give a factory that returns one of them")
-        parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters
-        self._reset_takes_seed = "seed" in parameters or "kwargs" in parameters
+        # The wrappers of gym 0.21 take any keyword, and their environments none.
+        self._reset_takes_seed = takes_keyword(getattr(env, "unwrapped", env).reset, "seed")
         self._observation_space, self._action_space = env.observation_space, env.action_space
         first = guarded("reset", lambda: list(_leaves(env.observation_space, self._reset(0), "observation")))
         self.observations = {name: _describe(space, value) for name, space, value in first}

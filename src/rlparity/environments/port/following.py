@@ -14,7 +14,6 @@ from rlparity.environments.port.distributions import TOLERANCE, describe_unlike,
 from rlparity.environments.port.flat import IMAGE, OUTCOMES, FlatPort
 from rlparity.environments.port.leading import find_state, record_episodes
 from rlparity.environments.port.starting import Starter
-from rlparity.environments.port.state import State
 
 SUDDEN = 20  # times the largest earlier gap of the episode: rounding grows gradually, and a fault at once
 DRIFTED = 1e-3  # of an entry's size: beyond it, the two are no longer in one state
@@ -36,15 +35,12 @@ class Attempt:
 class Follower:
     def __init__(self, env_id: str, label: str) -> None:
         self._env_id, self._label = env_id, label
+        self._state = find_state(FlatPort(env_id))
         self.draws_in_steps = False
 
     @functools.cached_property
     def _starter(self) -> Starter:
         return Starter(self._env_id)
-
-    @functools.cached_property
-    def _state(self) -> State:
-        return find_state(FlatPort(self._env_id))
 
     def follow(self, lead: Episodes, other_seeds: bool) -> list[Attempt]:
         """With `other_seeds`, b draws other random numbers than a did, and is put at a's starts."""
