@@ -14,7 +14,9 @@ from rlparity.core.causes import CAUSES
 DOCS = ROOT / "docs"
 
 
-@pytest.mark.parametrize("page", ["compare-two-scripts.md", "inspect.md", "check-your-port.md"])
+@pytest.mark.parametrize(
+    "page", ["compare-two-scripts.md", "resumes-and-exports.md", "inspect.md", "check-your-port.md"]
+)
 @pytest.mark.nightly
 def test_every_command_of_a_guide_prints_what_it_shows(tmp_path, monkeypatch, page):
     guide = (DOCS / page).read_text()

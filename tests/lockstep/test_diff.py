@@ -72,7 +72,7 @@ def test_a_matrix_outside_the_layers_is_not_passed_over(tmp_path):
         "dqn_torch",
         tmp_path,
         ("        self.last =", "        self.gain = nn.Parameter(torch.eye(2))\n        self.last ="),
-        ("return self.last(hidden)", "return self.last(hidden) @ self.gain"),
+        ("return self.last(hidden)", "return (self.last(hidden)[..., None] * self.gain).sum(-2)"),
     )
     result = rlparity.diff(command(script), command(script), out=tmp_path)
     assert (result.verdict, result.findings) == ("inconclusive", ())

@@ -26,7 +26,7 @@ LOST_STATE = {
 LOST_IN_A_RUN = LOST_STATE | {
     "buffer": (BUFFER, "", "replay-buffer", "a draws them from 501; b draws them from 1"),
     "weights": (LOADS["online"], "", "stored-weights", "b lacks a's values"),
-    "rate": ("(1 - step / 2000)", "(1 - (step - first_step) / 2000)", "learning-rate", "1.33"),
+    "rate": ("(1 - step / 2000)", "(1 - (step - first_step) / 2000)", "lr-schedule", "1.33"),
     "exploration": ("1 - step / 400", "1 - (step - first_step) / 400", "exploration-noise", "random action"),
 }
 REBUILDS = """    if step == 110:
@@ -143,3 +143,26 @@ def test_sb3s_own_save_and_load(tmp_path, normalise, loaded, verdict, causes):
     a, b = command("resumable_sb3", *normalise), command("resumable_sb3", *normalise, "--resume", *loaded)
     result = rlparity.diff(a, b, from_step=300, cwd_a=tmp_path, cwd_b=tmp_path, out=tmp_path / "out")
     assert (result.verdict, [found.cause for found in result.findings]) == (verdict, causes), result.text
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize("mode", ["SameStep", "NextStep"])
+def test_an_on_policy_script_resumes_in_each_mode_of_a_vector_environment(tmp_path, mode):
+    saves = """for rollout in range(2 if os.path.exists("agent.pt") else 0, 4):
+    if os.path.exists("agent.pt") and rollout == 2:
+        for part, stored in zip((agent, optimiser), torch.load("agent.pt")):
+            part.load_state_dict(stored)
+    elif rollout == 2:
+        torch.save([agent.state_dict(), optimiser.state_dict()], "agent.pt")"""
+    script = edited(
+        "ppo_torch",
+        tmp_path,
+        ("import argparse", "import argparse, os"),
+        ('"SameStep"', f'"{mode}"'),
+        ("truncated & ~terminated", "[]"),
+        ("for rollout in range(args.rollouts):", saves),
+    )
+    result = rlparity.diff(
+        *[command(script)] * 2, from_step=512, cwd_a=tmp_path, cwd_b=tmp_path, out=tmp_path
+    )
+    assert result.verdict == "equivalent", result.text

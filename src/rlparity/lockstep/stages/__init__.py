@@ -95,4 +95,4 @@ def compare(evidence: Evidence, checks: Sequence[Check] = ()) -> list[Outcome]:
         earlier = Earlier([found for found in outcomes if isinstance(found, Difference)])
         for checked in check(evidence, earlier):
             outcomes += conclude(checked, evidence) if isinstance(checked, Quantity) else [checked]
-    return outcomes
+    return list(resumed.without_drift(evidence, outcomes)) if evidence.a.run.job.is_resumed else outcomes

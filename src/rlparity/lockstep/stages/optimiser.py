@@ -213,14 +213,8 @@ class _Training:
         is_unclipped = clips_inside == [True, False] and not self._clips_in_lockstep
         if is_unclipped and self._has_same_effect("gradient-clipping"):
             return doubted(quantity, quantity.mismatches, None)
-        if lacking := self._lacking_state(quantity.mismatches):
-            return replace(quantity, unlike=[lacking])
-        if factor := self._common_factor(quantity.mismatches):
-            named = Unlike(
-                "learning-rate", f"b's steps are {number(factor)} times a's", {"rate": (1, factor)}
-            )
-            return replace(quantity, unlike=[named])
-        return quantity
+        named = self._lacking_state(quantity.mismatches) or self._other_rate(quantity.mismatches)
+        return replace(quantity, unlike=[named] if named else [])
 
     def _lacking_state(self, seen: Sequence[Seen]) -> Unlike | None:
         """Says what one optimiser has forgotten, or has not loaded, where the steps first differ."""
@@ -242,10 +236,23 @@ class _Training:
             )
         return None
 
-    def _common_factor(self, seen: Sequence[Seen]) -> float | None:
-        """Steps that are the other side's times one number need no formula."""
+    def _other_rate(self, seen: Sequence[Seen]) -> Unlike | None:
+        """Steps that are the other side's times a number need no formula."""
         if not seen or len(seen) <= 0.9 * len(self.pairs):
             return None
+        if factor := self._common_factor(seen):
+            return Unlike("learning-rate", f"b's steps are {number(factor)} times a's", {"rate": (1, factor)})
+        # A clip would scale each of SGD's steps too, but not those of an optimiser that counts, as Adam does.
+        if not all(step.count and step.has_moments for step in self.first_steps):
+            return None
+        updates = dict.fromkeys(one.update for one in seen if not one.provoked)
+        factors = [self._common_factor([one for one in seen if one.update is own]) or 0 for own in updates]
+        if not (factors and all(factors)):
+            return None
+        explanation = f"b's steps are {factors[0]:.3g} times a's at first, and {factors[-1]:.3g} times later"
+        return Unlike("lr-schedule", explanation, {"rate": (1, float(f"{factors[0]:.3g}"))})
+
+    def _common_factor(self, seen: Sequence[Seen]) -> float | None:
         starts = {pair.place: load(pair.entries[0].old).ravel() for pair in self.pairs}
         moves = np.hstack(
             [[new.ravel() - starts[one.mismatch.place] for new in one.values()] for one in seen]

@@ -3,14 +3,21 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
+from rlparity.core.records import Array
+from rlparity.formulas.actions.links import FEWEST_ROWS
 from rlparity.formulas.settings import Unlike, each
-from rlparity.inspection.findings import Gap, listed
+from rlparity.inspection.findings import Difference, Gap, Outcome, listed
 from rlparity.inspection.origin import Point
-from rlparity.lockstep.evidence import Evidence
+from rlparity.lockstep.evidence import Evidence, example
 from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity
 from rlparity.lockstep.stages.rows import Unexcused, differing_input
 from rlparity.probe.stream.fingerprints import digest
 from rlparity.training.updates import Update
+
+# One more observation moves a mean of n by z / n deviations, and a variance by z² / n. This is for z up to 4.
+ONE_OBSERVATION = 8
 
 
 def weights(evidence: Evidence, earlier: Earlier) -> Iterator[Quantity]:
@@ -53,10 +60,38 @@ def rows(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
         explanation = each(lambda size: f"draws them from {size:,}", *sizes)
         named = Unlike("replay-buffer", explanation, {"rows": (sizes[0], sizes[1])}, hides="the losses")
         yield replace(quantity, subject="the rows of the batches", detail="", unlike=[named])
+    elif not quantity.unlike and _keeps_the_order(*first[0].seen.values()):
+        explanation = (
+            f"the values are scaled, shifted or clipped in another way: {example(quantity.mismatches)}"
+        )
+        yield replace(quantity, unlike=[Unlike("normaliser", explanation, hides="the losses")])
     elif earlier.has("acting", "schedule") and not quantity.unlike:
         yield Gap("batch", "The rows of the batches could not be compared past the difference in acting.")
     else:
         yield quantity
+
+
+def _keeps_the_order(a: Array, b: Array) -> bool:
+    """A normaliser that starts afresh clips nearly every row, but never puts two values in another order."""
+    in_order = np.take_along_axis(b, a.argsort(axis=0), axis=0)
+    return len(a) >= FEWEST_ROWS and bool(np.ptp(b, axis=0).all() and (np.diff(in_order, axis=0) >= 0).all())
+
+
+def without_drift(evidence: Evidence, outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
+    """A running normaliser has counted a's first observation after the checkpoint, and counts b's again."""
+    assert evidence.a.run.job.late is not None
+    drift = ONE_OBSERVATION * len(evidence.a.timeline.training) / evidence.a.run.job.late["steps"]
+    for found in outcomes:
+        if not (isinstance(found, Difference) and found.cause in (None, "normaliser")):
+            yield found
+        elif found.stage in ("batch", "acting") and found.size is not None and found.size <= drift:
+            yield Gap(
+                found.stage,
+                f"There is a difference of up to {found.size:.2%} in {found.subject}. That may be no fault: "
+                "a running normaliser moves as much when it counts the observation of b's first reset.",
+            )
+        else:
+            yield found
 
 
 def _rows_drawn_from(update: Update) -> int:

@@ -42,7 +42,8 @@ def _target(
     evidence: Evidence, earlier: Earlier, a: Target, b: Target
 ) -> Iterator[Unlike | Gap | NotExercised]:
     name = f"the target of {a.first_pass.network.name}"
-    yield from _starts(evidence, a, b)
+    if not earlier.has("stored-weights"):  # a target's start is judged against its online network's
+        yield from _starts(evidence, a, b)
     if not (a.moves and b.moves):
         yield _standing_still(name, a, b)
         return
