@@ -72,6 +72,12 @@ def test_a_resume_that_trains_for_longer_is_found_at_the_end(resume):
 
 
 @pytest.mark.nightly
+def test_updates_at_other_steps_are_not_blamed_on_the_buffer(resume):
+    findings = resume(("step >= WARM_UP", "step >= first_step + 10")).findings
+    assert {finding.cause for finding in findings} - {None, "lr-schedule"} == {"update-schedule"}
+
+
+@pytest.mark.nightly
 def test_a_checkpoint_of_an_earlier_step_is_dated(resume):
     findings = resume(step=520).findings
     assert any("that a had after step 500" in finding.message for finding in findings)

@@ -62,7 +62,7 @@ RESUMED: Sequence[Check] = (
     acting.inputs,
     layers.insides,
     forward.links,
-    *map(resumed.on_the_same_rows, LOSS),
+    *map(resumed.with_the_same_inputs, LOSS),
     optimiser.steps,
     targets.moves,
     schedule.times,

@@ -56,7 +56,8 @@ def rows(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
     first = [one for one in mismatches if one.b.role != "target"] or mismatches
     quantity = differing_input(evidence, first)
     sizes = [_rows_drawn_from(one.update) for one in (first[0].a, first[0].b)]
-    if all(sizes) and sizes[0] != sizes[1]:
+    steps_apart = abs(first[0].a.update.clock - first[0].b.update.clock)
+    if all(sizes) and abs(sizes[0] - sizes[1]) > steps_apart:
         explanation = each(lambda size: f"draws them from {size:,}", *sizes)
         named = Unlike("replay-buffer", explanation, {"rows": (sizes[0], sizes[1])}, hides="the losses")
         yield replace(quantity, subject="the rows of the batches", detail="", unlike=[named])
@@ -65,8 +66,8 @@ def rows(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
             f"the values are scaled, shifted or clipped in another way: {example(quantity.mismatches)}"
         )
         yield replace(quantity, unlike=[Unlike("normaliser", explanation, hides="the losses")])
-    elif earlier.has("acting", "schedule") and not quantity.unlike:
-        yield Gap("batch", "The rows of the batches could not be compared past the difference in acting.")
+    elif not quantity.unlike and (steps_apart or earlier.has("acting", "schedule")):
+        yield Gap("batch", "The rows could not be compared, as the scripts act or update in other ways.")
     else:
         yield quantity
 
@@ -98,14 +99,18 @@ def _rows_drawn_from(update: Update) -> int:
     return int(max((draw.span for draw in update.draws if draw.kind == "integer"), default=0))
 
 
-def on_the_same_rows(
+def with_the_same_inputs(
     check: Callable[[Evidence, Earlier], Iterable[Checked]],
 ) -> Callable[[Evidence, Earlier], Iterable[Checked]]:
     """Rows from before the checkpoint are in no record, so no formula can stand in for lockstep."""
 
-    def unless_resampled(evidence: Evidence, earlier: Earlier) -> Iterable[Checked]:
+    def checked(evidence: Evidence, earlier: Earlier) -> Iterable[Checked]:
         if any(evidence.batch_inputs.values()) and not earlier.has("normaliser"):
             return [Gap("loss", "The losses could not be compared, as the batches hold other rows.")]
+        if not evidence.pairing.parameters_start_alike:
+            return [
+                Gap("loss", "The losses could not be compared, as a parameter starts from another value.")
+            ]
         return check(evidence, earlier)
 
-    return unless_resampled
+    return checked
