@@ -105,7 +105,6 @@ CLOSURE = """\
 WEIGHT_NORM = """\
 for network in (online, target_network):
     nn.utils.parametrizations.weight_norm(network.second)
-target_network.load_state_dict(online.state_dict())
 """
 STYLES = {
     "costs": ("td3_torch", *COSTS),
@@ -121,11 +120,6 @@ STYLES = {
     ),
     "from-the-first-step": ("td3_torch", ("WARM_UP = 250", "WARM_UP = 0")),
     "long-random-start": ("td3_torch", ("if step < WARM_UP:", "if step < 600:")),
-    "computed-kernel": (
-        "dqn_torch",
-        ("target_network = copy.deepcopy(online)", "target_network = Network(state_size, choices)"),
-        ("optimiser = ", f"{WEIGHT_NORM}optimiser = "),
-    ),
     "closure": (
         "dqn_torch",
         ("    value = online(state).gather(1, action.long()[:, None]).squeeze(1)\n", ""),
@@ -157,8 +151,17 @@ def test_sound_code_in_another_style_passes(tmp_path, name):
         (("truncated else next_state", "truncated else state"), "later observations"),
         (("buffer.add(state,", "buffer.add(state.round(1),"), "no step of the environment"),
         (("step % TARGET_EVERY == 0", "step == 0"), "had not moved"),
+        (("optimiser = ", f"{WEIGHT_NORM}optimiser = "), "does not understand"),
     ],
-    ids=["own-reward", "changed-weights", "best-action", "stale-state", "rounded", "lone-target"],
+    ids=[
+        "own-reward",
+        "changed-weights",
+        "best-action",
+        "stale-state",
+        "rounded",
+        "lone-target",
+        "computed-kernel",
+    ],
 )
 @pytest.mark.nightly_except("own-reward")
 def test_what_cannot_be_checked_is_no_pass(tmp_path, edit, words):

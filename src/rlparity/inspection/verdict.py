@@ -79,59 +79,65 @@ def _with_early_endings(runner: Runner, command: Command, job: Job) -> Measured 
     return None if is_spoilt or episode_habit(side) != RESETS else side
 
 
-def _conclude(
-    runner: Runner, side: Measured, outcomes: Sequence[Outcome], early: Measured | None, allow: Sequence[str]
-) -> Inspection:
-    known = {one.cause for one in outcomes if isinstance(one, Difference)}
-    is_spoilt = bool(known.intersection(SPOILING).difference(_causes(allow)))
-    outcomes = [
-        *outcomes,
-        *(
-            dataclasses.replace(one, provoked=True)
-            for cause in ENDING_CAUSES
-            if early and not is_spoilt and cause not in known
-            for one in RULES[cause](early)
-            if isinstance(one, Difference)
-        ),
-    ]
-    if known.difference(_causes(allow)) and not has_formulas(side):
-        outcomes.append(
-            Gap("loss", "The losses were not checked further, as a fault may hide or mimic others.")
-        )
-    else:
-        causes = {one.cause for one in outcomes if isinstance(one, Difference)}
-        further = checked(runner, side, None if known.difference(_causes(allow)) else early)
-        outcomes += [one for one in further if not (isinstance(one, Difference) and one.cause in causes)]
-    provoked = {one.cause: one for one in outcomes if isinstance(one, Difference) and one.provoked}
-    # In an environment that never terminates, there is nothing to mask.
-    unmasked = "terminals-ignored" in provoked and not side.experience.terminated.any()
-    doubted = ["terminals-ignored"] if unmasked else []
-    if "timeout-as-terminal" in provoked:
-        proof = at_the_real_limit(runner, side, provoked["timeout-as-terminal"])
-        doubted += [] if any(isinstance(one, Difference) for one in proof) else ["timeout-as-terminal"]
-        outcomes += [one for one in proof if isinstance(one, Gap)]
-    found = [
-        one for one in outcomes if isinstance(one, Difference) and not (one.provoked and one.cause in doubted)
-    ]
-    by_cause: dict[str | None, list[Difference]] = {}
-    for one in sorted(found, key=lambda one: (STAGES.index(one.stage), one.provoked)):
-        by_cause.setdefault(one.cause, []).append(one)
-    notes = [] if is_spoilt else list(doubtful_choices(side))
-    if unmasked:
+def _found(outcomes: Sequence[Outcome]) -> list[Difference]:
+    return [one for one in outcomes if isinstance(one, Difference)]
+
+
+def _further(
+    runner: Runner, side: Measured, early: Measured | None, outcomes: Sequence[Outcome], has_faults: bool
+) -> list[Outcome]:
+    """Adds what the early endings and the experiments show. A cause counts where it was first found."""
+    outcomes = list(outcomes)
+    known = {one.cause for one in _found(outcomes)}
+    for cause in ENDING_CAUSES:
+        if early and cause not in known:
+            outcomes += [dataclasses.replace(one, provoked=True) for one in _found([*RULES[cause](early)])]
+    if has_faults and not has_formulas(side):
+        return [*outcomes, Gap("loss", "The losses were not checked further, as a fault may mimic others.")]
+    known = {one.cause for one in _found(outcomes)}
+    further = checked(runner, side, None if has_faults else early)
+    return [*outcomes, *(one for one in further if not (isinstance(one, Difference) and one.cause in known))]
+
+
+def _proven(runner: Runner, side: Measured, outcomes: Sequence[Outcome]) -> tuple[list[Outcome], list[str]]:
+    """Keeps a fault at a provoked ending only if the script could really meet that. Also returns notes."""
+    provoked = {one.cause: one for one in _found(outcomes) if one.provoked}
+    doubted, gaps, notes = [], [], []
+    if "terminals-ignored" in provoked and not side.experience.terminated.any():
+        doubted.append("terminals-ignored")
         notes.append(
             "The script bootstraps through terminal states. That is a fault if the environment ever "
             "terminates, which it did not in the steps that were trained on."
         )
+    if "timeout-as-terminal" in provoked:
+        proof = at_the_real_limit(runner, side, provoked["timeout-as-terminal"])
+        if not _found(proof):
+            doubted.append("timeout-as-terminal")
+            gaps = proof
+    kept = [one for one in outcomes if not (isinstance(one, Difference) and one.cause in doubted)]
+    return [*kept, *gaps], notes
+
+
+def _conclude(
+    runner: Runner, side: Measured, outcomes: Sequence[Outcome], early: Measured | None, allow: Sequence[str]
+) -> Inspection:
+    faults = {one.cause for one in _found(outcomes)} - _causes(allow)
+    gaps, unchecked, notes = list[str](), list[str](), list[str]()
+    if faults.isdisjoint(SPOILING):
+        outcomes, doubts = _proven(runner, side, _further(runner, side, early, outcomes, bool(faults)))
+        gaps = [*_gaps(side), *(one.reason for one in outcomes if isinstance(one, Gap))]
+        unchecked, notes = [*_unchecked(side, early)], [*doubtful_choices(side), *doubts]
+    by_cause: dict[str | None, list[Difference]] = {}
+    for one in sorted(_found(outcomes), key=lambda one: (STAGES.index(one.stage), one.provoked)):
+        by_cause.setdefault(one.cause, []).append(one)
     untapped = sum(tensor.size for tensor in side.model.untapped)
     sentences = [one.sentence for one in outcomes if isinstance(one, NotExercised)]
     return Inspection(
         [described(side, early)],
         [with_own_lines(as_one(group), [side.trace.calls[-1].site]) for group in by_cause.values()],
         allow,
-        []
-        if is_spoilt
-        else list(dict.fromkeys([*_gaps(side), *(one.reason for one in outcomes if isinstance(one, Gap))])),
-        [*([] if is_spoilt else _unchecked(side, early)), *dict.fromkeys(sentences), _horizon(side)],
+        list(dict.fromkeys(gaps)),
+        [*unchecked, *dict.fromkeys(sentences), _horizon(side)],
         [*notes, *missed_by_the_probe([side], needed=False)],
         sum(not update.provoked and update.number <= side.run.job.updates for update in side.model.window),
         1 - untapped / sum(tensor.size for tensor in side.timeline.versions.values()),
