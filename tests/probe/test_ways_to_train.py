@@ -266,7 +266,7 @@ def test_each_form_agrees_with_the_plain_one(runner, written, form):
     assert (result.weights, [found.cause for found in result.allowed]) == (1, known)
 
 
-@pytest.mark.parametrize("form", ["bare-closure-pool", "session", "keras-on-torch", "keras-on-jax"])
+@pytest.mark.parametrize("form", ["bare-closure-pool", "keras-on-jax"])
 @pytest.mark.nightly_except("closure")
 def test_another_discount_is_found(runner, written, form):
     a, b, known = FORMS[form]

@@ -63,9 +63,11 @@ def variation(pairing: Pairing, again: Trace) -> Variation | None:
     own_weights = [
         use.within.update for _, use in pairing.uses if f"call {use.call.index}" in again.other_weights
     ]
-    unsure = {
-        f"call {call.index}" for update in own_weights for own in update.calls for call in (own, *own.members)
-    }
+    # The record has zeros in place of the gradients that a provocation overflowed.
+    overflowed = [update for update in side.model.window if update.overflowed]
+    calls = [call for update in (*own_weights, *overflowed) for call in update.calls]
+    unsure = {f"call {call.index}" for own in calls for call in (own, *own.members)}
+    unsure |= {pair.place for pair in pairing.steps if pair.update.overflowed}
     for mismatch in again.mismatches:
         is_unsure = mismatch.place in unsure and mismatch.field.startswith("gradient")
         if not is_unsure and (mismatch.place not in first_steps or mismatch.field == "new"):

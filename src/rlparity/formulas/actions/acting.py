@@ -1,6 +1,6 @@
 """How a script chooses its actions: each step of an environment, with the calls and draws that led to it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -134,13 +134,15 @@ class Acting:
     def head(self) -> Layer | None:
         """The layer whose outputs become the action. Others of its size may give a deviation or a value."""
         size = self.environment.choices or self.environment.sizes[0]
-        called = dict.fromkeys(layer for choice in self.choices for layer in choice.calls)
+        called = Counter(layer for choice in self.choices for layer in choice.calls)
         heads = [layer for layer in called if layer in layer.network.heads]
         merged = [layer for layer in heads if layer.shape[1] == 2 * size and not self.environment.choices]
         heads = [layer for layer in heads if layer.shape[1] == size] + merged
         if len(heads) < 2 or self.environment.choices:
             return next(iter(heads), None)
-        return min(heads, key=self._unexplained)
+        # A critic that is called once in a rollout would fit those few actions by chance.
+        most = max(called[head] for head in heads)
+        return min((head for head in heads if 2 * called[head] > most), key=self._unexplained)
 
     def _unexplained(self, head: Layer) -> float:
         """The share of the actions' variance that a head's outputs and the noise leave open."""
