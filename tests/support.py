@@ -68,7 +68,7 @@ CODE_OF_STAGES = {
     "environment": r"envs?\.step\(",
     "networks": r"hidden|critic\(|update\(",
     "acting": r"envs?\.step\(|act\(",
-    "batch": r"update\w*\(|critic\w*[(.]|online\(|target\w*\(|policy\(|random\.|act\(",
+    "batch": r"update\w*\(|critic\w*[(.]|online\(|target\w*\(|policy\(|random\.|act\(|grad\(",
     "forward": r"hidden|critic\(",
     "loss": r"backward\(|grad\(|gradient\(|descend\(",
     "optimiser": r"optimiser\.|apply_gradients\(|descend\(|backward\(|update\w*\(",

@@ -1,5 +1,7 @@
 """`diff` follows a DQN however it is written: each form agrees with the plain one, and shows its fault."""
 
+import re
+
 import pytest
 from script_faults import SCRIPTS, ReusingRunner, command, edited
 
@@ -328,3 +330,46 @@ def test_a_fault_in_reinforce_is_located(runner, written):
     fault = ("weights - weights.mean()", "weights - weights.median()")
     (finding,) = runner.diff(command("reinforce_torch"), written("reinforce_torch", fault)).findings
     assert "weights.median()" in code_of_b(finding)
+
+
+SMALL_PPO = """
+import gymnasium as gym, numpy as np, torch
+from torch import nn
+
+env = gym.make("Pendulum-v1")
+critic = nn.Sequential(nn.Linear(3, 24), nn.ReLU(), nn.Linear(24, 1))
+body, mean, spread = nn.Linear(3, 32), nn.Linear(32, 1), nn.Linear(32, 1)
+optimiser = torch.optim.Adam(nn.ModuleList([critic, body, mean, spread]).parameters(), 1e-4)
+
+def policy(states):
+    hidden = body(states).relu()
+    deviation = nn.functional.softplus(spread(hidden))
+    return torch.distributions.Normal(mean(hidden), deviation, validate_args=False)
+
+for rollout in range(40):
+    state, steps = torch.tensor(env.reset()[0]), []
+    with torch.no_grad():
+        for step in range(32):
+            action = policy(state).sample()
+            observation, reward, *_ = env.step(action.numpy().clip(-2, 2))
+            steps.append((state, action, torch.tensor([float(reward)])))
+            state = torch.tensor(observation)
+        states, actions, rewards = map(torch.stack, zip(*steps))
+        returns = rewards.flip(0).cumsum(0).flip(0) + critic(state)
+        old = policy(states).log_prob(actions).exp()
+    for epoch in range(10):
+        ratio = policy(states).log_prob(actions).exp() / (old + 1e-5)
+        advantages = returns - critic(states)
+        optimiser.zero_grad()
+        (advantages**2 - ratio * advantages.detach()).mean().backward()
+        optimiser.step()
+"""
+
+
+@pytest.mark.nightly
+def test_a_policy_that_large_values_overflow_agrees_with_itself_and_is_told_from_its_critic(tmp_path):
+    """The critic's output is as wide as the action, and it is called only once in a rollout."""
+    (script := tmp_path / "train.py").write_text(SMALL_PPO)
+    result = rlparity.diff(command(script), command(script), updates=20, out=tmp_path / "out")
+    assert result.verdict == "equivalent", result.text
+    assert re.search(r"layers \(critic\) +3 → 24 → 1", result.text), result.text
