@@ -149,7 +149,7 @@ def test_sound_code_in_another_style_passes(tmp_path, name):
         ),
         ((".gather(1, action.long()[:, None]).squeeze(1)", ".max(dim=1).values"), "other actions"),
         (("truncated else next_state", "truncated else state"), "later observations"),
-        (("buffer.add(state,", "buffer.add(state.round(1),"), "no step of the environment"),
+        (("buffer.add(state,", "buffer.add(state.round(1),"), "traced to a step"),
         (("step % TARGET_EVERY == 0", "step == 0"), "had not moved"),
         (("optimiser = ", f"{WEIGHT_NORM}optimiser = "), "does not understand"),
     ],
@@ -167,3 +167,41 @@ def test_sound_code_in_another_style_passes(tmp_path, name):
 def test_what_cannot_be_checked_is_no_pass(tmp_path, edit, words):
     result = inspected(tmp_path, "dqn_torch", edit)
     assert (result.verdict, words in " ".join(result.notes)) == ("inconclusive", True), result.text
+
+
+RUNNING_STATISTICS = """\
+seen = []
+
+
+def normalised(state):
+    seen.append(state)
+    return (state - np.mean(seen, axis=0)) / (np.std(seen, axis=0) + 1e-8)
+
+
+state = normalised(env.reset(seed=args.seed)[0])
+"""
+
+
+@pytest.mark.nightly
+def test_a_first_observation_that_a_normaliser_turns_into_zeros_is_no_unwritten_slot(tmp_path):
+    result = inspected(
+        tmp_path,
+        "dqn_torch",
+        ("state, _ = env.reset(seed=args.seed)\n", RUNNING_STATISTICS),
+        ("    buffer.add(", "    next_state = normalised(next_state)\n    buffer.add("),
+        ("env.reset()[0] if", "normalised(env.reset()[0]) if"),
+    )
+    assert causes(result) == [], result.text
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize("greedy", ["act(state)", "greedy"])
+def test_the_share_of_random_actions_is_epsilon_whether_or_not_the_network_is_asked_first(tmp_path, greedy):
+    asks_first = "    greedy = act(state)\n" if greedy == "greedy" else ""
+    result = inspected(
+        tmp_path,
+        "dqn_torch",
+        ("    explores = step < WARM_UP or np.random.random() < EPSILON\n", asks_first),
+        ("if explores else act(state)", f"if np.random.random() < 0.6 else {greedy}"),
+    )
+    assert result.recipes["a"]["exploration"]["random_share"] == pytest.approx(0.6, abs=0.15)

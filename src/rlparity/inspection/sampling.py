@@ -85,8 +85,13 @@ def random_share(side: Measured) -> float | None:
     later = acting.choices[acting.warm_up :]
     if not later:
         return None
-    share = float(acting.random[acting.warm_up :].mean())
-    if share or acting.discrete_rule or not side.experience.environment.choices:
+    random, choices = acting.random[acting.warm_up :], side.experience.environment.choices
+    if not choices:
+        return float(random.mean())
+    # Where the network was asked anyway, a random action shows only if it is not the greedy one.
+    was_asked = np.array([acting.outputs(choice) is not None for choice in later])
+    share = min(float((random * np.where(was_asked, choices / max(choices - 1, 1), 1)).mean()), 1.0)
+    if share or acting.discrete_rule:
         return share
     count, pairs = len(side.timeline.training), []
     for choice in later:

@@ -153,7 +153,7 @@ def _gaps(side: Measured) -> Iterator[str]:
         if changed_between_steps(side, network):
             yield f"The weights of {network.name} also change between its steps, which was not checked."
     if (share := audit.traced_share(side)) < LEAST_TRACED:
-        yield f"The batches were not checked: {1 - share:.0%} of their rows hold no step of the environment."
+        yield f"The batches were not checked: {1 - share:.0%} of their rows could not be traced to a step."
 
 
 def _unchecked(side: Measured, early: Measured | None) -> Iterator[str]:

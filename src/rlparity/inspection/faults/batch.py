@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.stats import poisson
 
 from rlparity.explain.fits import rules_out
+from rlparity.explain.samples import FALSE_ALARM_RATE
 from rlparity.formulas import audit
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.ppo.advantages import BOOTSTRAPS, FROM_RESET, RUNS_ON
@@ -49,9 +51,21 @@ def unwritten_slots(side: Measured) -> Iterator[Difference]:
         empty |= is_action.any() & ~traced & ~rows[:, is_action].any(axis=1)
     # Padding that a mask keeps out of the loss does no harm.
     trained = np.concatenate([audit.rows_with_gradient(one) for one in anchors])
-    if (empty & trained).any():
+    if (empty & trained).sum() > _zeros_of_a_normaliser(side):
         explanation = f"samples rows of zeros that no step wrote: {empty.mean():.1%} of all rows"
         yield _in_the_rows(side, "unwritten-slot", explanation)
+
+
+def _zeros_of_a_normaliser(side: Measured) -> float:
+    """Returns how many rows of zeros a script may really have stored.
+
+    Running statistics turn the first observation into zeros. They also scale each later step in a way of its
+    own, so they are ruled out where the other rows can be traced.
+    """
+    if any(batch.traced.mean() > 1 / 2 for batch in side.batches.batches.values()):
+        return 0
+    expected = sum(one.rows / max(one.update.clock, 1) for one in side.batches.anchors.values())
+    return float(poisson.isf(FALSE_ALARM_RATE, expected * len(side.timeline.training)))
 
 
 def reset_observations(side: Measured) -> Iterator[Difference]:
