@@ -15,7 +15,8 @@ DOCS = ROOT / "docs"
 
 
 @pytest.mark.parametrize(
-    "page", ["compare-two-scripts.md", "resumes-and-exports.md", "inspect.md", "check-your-port.md"]
+    "page",
+    ["../README.md", "compare-two-scripts.md", "resumes-and-exports.md", "inspect.md", "check-your-port.md"],
 )
 @pytest.mark.nightly
 def test_every_command_of_a_guide_prints_what_it_shows(tmp_path, monkeypatch, page):

@@ -5,8 +5,8 @@ import scipy
 
 from rlparity.core.records import Array
 
-# The chance that one comparison of two correct scripts raises an alarm, for each kind of sample.
 SAME_SHARE = 0.3  # relative: how far a share of a few hundred draws varies with the seed
+# The chance that one comparison of two correct scripts raises an alarm, for each kind of sample.
 FALSE_ALARM_RATE = 1e-5
 
 

@@ -100,7 +100,7 @@ class Experiment:
             changed = (load(call.output) + signs[:, None] * self._size * sizes).astype(
                 load(call.output).dtype
             )
-            for member, rows in _members(call):
+            for member, rows in call.parts():
                 if member.order < last.order:
                     expected[f"call {member.index}/output"] = writer.store(changed[rows])
         writer.close()
@@ -128,12 +128,6 @@ class Experiment:
         ]
         heads = [] if trace.unseen else _heads(side, passes)
         return [*filter(None, (_response(side, head, passes, found, changes.next_values) for head in heads))]
-
-
-def _members(call: Call) -> Iterator[tuple[Call, slice]]:
-    start = 0
-    for member in call.members or [call]:
-        yield member, slice(start, start := start + member.rows)
 
 
 def _record(side: Measured, last: int) -> Iterator[tuple[str, Stored]]:
@@ -218,7 +212,7 @@ def _response(
         if steps is None or len(steps) != one.rows:
             continue
         new = np.zeros_like(old)
-        for member, rows in _members(use.call):
+        for member, rows in use.call.parts():
             for n, gradient in enumerate(member.gradients):
                 mismatch = found.get((f"call {member.index}", f"gradient {n}"))
                 new[rows] += (mismatch.own if mismatch else gradient.values).load()

@@ -45,20 +45,14 @@ def run_in_lockstep(
     return dataclasses.replace(run, trace=dataclasses.replace(run.trace, mismatches=mismatches))
 
 
-def _members(call: Call) -> Iterator[tuple[str, slice]]:
-    """Returns the place and the rows of each call that was joined into this one."""
-    start = 0
-    for member in call.members:
-        yield f"call {member.index}", slice(start, start := start + member.rows)
-
-
 def _of_joined_calls(pairing: Pairing, run: Run, folder: Path) -> list[Mismatch]:
     """Puts the mismatches of single calls together, as those of the batch that they make up."""
     found, writer = {(one.place, one.field): one for one in run.trace.mismatches}, Writer(folder)
     joined = []
     for call in (use.call for _, use in pairing.uses if use.call.members):
+        places = [(f"call {member.index}", rows) for member, rows in call.parts()]
         for field in ("input", "output", *(f"gradient {n}" for n in range(len(call.gradients)))):
-            parts = [(found[place, field], rows) for place, rows in _members(call) if (place, field) in found]
+            parts = [(found[place, field], rows) for place, rows in places if (place, field) in found]
             if parts and (expected := (run.job.expected or {}).get(f"call {call.index}/{field}")):
                 own, wrong = expected.load(), np.zeros(expected.shape, bool)
                 for part, rows in parts:
@@ -127,11 +121,11 @@ def make_record(pairing: Pairing, folder: Path) -> tuple[dict[str, Stored], list
         ):
             if (whole := expected.get(f"{place}/{field}")) is None:
                 continue
-            for member, part in _members(theirs.call):
-                expected[f"{member}/{field}"] = (
+            for member, part in theirs.call.parts() if theirs.call.members else ():
+                expected[f"call {member.index}/{field}"] = (
                     whole if field in ("kernel", "weights") else _rows(whole, part)
                 )
-                provoked += [member] * ours.within.update.provoked
+                provoked += [f"call {member.index}"] * ours.within.update.provoked
     for pair in pairing.steps:
         order = pairing.orders.get(pair.layer) if pair.layer and pair.name == "kernel" else None
         provoked += [pair.place] * pair.update.provoked

@@ -42,7 +42,6 @@ class Mark(NamedTuple):
 
     operands: Sequence[int]  # of the innermost call
     conditions: Sequence[int]  # of the branches and loops that led to it
-    calls: Sequence[Span]
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,10 +47,7 @@ def _computation(event: Event) -> Computation:
             for span, kind, clock, callers, shape, operands in event["nodes"]
         ],
         fingerprints=_stored(event["fingerprints"]).load(),
-        marks={
-            place: Mark(mark["operands"], mark["conditions"], [spans[call] for call in mark["calls"]])
-            for place, mark in event["marks"].items()
-        },
+        marks={place: Mark(mark["operands"], mark["conditions"]) for place, mark in event["marks"].items()},
     )
 
 

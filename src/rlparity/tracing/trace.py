@@ -1,7 +1,7 @@
 """What the probe wrote during one run of a script."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -76,6 +76,12 @@ class Call:
     def shape(self) -> tuple[int, int]:
         """The widths of its input and its output."""
         return self.design.form[1:3]
+
+    def parts(self) -> Iterator[tuple["Call", slice]]:
+        """Yields each of the script's own calls that this one stands for, with its rows."""
+        start = 0
+        for member in self.members or [self]:
+            yield member, slice(start, start := start + member.rows)
 
     @cached_property
     def sketch(self) -> Array:

@@ -54,9 +54,9 @@ def _numbers(value: Any) -> Iterator[float]:
         yield float(value)
 
 
-def is_among(number: float, numbers: Collection[float], leeway: float = 0) -> bool:
+def is_among(number: float, numbers: Collection[float]) -> bool:
     """A bound may be written without its sign."""
-    return any(math.isclose(abs(number), abs(one), rel_tol=leeway or AS_MEASURED) for one in numbers)
+    return any(math.isclose(abs(number), abs(one), rel_tol=AS_MEASURED) for one in numbers)
 
 
 def sole_constant(computation: Computation, among: Collection[int], numbers: Collection[float]) -> int | None:

@@ -312,7 +312,6 @@ class Graph:
                     node for node, _ in self._edges(calls[-1].expression, self._operands_of(calls[-1]))
                 ],
                 "conditions": [one.node for own in bindings for one in own.operands if one.node is not None],
-                "calls": [call.expression for call in calls],
             }
 
     def _write(self) -> None:
