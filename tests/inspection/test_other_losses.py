@@ -69,6 +69,8 @@ FAULTS = {
         ("[array[rows] for array in self.arrays]", "[a[rows + (n == 2)] for n, a in enumerate(self.arrays)]"),
     ),
     "subtracts": ("dqn_torch", "against-reward", ("reward + DISCOUNT", "reward - DISCOUNT")),
+    "worst-action": ("dqn_torch", "against-reward", (".max(dim=1)", ".min(dim=1)")),
+    "mirrored": ("td3_torch", "against-reward", ("np.clip(act(state) +", "np.clip(-act(state) +")),
     "own-observation": ("dqn_torch", "future-ignored", ("network(next_state)", "network(state)")),
     "ascent": ("dqn_torch", "against-reward", ("lr=LEARNING_RATE", "lr=LEARNING_RATE, maximize=True")),
     "backwards": ("td3_torch", "target-frozen", ("old.lerp_(new, TAU)", "new.lerp_(old, TAU)")),
@@ -108,6 +110,18 @@ for network in (online, target_network):
 """
 STYLES = {
     "costs": ("td3_torch", *COSTS),
+    "munchausen": (
+        "dqn_torch",
+        (
+            "        target = reward +",
+            "        bonus = F.log_softmax(target_network(state), 1)[range(BATCH_SIZE), action.long()]\n"
+            "        target = reward + 0.03 * bonus +",
+        ),
+    ),
+    "shaped-sac": (
+        "sac_torch",
+        ("reward, next_state, t", "reward - state[0], next_state, t"),
+    ),
     "counts-its-steps": (
         "dqn_torch",
         ("state, _ = env.reset(seed", "time = 0\nstate, _ = env.reset(seed"),
@@ -166,6 +180,21 @@ def test_sound_code_in_another_style_passes(tmp_path, name):
 @pytest.mark.nightly_except("own-reward")
 def test_what_cannot_be_checked_is_no_pass(tmp_path, edit, words):
     result = inspected(tmp_path, "dqn_torch", edit)
+    assert (result.verdict, words in " ".join(result.notes)) == ("inconclusive", True), result.text
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (("buffer.add(state, action,", "buffer.add(state, act(state),"), "that the environment got"),
+        (("critic(next_state, next_action)", "critic(next_state, action)"), "for the next observation"),
+        (("policy(actor_target, next_state)", "policy(actor_target, state)"), "for the next observation"),
+    ],
+    ids=["stores-another-action", "own-action", "actor-at-own-observation"],
+)
+@pytest.mark.nightly_except("own-action")
+def test_a_critic_that_gets_other_actions_is_no_pass(tmp_path, edit, words):
+    result = inspected(tmp_path, "td3_torch", edit)
     assert (result.verdict, words in " ".join(result.notes)) == ("inconclusive", True), result.text
 
 

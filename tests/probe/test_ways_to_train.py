@@ -373,3 +373,19 @@ def test_a_policy_that_large_values_overflow_agrees_with_itself_and_is_told_from
     result = rlparity.diff(command(script), command(script), updates=20, out=tmp_path / "out")
     assert result.verdict == "equivalent", result.text
     assert re.search(r"layers \(critic\) +3 → 24 → 1", result.text), result.text
+
+
+SIAMESE = (
+    (
+        "hidden = F.relu(self.second(hidden))",
+        "mirror = F.relu(self.first(-torch.cat(inputs, dim=-1)))\n"
+        "        hidden = F.relu(self.second(torch.cat([hidden, mirror], dim=-1)))",
+    ),
+    ("self.second = nn.Linear(args.width,", "self.second = nn.Linear(2 * args.width,"),
+)
+
+
+@pytest.mark.nightly
+def test_a_layer_that_a_network_calls_twice_is_paired_call_by_call(runner, written):
+    script = written("dqn_torch", *SIAMESE)
+    assert runner.diff(script, script).verdict == "equivalent"

@@ -10,16 +10,21 @@ import numpy as np
 from scipy.special import softmax
 
 from rlparity.formulas.actions.acting import Choice
+from rlparity.formulas.actions.gaussian import Gaussian
 from rlparity.formulas.measured import Measured
+from rlparity.formulas.td.loss import NextValue
 from rlparity.inspection.credit import UNREWARDED, unchecked
 from rlparity.inspection.findings import Gap, Outcome, between, fault
 from rlparity.inspection.where import loss_sites
+from rlparity.probe.sites import Site
 from rlparity.probe.storage import Array
 from rlparity.tracing.trace import load
 from rlparity.training.layers import NEAR, Layer, Network, kernel_sketch
 from rlparity.training.passes import Pass, gradient_at_action, uses_of
 
 SIGNIFICANT = 3.0  # standard errors
+# By whether a script prefers high values or low ones. A Q network's own value is its largest.
+WORST_ACTION = {1: NextValue.SMALLEST_OVER_ACTIONS, -1: NextValue.OWN}
 Signs = Mapping[Layer, int]  # of the heads that learn from rewards
 
 
@@ -93,23 +98,28 @@ def _acting(side: Measured, signs: Signs) -> Iterator[Outcome]:
         yield Gap("acting", f"How the script acts was not checked: {reason}.")
         return
     where = between(choices[-1].calls[head].site, choices[-1].site)
-    if preference * signs.get(head, preference) < 0:
-        if preference < 0:
-            explanation = f"prefers the actions for which {head.network.name} expects less reward"
-            yield fault("acting", "the action taken", "against-reward", explanation, where)
-        else:
-            explanation, first = (
-                "makes an action less likely, the more reward it gave",
-                side.model.all_passes("value", head.network)[0],
-            )
-            yield fault(
-                "loss",
-                f"the loss of {head.network.name}",
-                "against-reward",
-                explanation,
-                loss_sites(side, first),
-            )
-    # It may act with a copy, which is then to follow the network that it trains.
+    name, fit = head.network.name, side.value_losses.get(head.network)
+    is_discrete = side.experience.environment.choices is not None
+    if preference < 0 and not is_discrete:
+        explanation = f"takes the opposite of the action that {name} is trained to give"
+        yield fault("acting", "the action taken", "against-reward", explanation, where)
+    elif preference < 0 < signs.get(head, 0):
+        explanation = f"prefers the actions for which {name} expects less reward"
+        yield fault("acting", "the action taken", "against-reward", explanation, where)
+    elif signs.get(head, 0) < 0 < preference:
+        yield _in_the_loss(side, head, "makes an action less likely, the more reward it gave")
+    elif is_discrete and fit and fit.formula.next_value is WORST_ACTION[preference]:
+        yield _in_the_loss(side, head, "bootstraps from the next action that it values least")
+    yield from _acting_copies(side, head, choices, where)
+
+
+def _in_the_loss(side: Measured, head: Layer, explanation: str) -> Outcome:
+    where = loss_sites(side, side.model.all_passes("value", head.network)[0])
+    return fault("loss", f"the loss of {head.network.name}", "against-reward", explanation, where)
+
+
+def _acting_copies(side: Measured, head: Layer, choices: list[Choice], where: Site) -> Iterator[Outcome]:
+    """A script may act with a copy, which is then to follow the network that it trains."""
     calls = [one.calls[head] for one in choices if one.calls[head].order > side.trace.steps[0].order]
     if (
         head.kernel
@@ -134,17 +144,23 @@ def _acting(side: Measured, signs: Signs) -> Iterator[Outcome]:
 def _preference(side: Measured, head: Layer, choices: list[Choice]) -> int:
     """Returns 1 if the script takes the actions with the higher outputs, -1 if the lower, and otherwise 0."""
     count, actions = side.experience.environment.choices, np.array([one.action for one in choices])
-    if side.acting.discrete_rule or side.exploration:
+    if side.acting.discrete_rule:
         return 1
+    if side.exploration:
+        rule = side.exploration.formula
+        slopes = np.multiply(rule.scale, rule.mean_scale if isinstance(rule, Gaussian) else 1)
+        return -1 if (slopes < 0).any() and critics_get_the_actions(side) else 1
     outputs = np.array([one.output(head) for one in choices])
+    provoked = np.array([one.calls[head].provoked for one in choices])
     if not count:
-        provoked = np.array([one.calls[head].provoked for one in choices])
         if outputs.shape[1] < actions.shape[1] or provoked.sum() < 2:
             return 0
         own, taken = (
             part[provoked] - part[provoked].mean(axis=0)
             for part in (np.tanh(outputs[:, : actions.shape[1]]), actions)
         )
+        if min(map(_score, (own * taken).T)) < -SIGNIFICANT and critics_get_the_actions(side):
+            return -1
         return int(abs(_score((own * taken).ravel())) > SIGNIFICANT)
     if outputs.shape[1] % count:
         return 0
@@ -152,10 +168,15 @@ def _preference(side: Measured, head: Layer, choices: list[Choice]) -> int:
     scores = []
     for worth in (atoms.mean(axis=2), softmax(atoms, axis=2) @ np.arange(atoms.shape[2])):
         lead = worth[np.arange(len(worth)), actions[:, 0].astype(int)] - worth.mean(axis=1)
-        provoked = np.array([one.calls[head].provoked for one in choices])
         scores += [_score(lead[provoked]), _score(np.sign(lead[provoked]))]
     best = max(scores, key=abs)
     return int(np.sign(best)) if abs(best) > SIGNIFICANT else 0
+
+
+def critics_get_the_actions(side: Measured) -> bool:
+    """Says whether critics learn from the environment's actions. Otherwise those may have either sign."""
+    is_action = side.batches.labels >= side.experience.observation.shape[1]
+    return bool(side.model.all_passes("policy") and is_action.any())
 
 
 def _score(values: Array) -> float:

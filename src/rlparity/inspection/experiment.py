@@ -19,7 +19,7 @@ from rlparity.probe.storage import Array, Stored, Writer
 from rlparity.tracing.runner import Runner
 from rlparity.tracing.trace import Call, Mismatch, load
 from rlparity.training.layers import NEAR, Layer
-from rlparity.training.passes import Pass, Use
+from rlparity.training.passes import Pass, Use, same_rows
 
 CHANGE = 300.0  # times the largest reward, so that it outweighs all else
 CHANGED_REWARDS, CHANGED_VALUE = (1, 2), 3  # times within an episode
@@ -156,7 +156,8 @@ def _in_td_targets(side: Measured, passes: list[Pass], chosen: Array) -> Changes
         signs = np.where(push > 0, -1, 1) * (steps >= 0) * chosen[steps]
         for target in side.model.passes[one.update]:
             rows = side.batches.rows_of(target)
-            if target.role == "target" and not target.feeds and rows is not None:
+            # A target network may also be asked about a row's own observation, as in Munchausen's DQN.
+            if target.role == "target" and not (target.feeds or rows is None or same_rows(target, one)):
                 changes |= {use.call: signs[rows] for use in target.heads}
                 changed[one.update.number] = signs
     return Changes(changes, changed)

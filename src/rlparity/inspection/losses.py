@@ -8,7 +8,7 @@ from rlparity.formulas.families import loss_terms
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.terms import Term
 from rlparity.inspection import credit
-from rlparity.inspection.aims import aims, descent
+from rlparity.inspection.aims import aims, critics_get_the_actions, descent
 from rlparity.inspection.experiment import Experiment
 from rlparity.inspection.faults import ENDING_CAUSES, has_fault
 from rlparity.inspection.findings import Difference, Gap, Outcome, fault
@@ -38,6 +38,7 @@ def has_formulas(side: Measured) -> bool:
 
 def checked(runner: Runner, side: Measured, early: Measured | None) -> Iterator[Outcome]:
     yield from _next_observations(side)
+    yield from _critics_actions(side)
     if has_formulas(side) and (early is None or has_formulas(early)):
         terms = [term for term in loss_terms(side) if term.has_rewards]
         yield from aims(side, {use.layer: 1 for term in terms for use in term.uses})
@@ -73,6 +74,23 @@ def _next_observations(side: Measured) -> Iterator[Outcome]:
         yield Gap(
             "batch", "The TD target was not checked: its rows could not be traced to later observations."
         )
+
+
+def _critics_actions(side: Measured) -> Iterator[Gap]:
+    """A critic learns from the action that was taken, and its target from one for the next observation."""
+    critics = {critic.network for one in side.model.all_passes("policy") for critic in one.feeds}
+    if not (critics and side.batches.batches) or side.experience.environment.choices:
+        return
+    if not critics_get_the_actions(side):
+        yield Gap("batch", "The critics' actions could not be traced to those that the environment got.")
+    for one in side.model.all_passes("target"):
+        anchor = side.batches.anchors.get(one.update)
+        if one.network not in critics or anchor is None or one.update.provoked or same_rows(one, anchor):
+            continue
+        if not one.fed_by or any(actor.batch_columns and same_rows(actor, anchor) for actor in one.fed_by):
+            doubt = "its action is not one that an actor chose for the next observation"
+            yield Gap("batch", f"The TD target was not checked: {doubt}.")
+            return
 
 
 def _credits(runner: Runner, side: Measured) -> list[credit.Credit]:

@@ -164,11 +164,15 @@ class Pairing:
 
     @cached_property
     def uses(self) -> list[tuple[Use, Use]]:
-        return [
-            (next(use for use in ours.uses if use.layer is self.twin[other.layer]), other)
-            for ours, theirs in self.passes
-            for other in theirs.uses
-        ]
+        """Where a pass calls a layer more than once, the calls are paired in their order."""
+        pairs = []
+        for a, b in self.passes:
+            turns: Counter[Layer] = Counter()
+            for use in b.uses:
+                twins = [own for own in a.uses if own.layer is self.twin[use.layer]]
+                pairs.append((twins[min(turns[use.layer], len(twins) - 1)], use))
+                turns[use.layer] += 1
+        return pairs
 
     @cached_property
     def steps(self) -> list[StepPair]:

@@ -196,7 +196,10 @@ def fit_temperature(
     def candidates() -> Iterator[Temperature]:
         for source, multiplies in itertools.product(draws, factors):
             for weight in (1.0, -1.0, float(draws[source].noise.shape[1])):
-                target = np.median(gradient / (-weight * factors[multiplies]) - means[source][0])
+                # Where tanh saturates, an update tells little about log π.
+                mean, slack = means[source]
+                targets = gradient / (-weight * factors[multiplies]) - mean
+                target = np.average(targets, weights=(slack + precision) ** -2.0)
                 yield Temperature(source, multiplies, weight, float(target))
 
     return exact(candidates(), holds) if len(parameter) >= FEWEST_STEPS else None

@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import poisson
 
 from rlparity.explain.fits import rules_out
-from rlparity.explain.samples import FALSE_ALARM_RATE
 from rlparity.formulas import audit
 from rlparity.formulas.measured import Measured
 from rlparity.formulas.ppo.advantages import BOOTSTRAPS, FROM_RESET, RUNS_ON
@@ -23,6 +21,11 @@ from rlparity.training.passes import Pass, same_rows
 
 def _in_the_rows(side: Measured, cause: str, explanation: str) -> Difference:
     return fault("batch", "the rows of the batches", cause, explanation, batch_sites(side))
+
+
+def _traced(side: Measured, anchor: Pass) -> Array:
+    batch = side.batches.batches.get(anchor.update)
+    return batch.traced if batch else np.zeros(anchor.rows, bool)
 
 
 def unwritten_slots(side: Measured) -> Iterator[Difference]:
@@ -40,32 +43,19 @@ def unwritten_slots(side: Measured) -> Iterator[Difference]:
         return
     rows = np.concatenate([one.batch for one in anchors])
     empty = ~rows.any(axis=1) & experience.observation.any(axis=1).all()
+    traced = np.concatenate([_traced(side, one) for one in anchors])
     # Behind a normaliser an empty slot still shows by its action.
-    if (
-        side.batches.batches
-        and experience.environment.choices is None
-        and experience.action.any(axis=1).all()
-    ):
+    if experience.environment.choices is None and experience.action.any(axis=1).all() and traced.any():
         is_action = side.batches.labels >= experience.observation.shape[1]
-        traced = np.concatenate([batch.traced for batch in side.batches.batches.values()])
         empty |= is_action.any() & ~traced & ~rows[:, is_action].any(axis=1)
+    # Rounding, or statistics that begin with it, can turn a real observation into zeros.
+    # That is ruled out where the other rows can be traced, unless too few of them are left to try.
+    is_proven = empty.mean() > 1 / 2 or traced[~empty].mean() > 1 / 2
     # Padding that a mask keeps out of the loss does no harm.
     trained = np.concatenate([audit.rows_with_gradient(one) for one in anchors])
-    if (empty & trained).sum() > _zeros_of_a_normaliser(side):
+    if is_proven and (empty & trained).any():
         explanation = f"samples rows of zeros that no step wrote: {empty.mean():.1%} of all rows"
         yield _in_the_rows(side, "unwritten-slot", explanation)
-
-
-def _zeros_of_a_normaliser(side: Measured) -> float:
-    """Returns how many rows of zeros a script may really have stored.
-
-    Running statistics turn the first observation into zeros. They also scale each later step in a way of its
-    own, so they are ruled out where the other rows can be traced.
-    """
-    if any(batch.traced.mean() > 1 / 2 for batch in side.batches.batches.values()):
-        return 0
-    expected = sum(one.rows / max(one.update.clock, 1) for one in side.batches.anchors.values())
-    return float(poisson.isf(FALSE_ALARM_RATE, expected * len(side.timeline.training)))
 
 
 def reset_observations(side: Measured) -> Iterator[Difference]:
