@@ -36,7 +36,8 @@ class Variation:
         return (
             f"{self.side} does not repeat itself, so lockstep shows nothing: "
             f"{self.what} varies from run to run{place}. "
-            "Look there for threads, the clock or a source of random numbers that no seed reaches."
+            "Look there for threads, the clock or a source of random numbers that no seed reaches. "
+            "If there is none, it is rlparity that cannot follow the script."
         )
 
 

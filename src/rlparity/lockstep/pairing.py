@@ -263,12 +263,13 @@ class Pairing:
     @cached_property
     def aside_calls(self) -> list[tuple[Layer, Call, Call]]:
         """Between two actions. They are paired from the end, as a rollout's last value comes last."""
-        last = self.b.model.window[-1].clock
+        last, compared = self.b.model.window[-1].clock, {b for _, b in self.compared_choices}
+        later = {clock for clock, choice in enumerate(self.b.acting.choices) if choice in compared}
         return [
             (layer, call, other)
             for clock, calls in self.b.acting.asides.items()
             for layer, made in calls.items()
-            if clock <= last and layer in self.twin
+            if (clock <= last or clock in later) and layer in self.twin
             for call, other in zip(
                 self.a.acting.asides.get(clock, {}).get(self.twin[layer], [])[::-1], made[::-1], strict=False
             )

@@ -240,6 +240,9 @@ class _Training:
         """Steps that are the other side's times a number need no formula."""
         if not seen or len(seen) <= 0.9 * len(self.pairs):
             return None
+        # Updates at other steps get other rates from one and the same schedule.
+        if len({side.timeline.updates[0].clock for side in self.evidence.sides}) > 1:
+            return None
         if factor := self._common_factor(seen):
             return Unlike("learning-rate", f"b's steps are {number(factor)} times a's", {"rate": (1, factor)})
         # A clip would scale each of SGD's steps too, but not those of an optimiser that counts, as Adam does.

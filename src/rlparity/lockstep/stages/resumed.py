@@ -12,6 +12,7 @@ from rlparity.inspection.findings import Difference, Gap, Outcome, listed
 from rlparity.inspection.origin import Point
 from rlparity.lockstep.evidence import Evidence, example
 from rlparity.lockstep.quantities import Basis, Checked, Earlier, Quantity
+from rlparity.lockstep.stages.forward import doubted
 from rlparity.lockstep.stages.rows import Unexcused, differing_input
 from rlparity.probe.stream.fingerprints import digest
 from rlparity.training.updates import Update
@@ -111,6 +112,12 @@ def with_the_same_inputs(
             return [
                 Gap("loss", "The losses could not be compared, as a parameter starts from another value.")
             ]
-        return check(evidence, earlier)
+        if not earlier.has("normaliser"):
+            return check(evidence, earlier)
+        doubt = "The losses could not be compared, as the normaliser that differs may scale the rewards too."
+        return [
+            doubted(one, one.mismatches, doubt) if isinstance(one, Quantity) and not one.unlike else one
+            for one in check(evidence, earlier)
+        ]
 
     return checked
