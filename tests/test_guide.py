@@ -43,11 +43,14 @@ def test_the_adapter_in_the_manual_is_correct(rlparity):
     assert rlparity("check", "numpy", f"{adapter}:Learner", "--only", "structure,update,rollout").status == 0
 
 
-def test_the_manual_lists_every_cause_with_its_rungs():
-    rows = re.findall(
-        r"^\| `(.*?)` \| `?(\w*)`? \| `?(\w*)`? \| (yes|) \|", (DOCS / "causes.md").read_text(), re.M
-    )
-    assert {cause: (ddpg or None, ppo or None, bool(diff)) for cause, ddpg, ppo, diff in rows} == CAUSES
+def test_the_manual_lists_every_cause_under_the_commands_that_name_it():
+    sections = (DOCS / "causes.md").read_text().split("\n## ")[1:4]
+    listed = {
+        cause: named_by
+        for section, named_by in zip(sections, [(True, True), (False, True), (True, False)], strict=True)
+        for cause in re.findall(r"^\| `(.*?)` \|", section, re.M)
+    }
+    assert listed == {cause: (bool(ddpg or ppo), diff) for cause, (ddpg, ppo, diff) in CAUSES.items()}
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
