@@ -55,13 +55,13 @@ def test_the_current_folder_serves_a_class_that_was_imported_from_it_but_no_file
         tmp_path,
         {
             "settings_here.py": RIGHT,
-            "ports/agent.py": LEARNER.format(statement="from settings_here import DISCOUNT"),
+            "learners_here/agent.py": LEARNER.format(statement="from settings_here import DISCOUNT"),
         },
     )
-    finished = rlparity("check", "numpy", "ports/agent.py:Learner", *SMALL)
-    assert (finished.status, "what `python ports/agent.py` could" in finished.err) == (2, True)
+    finished = rlparity("check", "numpy", "learners_here/agent.py:Learner", *SMALL)
+    assert (finished.status, "what `python learners_here/agent.py` could" in finished.err) == (2, True)
 
     monkeypatch.syspath_prepend(tmp_path)
-    learner = importlib.import_module("ports.agent").Learner
+    learner = importlib.import_module("learners_here.agent").Learner
     settings = {"env_id": "Pendulum-v1", "her_k": 0, "hidden_sizes": [4]}
     assert api.check("numpy", learner, only="update", settings=settings).verdict == "equivalent"
