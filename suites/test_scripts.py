@@ -36,6 +36,7 @@ def test_scripts_of_garage_differ_in_exactly_the_known_ways(rlparity_diff):
     causes = sorted(found.cause for found in result.findings)
     assert causes == ["adam-epsilon-placement", "critic-action-layer", "initialiser"], result.text
     assert all("/garage/" in found.origin[side]["at"] for found in result.findings for side in "ab")
+    assert "both follow Glorot, but draw from different distributions" in result.text
     assert any("neither script relabels" in note for note in result.notes)
 
 

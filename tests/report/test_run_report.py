@@ -1,11 +1,14 @@
 """The report of a pytest run: what it leads with, and what a browser shows."""
 
+import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import sync_playwright
 from support import ROOT, TOY
 
+from rlparity.plugin.outcomes import outcome_of
 from rlparity.report.run import Curves, Difference, Outcome, Run, run_lines, run_page
 
 MARKUP = "<img src=x onerror=alert(1)> &amp; {{ 7 }}"
@@ -115,3 +118,18 @@ def test_the_scripts_are_in_the_matrix_with_a_link_to_their_page(pytester):
     page = (pytester.path / "rlparity-out" / "report.html").read_text()
     assert '<td class="passed" data-rung="scripts">' in page
     assert f'href="{own.parent.name}/report.html"' in page
+
+
+@pytest.mark.parametrize(("expected", "verdict"), [("tau", "passed"), ("discount", "diverged")])
+def test_a_finding_that_a_test_expects_is_no_failure_of_the_run(tmp_path, expected, verdict):
+    finding = {"side": "both", "cause": "tau", "message": "it differs", "where": {}}
+    result = {"verdict": "diverged", "findings": [finding], "notes": []}
+    (tmp_path / "result.json").write_text(json.dumps(result))
+    item = SimpleNamespace(funcargs={"rlparity_diff": SimpleNamespace(folder=tmp_path)}, originalname="test")
+
+    def body():
+        assert finding["cause"] == expected
+
+    call = pytest.CallInfo.from_call(body, "call")
+    run = Run([outcome_of(item, call)], succeeded=call.excinfo is None)
+    assert (run.verdict, bool(run.leads)) == (verdict, verdict == "diverged")

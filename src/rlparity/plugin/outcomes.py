@@ -18,8 +18,12 @@ def outcome_of(item: pytest.Function, call: pytest.CallInfo[None]) -> Outcome | 
     """pytest has the last word, since a test may assert more than its check did."""
     suite: Any = item.funcargs.get("suite")
     outcome: Outcome | None = suite.outcome if suite else _of_scripts(item)
-    if outcome is None or call.excinfo is None:
-        return outcome and (outcome if suite else dataclasses.replace(outcome, status="passed"))
+    if outcome is None or (suite and call.excinfo is None):
+        return outcome
+    if call.excinfo is None:  # the test has asserted the findings that its scripts have
+        expected = [f"The test expects this finding: {found.message}" for found in outcome.differences]
+        notes = [*expected, *outcome.notes]
+        return dataclasses.replace(outcome, status="passed", differences=(), notes=notes)
     message = str(call.excinfo.value) or call.excinfo.typename
     if call.excinfo.errisinstance(pytest.skip.Exception):
         return dataclasses.replace(outcome, status="skipped", notes=outcome.notes or [message])

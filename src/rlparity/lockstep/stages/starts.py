@@ -73,11 +73,10 @@ def _initialisers(evidence: Evidence) -> Iterator[Checked]:
         )
         if cause == "initialiser":
             schemes = _commonest_scheme(differing, 0), _commonest_scheme(differing, 1)
-            named = Unlike(
-                cause,
-                f"{each(lambda scheme: f'follows {scheme}', *schemes)}: {explanation}",
-                {"scheme": schemes},
-            )
+            summary = each(lambda scheme: f"follows {scheme}", *schemes)
+            if schemes[0] == schemes[1]:
+                summary = f"both follow {schemes[0]}, but draw from different distributions"
+            named = Unlike(cause, f"{summary}: {explanation}", {"scheme": schemes})
         else:
             large = [start for start in differing if start.tensors[0].size >= FEWEST_ENTRIES] or differing
             sizes = np.array([[*map(root_mean_square, start.tensors)] for start in large])
