@@ -100,10 +100,11 @@ def test_two_resumes_of_one_checkpoint_are_held_to_each_other(tmp_path, old, new
     scripts = "resumable_torch", edited("resumable_torch", tmp_path, (old, new))
     commands = [command(script, "--resume", tmp_path / "checkpoint.pt") for script in scripts]
     result = rlparity.diff(*commands, out=tmp_path / "out")
-    (finding,) = result.findings
-    assert finding.cause == cause
-    assert finding.side != "a"
-    assert words in finding.message
+    # The script normalises in two expressions, to act and to train, and each origin is a finding.
+    assert [finding.cause for finding in result.findings] == [cause] * (2 if cause == "normaliser" else 1)
+    for finding in result.findings:
+        assert finding.side != "a"
+        assert words in finding.message
 
 
 @pytest.mark.nightly
