@@ -42,6 +42,10 @@ class Settings:
     cut_at: float = np.inf  # a row of just this value gives no gradient
     cuts_when_equal: bool = False
     trains_more: bool = False  # a second optimiser steps too
+    compiles: bool = False
+    last_scale: float = 1.0  # of the weights, once it has trained
+    can_be_read: bool = True  # its weights, as JAX's cannot
+    reward_scale: float = 1.0
 
 
 class Drift:
@@ -58,7 +62,8 @@ class Drift:
 
     def step(self, action):
         self._state = np.roll(self._state, 1) + self.pull * np.sin(self._state + 2 * action - 1)
-        return self._state.copy(), float(np.cos(self._state[0])), bool(abs(self._state[0]) > 2), False, {}
+        reward = self.reward_scale * float(np.cos(self._state[0]))
+        return self._state.copy(), reward, bool(abs(self._state[0]) > 2), False, {}
 
 
 class Dqn:
@@ -110,6 +115,8 @@ class Dqn:
             weight - self.settings.rate * slope.clip(-1, 1)
             for weight, slope in zip(old, gradients, strict=True)
         ]
+        if self.settings.can_be_read:
+            self.recorder.can_read(range(4), lambda: self.online)
         self.online = _swapped(new, self.recorder.end_step(step, old, new, range(4), here(), ()))
         self.recorder.stop_if_done()
 
@@ -120,7 +127,9 @@ class Dqn:
         state, _ = env.reset(seed=0)
         for step in range(self.settings.steps):
             self.settings = self.settings_at(step)
-            env.pull = self.settings.pull
+            env.pull, env.reward_scale = self.settings.pull, self.settings.reward_scale
+            if self.settings.compiles:
+                recorder.turn_off("a compiler")
             if step < 40 or stream.uniform() < 0.2:
                 action = int(stream.integers(2))
             else:
@@ -131,6 +140,10 @@ class Dqn:
             if step >= 40 and step % self.settings.train_every == 0:
                 batch = [buffer[row] for row in stream.integers(len(buffer), size=self.settings.rows)]
                 self.update(*map(np.array, zip(*batch, strict=True)))
+        self.settings = self.settings_at(self.settings.steps)
+        self.online = [self.settings.last_scale * weight for weight in self.online]
+        if self.settings.compiles:
+            recorder.turn_off("a compiler")
 
 
 SCRIPT = range(inspect.getsourcelines(Dqn)[1], inspect.currentframe().f_lineno)

@@ -54,8 +54,9 @@ def test_a_bare_allowance_that_would_cover_two_findings_excuses_none(tmp_path):
     assert dataclasses.replace(both, allow=accept_lines(both)).verdict == "equivalent"
 
 
-def test_an_environment_that_differs_in_two_parts_cannot_pass(tmp_path):
-    result = diff(tmp_path, ["environment"], pull=0.6)
+@pytest.mark.parametrize("change", [{"pull": 0.6}, {"reward_scale": -1.0}])
+def test_an_environment_that_gives_other_results_cannot_pass(tmp_path, change):
+    result = diff(tmp_path, ["environment"], **change)
     assert (result.verdict, "the reward" in result.masked[0]) == ("inconclusive", True)
 
 

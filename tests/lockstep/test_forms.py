@@ -133,6 +133,24 @@ def test_a_script_under_the_taps_computes_what_it_does_with_only_its_draws_repla
     assert tapped == pytest.approx(plain, rel=1e-3, abs=1e-4 * max(map(abs, plain)))
 
 
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("dqn_torch", "next(online.parameters()).data.zero_()"),
+        pytest.param(
+            "dqn_keras", "online.weights[0].assign(0 * online.weights[0])", marks=pytest.mark.nightly
+        ),
+    ],
+)
+def test_weights_that_change_after_their_last_use_are_a_finding(tmp_path, name, change):
+    script = edited(name, tmp_path)
+    script.write_text(f"{script.read_text()}{change}\n")
+    result = rlparity.diff(
+        command("dqn_torch", *SHORT), command(script, *SHORT), allow="initialiser", out=tmp_path
+    )
+    assert ["after their last step" in found.message for found in result.findings] == [True], result.text
+
+
 @pytest.mark.parametrize(("stale", "verdict"), [(False, "equivalent"), (True, "diverged")])
 def test_a_compiler_gets_a_run_with_it_on(tmp_path, stale, verdict):
     """The backend stands for one that bakes in the weights that it first saw."""

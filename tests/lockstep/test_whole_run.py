@@ -85,6 +85,31 @@ def test_weights_that_start_to_train_late_are_a_finding_only_if_one_side_lacks_t
         assert found.cause == "update-schedule"
 
 
+@pytest.mark.parametrize(
+    ("of_a", "of_b", "verdict"),
+    [
+        ({}, {"last_scale": 0.0}, "diverged"),
+        ({"last_scale": 1.01}, {}, "diverged"),
+        ({"last_scale": 0.5}, {"last_scale": 0.5}, "equivalent"),
+        ({"can_be_read": False}, {"last_scale": 0.5}, "inconclusive"),
+        ({"can_be_read": False}, {}, "equivalent"),
+    ],
+)
+def test_the_weights_are_compared_as_the_scripts_leave_them(tmp_path, of_a, of_b, verdict):
+    a, b = dataclasses.replace(A, **of_a), dataclasses.replace(B, **of_b)
+    result = TinyRunner(tmp_path, a, b).whole_diff()
+    assert result.verdict == verdict
+    assert [(found.stage, found.how_often, result.updates) for found in result.findings] in (
+        [],
+        [("optimiser", "at the end of the run", 260)],
+    )
+
+
+@pytest.mark.parametrize(("step", "verdict"), [(200, "inconclusive"), (300, "equivalent")])
+def test_a_late_compiler_is_no_pass_unless_no_step_follows_it(tmp_path, step, verdict):
+    assert TinyRunner(tmp_path, A, from_step(step, compiles=True)).whole_diff().verdict == verdict
+
+
 def test_a_late_nan_is_named_with_its_side(tmp_path):
     (found,) = TinyRunner(tmp_path, A, from_step(200, discount=float("nan"))).whole_diff().findings
     assert (found.cause, found.side, found.how_often) == ("non-finite", "b", "from update 161")

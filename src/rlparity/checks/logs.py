@@ -160,7 +160,9 @@ def _margin_notes(outcome: Outcome, asked: Margin | None, from_logs: bool) -> It
     if not outcome.differences:
         return
     final = outcome.differences[SCORES.index("final value")]
-    source = ", as --margin asks" if asked else ", unless --margin sets another" * from_logs
+    source = ", unless --margin sets another" if from_logs else ""
+    if asked:
+        source = ", as --margin asks"
     yield (
         f"the margin is {outcome.margin:.3g}{source}; the mean final value is {final.a:.3g} for a and "
         f"{final.b:.3g} for b, over {outcome.evaluations:,} evaluations"

@@ -193,7 +193,7 @@ def _add_script_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> 
     inspect.add_argument("--cwd", type=Path, metavar="DIR", help="where it runs")
     for command in (diff, inspect):
         extent = "all, up to 20000" if command is diff else "20"
-        acting = ", or with --keep-weights to compare (200)" * (command is diff)
+        acting = ", or with --keep-weights to compare (200)" if command is diff else ""
         command.add_argument(
             "--updates", type=int, metavar="N", help=f"the updates to follow (default: {extent})"
         )

@@ -144,7 +144,8 @@ class Store:
         self._began = time.time()
         self._sources = source_hashes()
         # A cluster's processors may round otherwise, so its records are kept apart.
-        self._surroundings = "".join([*self._sources, _surroundings() if cache else "", "remote" * remote])
+        place = "remote" if remote else ""
+        self._surroundings = "".join([*self._sources, _surroundings() if cache else "", place])
         self.reused: set[Job] = set()
 
     def start_grid(self, job: Job) -> None:

@@ -57,7 +57,7 @@ class Optimiser:
     @property
     def free(self) -> list[str]:
         names = {"RMSprop": ["beta_2", "epsilon"], "SGD": ["beta_1"], "Nesterov SGD": ["beta_1"]}
-        extras = ["decay"] * bool(self.decay_kind) + ["threshold"] * bool(self.clipping)
+        extras = [name for name, kind in (("decay", self.decay_kind), ("threshold", self.clipping)) if kind]
         return [*names.get(self.family, ["beta_1", "beta_2", "epsilon"]), *extras]
 
 

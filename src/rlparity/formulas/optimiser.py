@@ -33,10 +33,8 @@ def joined(assembly: Assembly, optimiser: Optimiser) -> Optimiser:
 def describe_decay(formula: Optimiser | Assembly) -> str:
     if not formula.decay:
         return "has no weight decay"
-    return (
-        f"has {getattr(formula, 'decay_kind', 'L2')} weight decay of {number(formula.decay)}"
-        + " on the kernels" * (not formula.decays_biases)
-    )
+    decay = f"has {getattr(formula, 'decay_kind', 'L2')} weight decay of {number(formula.decay)}"
+    return decay if formula.decays_biases else f"{decay} on the kernels"
 
 
 def describe_clipping(formula: Optimiser | Assembly) -> str:
@@ -49,7 +47,7 @@ def describe_clipping(formula: Optimiser | Assembly) -> str:
 
 def describe_family(optimiser: Optimiser) -> str:
     if "SGD" in optimiser.family:
-        return optimiser.family + f" with momentum {number(optimiser.beta_1)}" * bool(optimiser.beta_1)
+        return optimiser.family + (f" with momentum {number(optimiser.beta_1)}" if optimiser.beta_1 else "")
     if optimiser.family == "RMSprop":
         place = "under" if optimiser.early_epsilon else "outside"
         decay, epsilon = number(optimiser.beta_2), number(optimiser.epsilon)

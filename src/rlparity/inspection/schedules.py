@@ -67,7 +67,9 @@ def rates_by_rollout(side: Measured, network: Network) -> list[float]:
     """Until one changes within a rollout. That may follow the data, which is each side's own by then."""
     by_rollout: dict[int, list[float]] = {}
     for step, rate in rates(side, network, side.optimisers[network]).items():
-        by_rollout.setdefault(step.tick, []).extend([rate] * bool(np.isfinite(rate)))
+        known = by_rollout.setdefault(step.tick, [])
+        if np.isfinite(rate):
+            known.append(rate)
     steady = itertools.takewhile(
         lambda own: own and np.ptp(own) <= 10 * SAME_RATE * own[0], by_rollout.values()
     )

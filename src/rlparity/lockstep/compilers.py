@@ -51,7 +51,7 @@ def _compare(side: Measured, off: Array, on: Array) -> Iterator[Outcome]:
     gaps = np.abs(off[:count] - on[:count]).max(axis=1) / (np.abs(off).max() or 1) / TOLERANCES[side.dtype]
     different = np.flatnonzero(~(gaps <= SURELY_DIFFERENT))
     if len(different) > 1:  # one discrete action may be a tie
-        step, site = different[0], next(iter(side.trace.turned_off.values()))
+        step, site = different[0], next(iter(side.trace.turned_off.values())).site
         yield Difference(
             stage="acting",
             subject=f"the actions of {side.side} with {names} on and off",

@@ -49,25 +49,32 @@ def extended(result: DiffResult, evidence: Evidence, run: WholeRun, limits: Limi
     assert followed is not None
     if reason := doubt(result, run):
         return with_gap(result, reason)
-    updates = min(followed.updates, parting.update - 1) if parting else followed.updates
+    updates = followed.updates
+    if parting and parting.kind != "last weights":
+        updates = min(updates, parting.update - 1)
     result = replace(result, updates=updates, steps=followed.steps, ties=run.ties)
     if followed.terminations:
         result = replace(result, not_exercised=[one for one in result.not_exercised if one != NO_TERMINATION])
     if parting:
         points = _points(evidence, run, parting)
         found = [
-            replace(one, points=(points,), how_often=f"from {_when(parting)}", hides="the rest of the run")
+            replace(one, points=(points,), how_often=_since(parting), hides="the rest of the run")
             for one in run.names or [_finding(evidence, run, parting)]
         ]
         stacks = [side.trace.calls[-1].site for side in evidence.sides]
         return replace(
             result,
             differences=[*result.differences, *findings_of(with_late_origins(evidence, run, found), stacks)],
-            not_exercised=[*result.not_exercised, *_left_out(run, evidence)],
+            not_exercised=[*result.not_exercised, *_left_out(run)],
         )
     not_exercised = [one for one in result.not_exercised if one not in result.for_the_whole_run]
     ended = run.a.ending.reason == run.b.ending.reason == "ended"
-    result = replace(result, whole_run=ended, not_exercised=[*not_exercised, *_left_out(run, evidence)])
+    result = replace(
+        result,
+        whole_run=ended,
+        gaps=[*result.gaps, *_late_compilers(run, evidence)],
+        not_exercised=[*not_exercised, *_left_out(run)],
+    )
     if ended or limits != Limits():
         return result
     flag = f"--updates {updates}" if run.a.ending.reason == "update limit" else f"--steps {followed.steps}"
@@ -128,6 +135,11 @@ def doubt(result: DiffResult, run: WholeRun) -> str | None:
         return (
             f"after step {parting.step:,} both start to train other weights, which cannot be paired so late"
         )
+    if parting.kind == "unread":
+        return (
+            "one changes its weights after its last update, "
+            "and the other's cannot be read then, as they are JAX's or a Session's"
+        )
     where = f"they part at {_when(parting)}"
     if masks := [found.cause for found in result.allowed if found.cause and found.cause not in STARTS]:
         return f"{where}, which may be due to the allowed {listed(masks)}"
@@ -135,7 +147,8 @@ def doubt(result: DiffResult, run: WholeRun) -> str | None:
         for draw in (draw for draw in trace.unserved if draw.site):
             place = f"{draw.site[-1][0]}:{draw.site[-1][1]}"
             return f"{where}, and {side} draws from {draw.function} at {place}, which the two cannot share"
-    if parting.update <= result.updates and parting.step <= result.steps and parting.kind != "non-finite":
+    was_recorded = parting.update <= result.updates and parting.step <= result.steps
+    if was_recorded and parting.kind not in ("non-finite", "last weights"):
         return (
             f"{where}, where their recorded runs agreed. That happens if a script starts from other "
             "weights in each run, or if the two use their random numbers in different ways"
@@ -143,16 +156,30 @@ def doubt(result: DiffResult, run: WholeRun) -> str | None:
     return None
 
 
-def _left_out(run: WholeRun, evidence: Evidence) -> Iterator[str]:
+def _late_compilers(run: WholeRun, evidence: Evidence) -> Iterator[str]:
+    """One that a script asks for after its last step, as to export its policy, cannot change the run."""
     for side, trace in zip(evidence.sides, (run.a, run.b), strict=True):
-        if late := sorted(trace.turned_off.keys() - side.trace.turned_off.keys()):
-            yield f"{side.side} asks for {listed(late)} late in its run, and ran with that turned off."
+        for name, asked in trace.turned_off.items():
+            if name not in side.trace.turned_off and asked.tick < trace.ending.tick:
+                yield (
+                    f"{side.side} asks for {name} late in its run, and could not be compared with that on. "
+                    "Ask for it before the first update, or stop earlier with --updates."
+                )
+
+
+def _left_out(run: WholeRun) -> Iterator[str]:
     if run.b.followed and (steps := run.b.followed.unpaired_steps):
         yield f"{steps:,} steps, such as those of an evaluation, were made by only one script."
 
 
 def _when(parting: Parting) -> str:
+    if parting.kind == "last weights":
+        return "the end of the run"
     return f"step {parting.step + 1:,}" if parting.kind in COUNTED_IN_STEPS else f"update {parting.update:,}"
+
+
+def _since(parting: Parting) -> str:
+    return f"{'at' if parting.kind == 'last weights' else 'from'} {_when(parting)}"
 
 
 def _step_pair(evidence: Evidence, parting: Parting) -> StepPair | None:
@@ -221,13 +248,10 @@ def _described(
             "non-finite",
             f"in {sides}, the step of {network} gives a NaN or an infinity",
         )
-    if parting.kind == "between steps":
-        return (
-            "optimiser",
-            f"the weights of {network}",
-            None,
-            f"one script changes them between steps: in {tensor}, {values}",
-        )
+    if parting.kind in ("between steps", "last weights"):
+        when = "between steps" if parting.kind == "between steps" else "after their last step"
+        explanation = f"one script changes them {when}: in {tensor}, {values}"
+        return "optimiser", f"the weights of {network}", None, explanation
     if parting.kind == "step" and parting.factor is not None and parting.factor >= 0:
         return (
             "optimiser",

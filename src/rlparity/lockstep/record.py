@@ -90,7 +90,8 @@ def make_record(pairing: Pairing, folder: Path) -> tuple[dict[str, Stored], list
             own, other = (getattr(call, name.replace(" ", "_")) for call in (ours, theirs))
             if [part.shape for part in own] == [part.shape for part in other]:
                 expected.update({f"{place}/{name} {n}": part for n, part in enumerate(own)})
-        provoked.extend([place] * ours.provoked)
+        if ours.provoked:
+            provoked.append(place)
 
     kernels: dict[bytes, Stored] = {}
     for ours, theirs in pairing.uses:
@@ -98,7 +99,8 @@ def make_record(pairing: Pairing, folder: Path) -> tuple[dict[str, Stored], list
         rows = pairing.row_map(ours.within, theirs.within)
         if rows is None and ours.call.rows != theirs.call.rows:
             continue
-        provoked += [place] * ours.within.update.provoked
+        if ours.within.update.provoked:
+            provoked.append(place)
         expect(theirs.layer, ours.call, theirs.call, rows)
         gradients = [
             [gradient for gradient in use.call.gradients if use.call.differentiated] for use in (ours, theirs)
@@ -125,10 +127,12 @@ def make_record(pairing: Pairing, folder: Path) -> tuple[dict[str, Stored], list
                 expected[f"call {member.index}/{field}"] = (
                     whole if field in ("kernel", "weights") else _rows(whole, part)
                 )
-                provoked += [f"call {member.index}"] * ours.within.update.provoked
+                if ours.within.update.provoked:
+                    provoked.append(f"call {member.index}")
     for pair in pairing.steps:
         order = pairing.orders.get(pair.layer) if pair.layer and pair.name == "kernel" else None
-        provoked += [pair.place] * pair.update.provoked
+        if pair.update.provoked:
+            provoked.append(pair.place)
         expected |= {
             f"{pair.place}/{name}": arranged(getattr(pair.entries[0], name), rows=order)
             for name in ("old", "gradient", "new")

@@ -59,17 +59,11 @@ class Request:
         return ["--cwd-a", "--cwd-b"] if len(self.texts) > 1 else ["--cwd"]
 
     def commands(self) -> list[Command]:
-        for name, whole in (
-            ("updates", True),
-            ("steps", True),
-            ("from_step", True),
-            ("seeds", True),
-            ("jobs", True),
-            ("timeout", False),
-        ):
+        for name in ("updates", "steps", "from_step", "seeds", "jobs", "timeout"):
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, int if whole else (int, float)) and value > 0):
-                raise RlparityError(f"{name} must be a {'whole ' * whole}number above zero, not {value!r}")
+            kind, wanted = (int | float, "a number") if name == "timeout" else (int, "a whole number")
+            if value is not None and not (isinstance(value, kind) and value > 0):
+                raise RlparityError(f"{name} must be {wanted} above zero, not {value!r}")
             if value is not None and value > LIMITS.get(name, math.inf):
                 raise RlparityError(f"{name} must be at most {LIMITS[name]:,}, not {value:,}")
         if self.keep_weights and self.updates is not None:
@@ -109,6 +103,7 @@ class Request:
         words = [
             word for option, value in options.items() if value is not None for word in (option, str(value))
         ]
-        words += ["--keep-weights"] * self.keep_weights + ["--unguarded"] * self.unguarded
+        switches = {"--keep-weights": self.keep_weights, "--unguarded": self.unguarded}
+        words += [switch for switch, is_on in switches.items() if is_on]
         words += [word for cause in self.allow for word in ("--allow", cause)]
         return shlex.join(["rlparity", self.name, *map(masked_command, self.texts), *words])

@@ -20,9 +20,9 @@ def outcome_of(item: pytest.Function, call: pytest.CallInfo[None]) -> Outcome | 
     outcome: Outcome | None = suite.outcome if suite else _of_scripts(item)
     if outcome is None or (suite and call.excinfo is None):
         return outcome
-    if call.excinfo is None:  # the test has asserted the findings that its scripts have
-        expected = [f"The test expects this finding: {found.message}" for found in outcome.differences]
-        notes = [*expected, *outcome.notes]
+    if call.excinfo is None:  # a test may expect the findings that its scripts have
+        findings = [f"The test passes with this finding: {found.message}" for found in outcome.differences]
+        notes = [*findings, *outcome.notes]
         return dataclasses.replace(outcome, status="passed", differences=(), notes=notes)
     message = str(call.excinfo.value) or call.excinfo.typename
     if call.excinfo.errisinstance(pytest.skip.Exception):

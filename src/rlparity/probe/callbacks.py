@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .arrays import numbers
 from .layers import Layer, Layout, Tensors
 from .randomness import Stream, serves
 from .recorder import Recorder
@@ -65,6 +66,10 @@ class Callbacks(ABC):
 
     @abstractmethod
     def device(self, tensor: Any) -> str: ...
+
+    def keeps_its_variables(self) -> bool:
+        """Says whether the variables of a step can still be read when the script has ended."""
+        return True
 
     def after(self, results: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
         """Holds back what is built inside until `results` are there, where nothing else keeps that order."""
@@ -144,7 +149,7 @@ class Callbacks(ABC):
             return [Stream(self.recorder, "", site()).kept(rate, like.shape)]
 
         # Under `vmap`, rows get a mask each, and stacked networks share one as separate networks would.
-        return input * self.on_host(draw, [input], [0], [0] * (len(input.shape) == 1))[0]
+        return input * self.on_host(draw, [input], [0], [0] if len(input.shape) == 1 else [])[0]
 
     def unserved(self, function: str, value: Any) -> Any:
         """Notes, when `value` is computed, that it holds random numbers which the two sides cannot share."""
@@ -208,6 +213,7 @@ class Callbacks(ABC):
         split = Tensors([self.layouts.get(identity_of(variable)) for variable in variables])
         returned = range(1 + 2 * count if recorder.swaps else 1 + count)
         starts: dict[int, list[Array]] = {}
+        is_readable = self.keeps_its_variables()
 
         def before(_: Array, *arrays: Array) -> list[Any]:
             given, old = arrays[:count], arrays[count : 2 * count]
@@ -219,9 +225,10 @@ class Callbacks(ABC):
 
         def after(step: Array, *new: Array) -> list[Array]:
             weights = split.split(starts.pop(int(step))), split.split(new)
-            swapped = recorder.end_step(
-                int(step), *weights, split.identities(variables, new), site(), made_at
-            )
+            identities = split.identities(variables, new)
+            if is_readable:
+                recorder.can_read(identities, lambda: split.split([numbers(read(one)) for one in variables]))
+            swapped = recorder.end_step(int(step), *weights, identities, site(), made_at)
             recorder.stop_if_done()
             return [step, *(split.joined(new, swapped) if recorder.swaps else ())]
 

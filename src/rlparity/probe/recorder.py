@@ -157,6 +157,9 @@ class Recorder(RunLog, ABC):
     def weights_before(self, step: int, weights: Sequence[Array]) -> Sequence[Array | None]:
         return [None] * len(weights)
 
+    def can_read(self, identities: Sequence[object], read: Callable[[], Sequence[Array]]) -> None:
+        """Takes a function that gives a step's weights as they are when the script ends."""
+
     @abstractmethod
     def end_step(
         self,

@@ -21,6 +21,10 @@ class Trained:
     def updates(self) -> int:
         return max(self.steps.values(), default=0)
 
+    def number_of(self, identity: object) -> int | None:
+        """Returns None for a tensor that the script has rebuilt since."""
+        return self._numbers.get(identity)
+
     def step(
         self, old: Sequence[Array], new: Sequence[Array], identities: Sequence[object] | None
     ) -> list[int]:

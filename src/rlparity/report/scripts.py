@@ -173,7 +173,7 @@ def verdict_words(result: Conclusion) -> str:
     """One script is not equivalent to anything, though its JSON uses the verdicts of the other commands."""
     if isinstance(result, DiffResult) or result.verdict == "inconclusive":
         return result.verdict
-    return f"{len(result.findings) or 'no'} fault{'s' * (len(result.findings) > 1)} found"
+    return f"{len(result.findings) or 'no'} {'faults' if len(result.findings) > 1 else 'fault'} found"
 
 
 def histogram_rows(rewards: Interval) -> list[tuple[str, float]]:
@@ -205,11 +205,10 @@ def _recipe_table(result: Conclusion) -> str:
 
 
 def text(result: Conclusion, files: Sequence[Path], grid: GridReport | None = None) -> str:
-    is_diff = isinstance(result, DiffResult)
-    lines = [
-        f"{script.command.side}: " * is_diff + f"{script.command.text}\n   {describe_stack(result, script)}"
-        for script in result.scripts
-    ]
+    lines = []
+    for script in result.scripts:
+        label = f"{script.command.side}: " if isinstance(result, DiffResult) else ""
+        lines += [label + script.command.text, f"   {describe_stack(result, script)}"]
     lines += ["", _recipe_table(result), ""]
     if isinstance(result, Inspection) and result.rewards:
         bars = [

@@ -60,7 +60,8 @@ STAGES: dict[str, Stage] = {
 
 
 def _refresh(command: Command, folder: BaselinesFolder) -> str:
-    return folder.script_command(command.text, command.folder) + " --unguarded" * command.unguarded
+    refresh = folder.script_command(command.text, command.folder)
+    return f"{refresh} --unguarded" if command.unguarded else refresh
 
 
 def record_bands(

@@ -99,7 +99,7 @@ class _Reader:
                 self._typed(trace.Vector, event, holder=tuple(event["holder"])) for event in events["vector"]
             ],
             episodes=self._all(trace.Episode, "episode"),
-            turned_off={event["feature"]: self._sites[event["site"]] for event in events["turned off"]},
+            turned_off={one["feature"]: self._typed(trace.TurnedOff, one) for one in events["turned off"]},
             parting=next(iter(self._all(trace.Parting, "parting")), None),
             followed=next(iter(self._all(trace.Followed, "followed")), None),
             checkpoint=next(iter(self._all(trace.Checkpoint, "checkpoint")), None),

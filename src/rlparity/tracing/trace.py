@@ -153,6 +153,14 @@ class Unserved:
 
 
 @dataclass(frozen=True)
+class TurnedOff:
+    """A script's first request for a compiler, or the like, that the taps cannot work with."""
+
+    tick: int
+    site: Site
+
+
+@dataclass(frozen=True)
 class Deviation:
     """A reset or a step in which an environment gave something else than the record's did."""
 
@@ -301,6 +309,7 @@ class Ending:
     versions: dict[str, str]
     sources: list[str]  # the files of the user's own that it imported
     missing: dict[str, bool]  # what the probe did not find in a library, and whether a verdict needs it
+    tick: int = 0
     devices: list[str] = field(default_factory=list)
     without_bias: list[int] = field(default_factory=list)  # for the job of the next run
     error: str = ""
@@ -324,7 +333,7 @@ class Trace:
     other_weights: set[str]  # calls that had other weights than the record's
     vectors: list[Vector]
     episodes: list[Episode]
-    turned_off: dict[str, Site]  # what the script asked for and the taps cannot work with
+    turned_off: dict[str, TurnedOff]  # by name
     parting: Parting | None
     followed: Followed | None
     checkpoint: Checkpoint | None

@@ -39,7 +39,7 @@ class Layer:
 
     @property
     def name(self) -> str:
-        kind = f" ({self.design.kind})" * (self.design.kind != "dense")
+        kind = "" if self.design.kind == "dense" else f" ({self.design.kind})"
         return f"layer {self.network.layers.index(self) + 1}{kind} of {self.network.name}"
 
     def part(self) -> list[Any]:

@@ -74,7 +74,7 @@ class Gaussian:
     def describe_std(self) -> str:
         low, high = self.log_std_bounds
         if self.bounding == "softplus":
-            return "takes σ from a softplus" + f" plus {number(self.std_floor)}" * bool(self.std_floor)
+            return "takes σ from a softplus" + (f" plus {number(self.std_floor)}" if self.std_floor else "")
         if low == high:
             return f"has a fixed σ of {number(np.exp(low))}"
         if self.bounding == "tanh":
@@ -92,7 +92,7 @@ class Gaussian:
 
     def describe_scale(self) -> str:
         scale = f"{number(self.scale)} × ".removeprefix("1 × ") + self.describe_shape()
-        return scale + f", plus {number(self.shift)}" * any(self.shift)
+        return f"{scale}, plus {number(self.shift)}" if any(self.shift) else scale
 
     def describe_clip(self) -> str:
         is_clipped = np.isfinite([self.low, self.high]).any()
@@ -120,7 +120,7 @@ def fit_gaussian(
 
     def candidates() -> Iterator[Gaussian]:
         ones, seen = np.ones(data.action.shape[1]), (data.action.min(axis=0), data.action.max(axis=0))
-        ranges = [(-ones, ones), *[bounds] * bool(np.isfinite(bounds).all()), seen]
+        ranges = [(-ones, ones), bounds, seen] if np.isfinite(bounds).all() else [(-ones, ones), seen]
         scalings = dict.fromkeys((floats((high - low) / 2), floats((high + low) / 2)) for low, high in ranges)
         means = [("none", floats(ones)), *(("tanh", scale) for scale, _ in scalings)]
         for squash, mean, scaling in itertools.product(("tanh", "none"), means, scalings):

@@ -52,7 +52,7 @@ class Activation:
         return f"leaky relu ({number(self.leak)})" if self.leak else self.name
 
     def __str__(self) -> str:
-        return self.function + f" with dropout of {number(self.dropout)}" * bool(self.dropout)
+        return f"{self.function} with dropout of {number(self.dropout)}" if self.dropout else self.function
 
 
 def fit_activation(

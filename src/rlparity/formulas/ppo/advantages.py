@@ -56,7 +56,7 @@ class Gae:
 
     def describe_masks(self) -> str:
         whose = {0: "its own", 1: "the previous step's", -1: "the next step's"}[self.mask_shift]
-        return f"masks a step with {whose} flags" + f", and {self.carry}" * (self.carry != STOPS)
+        return f"masks a step with {whose} flags" + ("" if self.carry == STOPS else f", and {self.carry}")
 
     def advantages(self, data: Rollouts) -> Array:
         """In the order in which the steps were made."""
@@ -168,4 +168,4 @@ def search(data: Rollouts, errors: Callable[[Array], Array]) -> Iterator[Gae]:
 
 def describe_rewards(gae: Gae) -> str:
     scaled = f"{number(gae.reward_scale)} × the reward".removeprefix("1 × ")
-    return scaled + ", divided by the running deviation of the return" * gae.normalises_rewards
+    return f"{scaled}, divided by the running deviation of the return" if gae.normalises_rewards else scaled

@@ -73,8 +73,9 @@ class Normalisation:
     def __str__(self) -> str:
         if self.over is None:
             return "does not normalise advantages"
-        divides = f"divides them by their deviation over {'n - 1' if self.ddof else 'n'}"
-        steps = ["centres them"] * self.centres + [divides] * (self.ddof is not None)
+        steps = ["centres them"] if self.centres else []
+        if self.ddof is not None:
+            steps.append(f"divides them by their deviation over {'n - 1' if self.ddof else 'n'}")
         return f"normalises advantages in each {self.over}: it {' and '.join(steps)}"
 
 
@@ -345,18 +346,17 @@ def fit_return_loss(data: Rollouts, batches: ValueBatches, precision: float) -> 
                         changed(loss, clipping=kind, clip_range=clip)
                         for kind in (ValueClip.CLIPPED, ValueClip.LARGER)
                     )
-                yield from [changed(loss, clipping=ValueClip.UNKNOWN)] * rescaled
+                if rescaled:
+                    yield changed(loss, clipping=ValueClip.UNKNOWN)
 
     return exact(candidates(), holds) if active.sum() >= FEWEST_ROWS else None
 
 
 def describe_ratio_clip(loss: Surrogate) -> str:
-    return (
-        f"clips the ratio at about {number(loss.clip_range)}"
-        + f", {loss.clipped_rows}" * (loss.clipped_rows != ClippedRows.PESSIMISTIC)
-        if np.isfinite(loss.clip_range)
-        else "does not clip the ratio"
-    )
+    if not np.isfinite(loss.clip_range):
+        return "does not clip the ratio"
+    clips = f"clips the ratio at about {number(loss.clip_range)}"
+    return clips if loss.clipped_rows == ClippedRows.PESSIMISTIC else f"{clips}, {loss.clipped_rows}"
 
 
 def describe_value_clip(loss: ReturnLoss) -> str:

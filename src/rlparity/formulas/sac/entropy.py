@@ -40,10 +40,9 @@ class LogProb:
             return "does not correct log π for a tanh"
         inner = "1 - tanh² of the squashed action" if self.squashes_again else "1 - tanh²"
         inner = f"scale × ({inner})" if self.scaled else inner
-        inner += (
-            " + a small number" if self.epsilon is None else f" + {number(self.epsilon)}" * bool(self.epsilon)
-        )
-        return f"corrects log π by log({inner})" + ", with the wrong sign" * (self.sign < 0)
+        if self.epsilon != 0:
+            inner += " + a small number" if self.epsilon is None else f" + {number(self.epsilon)}"
+        return f"corrects log π by log({inner})" + (", with the wrong sign" if self.sign < 0 else "")
 
 
 PLAIN_LOG_PROB = LogProb()

@@ -249,7 +249,9 @@ def _solve(
     size = (
         np.abs(data.value) + np.abs(reward) + np.abs(next_value) + np.abs(entropy) + slack / precision + 1e-3
     )
-    columns = [data.value, next_value, reward, np.ones(reward.shape), *[entropy] * bool(start.entropy_weight)]
+    columns = [data.value, next_value, reward, np.ones(reward.shape)]
+    if start.entropy_weight:
+        columns.append(entropy)
     features = np.stack(columns, axis=-1)
     plane = _plane(features[alive], data.gradient[alive], precision * size[alive])
     if plane is None:

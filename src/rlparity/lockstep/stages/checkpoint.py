@@ -67,7 +67,7 @@ def _equal(precision: float, ours: Array, theirs: Array) -> bool:
 def _explain(layer: Layer, name: str, tensor: Array, stored: Weights, equal: partial[bool]) -> Fault:
     own = stored[layer, name]
     if np.ptp(tensor) == 0:
-        untouched = ", as if it had not been loaded" * (tensor.flat[0] in (0, 1))
+        untouched = ", as if it had not been loaded" if tensor.flat[0] in (0, 1) else ""
         return Fault("stored-weights", "constant", f"is all {number(tensor.flat[0])}{untouched}")
     if tensor.ndim > 1 and any(equal(own.swapaxes(*axes), tensor) for axes in ((0, 1), (-1, -2))):
         return Fault("stored-weights", "transposed", "is a's, transposed")

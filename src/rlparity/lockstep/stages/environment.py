@@ -35,7 +35,7 @@ def results(evidence: Evidence, earlier: Earlier) -> Iterator[Checked]:
 
 
 def _named(explanation: str, a: Measured, b: Measured) -> Unlike:
-    """No formula checks an environment, so there is no telling whether two parts differ for one reason."""
+    """No formula checks an environment, so a result that differs for one reason may hide a second."""
     facts = [
         {
             "name": env.name,
@@ -48,7 +48,7 @@ def _named(explanation: str, a: Measured, b: Measured) -> Unlike:
     ]
     values = {name: (own, facts[1][name]) for name, own in facts[0].items() if own != facts[1][name]}
     parts = _differing_parts(a, b)
-    return Unlike("environment", explanation, values, hides=listed(parts) if len(parts) > 1 else None)
+    return Unlike("environment", explanation, values, hides=listed(parts) if parts else None)
 
 
 def _differing_parts(a: Measured, b: Measured) -> list[str]:

@@ -123,7 +123,9 @@ def _describe(side: Measured) -> str:
     networks = [
         f"{network.name} ({network.describe()})" for network in (*side.model.networks, *side.model.parameters)
     ]
-    return f"has {listed([*networks, *[f'{others:,} weights outside known layers'] * bool(others)])}"
+    if others:
+        networks.append(f"{others:,} weights outside known layers")
+    return f"has {listed(networks)}"
 
 
 def _action_layer(side: Measured) -> int | None:

@@ -97,5 +97,9 @@ class JaxCallbacks(Callbacks):
     def device(self, tensor: Any) -> str:
         return jax.default_backend()
 
+    def keeps_its_variables(self) -> bool:
+        """A script may carry the values itself, and never assign them to Keras's variables."""
+        return False
+
 
 callbacks_of = functools.cache(JaxCallbacks)

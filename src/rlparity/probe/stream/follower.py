@@ -28,9 +28,8 @@ class Follower(Side):
         self.window, self._tolerance = Window(self.plan["descriptor"]), job["tolerance"]
         self._partners = Partners(self.plan, self.window, self._tolerance)
         self._begun: dict[int, Input] = {}
-        self._optimisers: dict[object, set[tuple[int, ...]]] = defaultdict(
-            set
-        )  # their tensors, by their shapes
+        self._optimisers = defaultdict[object, set[tuple[int, ...]]](set)  # their tensors, by their shapes
+        self._stepped: dict[int, tuple[Array, Message, Site]] = {}  # each tensor's last step, on both sides
         self._gradients: dict[int, Sequence[Array]] = {}  # those that were not a's, by step
         self._harmless: set[Site] = set()  # lines whose calls had no partner, and did no harm
         self._first_call = 0  # of a's, since all last agreed
@@ -81,6 +80,19 @@ class Follower(Side):
             self.window.drop_calls(lambda call: True)
             self.window.read()
         self._write_counts()
+        if self.ending == self.window.ending == "ended":
+            self._compare_last_weights()
+
+    def _compare_last_weights(self) -> None:
+        """No call shows what a script does to a weight after it has last used it, as just before saving."""
+        own = self.last_weights()
+        for tensor, (stepped, twin, site) in self._stepped.items():
+            in_a, in_b = self.window.last_weights.get(twin["tensor"]), own.get(tensor)
+            kind = "unread" if in_a is None or in_b is None else "last weights"
+            a = stepped if in_a is None else self._in_own_layout(tensor, in_a, stepped)
+            b = stepped if in_b is None else in_b
+            if not is_close(b, a, self._tolerance):
+                self.part(kind, twin, site, tensor=tensor, values=_furthest_apart(a, b))
 
     def _write_counts(self) -> None:
         self.write(
@@ -198,6 +210,7 @@ class Follower(Side):
                 self._look_closer(tensor, twin, before, after, gradients and gradients[position], site)
             twins.append(twin)
             swapped.append(expected)
+            self._stepped[tensor] = expected, twin, site
         for twin in twins:
             self.window.take(twin)
             self.updates = max(self.updates, twin["update"])

@@ -35,8 +35,9 @@ class Leader(Side):
             self.finish("stopped")
 
     def _end(self) -> None:
+        weights = self.last_weights()
         with contextlib.suppress(BrokenPipeError), contextlib.closing(self._sender):
-            self._sender.send("end", reason=self.ending)
+            self._sender.send("end", [*weights.values()], reason=self.ending, tensors=[*weights])
 
     def _inputs(
         self, index: int, table: Array, row_shape: tuple[int, ...], state: Sequence[Array]

@@ -1,6 +1,7 @@
 """What a and b share in a whole run. Neither keeps anything that grows with it."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..environments.episodes import Episodes
@@ -25,6 +26,7 @@ class Side(Recorder):
         self.is_evaluating = False
         self._training_draws: tuple[int, Counter[tuple[str, int]]] | None = None
         self._seeds: dict[int, int | None] = {}
+        self._readers: dict[tuple[object, ...], Callable[[], Sequence[Array]]] = {}
 
     def moment(self) -> tuple[int, int]:
         return self.training_steps, self.updates
@@ -32,6 +34,18 @@ class Side(Recorder):
     def slot(self, index: int) -> int | None:
         """Returns an environment's place among those that train, or None if it evaluates."""
         return self.plan["training"].index(index) if index in self.plan["training"] else None
+
+    def can_read(self, identities: Sequence[object], read: Callable[[], Sequence[Array]]) -> None:
+        self._readers[tuple(identities)] = read
+
+    def last_weights(self) -> dict[int, Array]:
+        """Returns the trained tensors as the script left them, if it has ended and they can be read."""
+        weights = {}
+        for identities, read in self._readers.items() if self.ending == "ended" else ():
+            for identity, values in zip(identities, read(), strict=True):
+                if (tensor := self.trained.number_of(identity)) is not None:
+                    weights[tensor] = values
+        return weights
 
     def repeats_its_seed(self, index: int, asked: int | None) -> bool:
         last, self._seeds[index] = self._seeds.get(index), asked

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
+from ..storage import Array
 from .channel import Message, Receiver
 
 
@@ -12,6 +13,7 @@ class Window:
         self.calls: dict[str, list[Message]] = defaultdict(list)  # by the form of their layer
         self.events: list[Message] = []  # resets, steps, and steps of tensors
         self.ending: str | None = None  # why a stopped, once it has
+        self.last_weights: dict[int, Array] = {}  # a's at its end, where they can be read
         self.skipped = 0  # a's steps of evaluation that b did not make
         self._read = 0
         self._waiting: Counter[object] = Counter()
@@ -26,8 +28,12 @@ class Window:
         if self.ending:
             return None
         message = self._receiver.receive()
-        if message is None or message.kind == "end":
-            self.ending = message["reason"] if message else "crashed"
+        if message is None:
+            self.ending = "crashed"
+            return None
+        if message.kind == "end":
+            self.ending = message["reason"]
+            self.last_weights = dict(zip(message["tensors"], message.arrays, strict=True))
             return None
         self._read = message.fields["order"] = self._read + 1
         if message.kind == "call":

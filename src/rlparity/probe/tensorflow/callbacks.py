@@ -81,6 +81,9 @@ class TensorFlowCallbacks(Callbacks):
             return "gpu" if tf.config.get_visible_devices("GPU") else "cpu"
         return str(placed).lower()
 
+    def keeps_its_variables(self) -> bool:
+        return not is_for_a_session()
+
     def after(self, results: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
         return (
             tf.control_dependencies([tf.group(results)]) if is_for_a_session() else contextlib.nullcontext()

@@ -118,7 +118,7 @@ class Layers:
     ) -> Sequence[Tensor]:
         first = weights[0][0]
         if self.recorder.paused or first is None or not inputs[0].numel() or _transformed():
-            return compute(*inputs, *[first] * (layer.kind == "dense"))
+            return compute(*inputs, first) if layer.kind == "dense" else compute(*inputs)
         present = [(tensor, layout) for tensor, layout in weights if tensor is not None]
         return self._callbacks.call(self._located(layer, first), inputs, present, compute)
 

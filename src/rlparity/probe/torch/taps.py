@@ -97,6 +97,7 @@ def _tap_optimisers(recorder: Recorder, layers: Layers) -> None:
         step, old, tensors, split = started
         new, site = [*map(as_array, tensors)], made_at.get(id(optimiser), ())
         identities = split.identities(tensors, new)
+        recorder.can_read(identities, lambda: split.split([*map(as_array, tensors)]))
         _assign(split, tensors, recorder.end_step(step, old, split.split(new), identities, here(), site))
         recorder.stop_if_done()
 
