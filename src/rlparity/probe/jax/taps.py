@@ -202,7 +202,9 @@ def tap_jax(recorder: Recorder, _: Any) -> None:
         return _Jitted(fun, compiled, library == "user") if library in ("user", "flax", "keras") else compiled
 
     wrap(jax, "jit", jit)
-    rules = sys.modules["jax._src.interpreters.batching"].fancy_primitive_batchers
+    batching = sys.modules["jax._src.interpreters.batching"]
+    table = "axis_primitive_batchers" if jax.__version_info__ < (0, 4, 36) else "fancy_primitive_batchers"
+    rules = getattr(batching, table)
     if jax.lax.cond_p in rules:
         rules[jax.lax.cond_p] = functools.partial(_batched_cond, rules[jax.lax.cond_p])
     _serve_random_numbers(recorder)
