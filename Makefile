@@ -38,15 +38,14 @@ renderer:
 	@ldconfig -p 2> /dev/null | grep -q libOSMesa || { $(APT_INSTALL) libosmesa6; } || echo "no OSMesa installed"
 
 bench: $(READY)
+	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/check_time.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/noise.py
 	$(BIN)/python benchmarks/detection.py
 	$(BIN)/python benchmarks/calibration.py
-	$(BIN)/python benchmarks/log_size.py
 	$(BIN)/python benchmarks/diff_faults.py
 	$(BIN)/python benchmarks/diff_seeds.py
-	$(BIN)/python benchmarks/diff_speed.py
 	$(BIN)/python benchmarks/diff_origins.py
 	$(BIN)/python benchmarks/inspect_seeds.py
 	$(BIN)/python benchmarks/inspect_speed.py --rounds 3

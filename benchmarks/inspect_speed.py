@@ -32,6 +32,8 @@ CASES = {
     "her-jax": ["her_jax"],
     "n-step": ["dqn_torch", *N_STEP],  # which fits no formula, and so is replayed
     "rare-target": ["dqn_torch", ("TARGET_EVERY = 60", "TARGET_EVERY = 4000")],
+    "sac": ["sac_torch"],
+    "pixels": ["pixels_jax"],
 }
 
 
