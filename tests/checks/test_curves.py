@@ -41,6 +41,11 @@ def run_check(success_of_b, dry_from=10_000, allowed=(), accepted=(), **options)
     return accept(curves.judge(comparison, records), "curves", comparison, accepted), len(records) // 2
 
 
+def band_of(tops, shape, margin):
+    fields = {"format_version": 2, "seeds": range(20), "versions": {}, "metric": "success_rate"}
+    return BandCurves(**fields, steps=STEPS.tolist(), margin=margin, values=np.outer(tops, shape).tolist())
+
+
 @pytest.mark.parametrize(
     ("success_of_b", "status", "seeds"),
     [
@@ -117,14 +122,7 @@ def test_where_collapse_is_allowed_the_other_runs_are_compared(success_of_b, sta
     ],
 )
 def test_two_sides_that_agree_are_held_to_their_band(tmp_path, tops, margin, status, words):
-    fields = {
-        "format_version": 2,
-        "seeds": range(20),
-        "versions": {},
-        "metric": "success_rate",
-        "steps": STEPS.tolist(),
-    }
-    band = tops and BandCurves(**fields, margin=margin, values=np.outer(tops, GOOD).tolist())
+    band = tops and band_of(tops, GOOD, margin)
     folder, bands = BaselinesFolder(tmp_path, required=True), {"numpy": band, "torch": band}
     result = run_check(lambda seed: GOOD, baselines=folder, bands=bands)[0]
     assert result.status == status
@@ -132,11 +130,22 @@ def test_two_sides_that_agree_are_held_to_their_band(tmp_path, tops, margin, sta
     assert run_check(lambda seed: GOOD, baselines=folder, skip=("band",))[0].status == "passed"
 
 
-def test_an_accepted_divergence_does_not_cover_a_larger_one():
+def accepted_slowness():
     extent = only_finding(run_check(lambda seed: SLOW)[0]).extent
     known = {"backends": ("numpy", "torch"), "config": "fetch-reach", "rung": "curves", "side": "both"}
-    entry = AcceptedDifference(**known, cause=None, place=extent.place, size=extent.size, reason="slower")
-    assert extent.place == "the curves, with torch lower"
+    return AcceptedDifference(**known, cause=None, place=extent.place, size=extent.size, reason="slower")
+
+
+def test_seeds_are_added_for_a_wide_band_beside_an_accepted_divergence(tmp_path):
+    bands = {"numpy": band_of([1.0] * 20, GOOD, None), "torch": band_of([0.5, 1.5] * 10, SLOW, 0.7)}
+    options = {"accepted": [accepted_slowness()], "baselines": BaselinesFolder(tmp_path), "bands": bands}
+    result, trained = run_check(lambda seed: SLOW, **options)
+    assert (result.status, trained) == ("passed", 16)
+
+
+def test_an_accepted_divergence_does_not_cover_a_larger_one():
+    entry = accepted_slowness()
+    assert entry.place == "the curves, with torch lower"
     assert run_check(lambda seed: SLOW, accepted=[entry])[0].status == "passed"
     assert run_check(lambda seed: WANDERING, accepted=[entry])[0].status == "failed"
 

@@ -98,20 +98,22 @@ def _seeds_so_far(comparison: Comparison, records: Records) -> int:
     for seeds in SEEDS_AT_ANALYSES[:-1]:
         if any(job not in records for jobs in _grid(comparison, seeds) for job in jobs):
             return seeds
-        result = _analyse(comparison, records, seeds)
-        evidence = result.evidence
-        outcome = evidence and evidence.outcome
-        if not (
-            evidence and outcome and all(is_allowed(found, comparison.sides) for found in result.findings)
-        ):
-            return seeds
-        is_hidden = outcome.verdict == "diverged" and result.findings[0].hides
-        is_band_open = any(
-            side.band and side.band.more_seeds_help(SEEDS_AT_ANALYSES[-1]) for side in evidence.sides
-        )
-        if not (outcome.more_seeds_help or is_hidden or is_band_open):
+        if not _more_seeds_help(_analyse(comparison, records, seeds), comparison):
             return seeds
     return SEEDS_AT_ANALYSES[-1]
+
+
+def _more_seeds_help(result: RungResult, comparison: Comparison) -> bool:
+    evidence = result.evidence
+    if evidence is None or evidence.outcome is None:
+        return False
+    # A finding may yet be accepted, and then the bands decide.
+    if any(side.band and side.band.more_seeds_help(SEEDS_AT_ANALYSES[-1]) for side in evidence.sides):
+        return True
+    if not all(is_allowed(found, comparison.sides) for found in result.findings):
+        return False
+    is_hidden = evidence.outcome.verdict == "diverged" and result.findings[0].hides
+    return bool(evidence.outcome.more_seeds_help or is_hidden)
 
 
 def _analyse(comparison: Comparison, records: Records, seeds: int) -> RungResult:
