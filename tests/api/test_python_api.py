@@ -32,9 +32,19 @@ def project(pytester):
     return pytester
 
 
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """For calls in this process, since pytester would unload matplotlib by halves once they had loaded it."""
+    (tmp_path / "learners.py").write_text(PORT)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield tmp_path
+    sys.modules.pop("learners", None)
+
+
 @pytest.mark.nightly
-def test_the_function_and_the_fixture_give_the_commands_text(project, cache):
-    project.makepyfile(
+def test_the_function_and_the_fixture_give_the_commands_text(folder, cache):
+    (folder / "test_port.py").write_text(
         "from learners import Original, Port\n"
         "def test_port(rlparity_check):\n"
         "    rlparity_check(Original, Port, only='update', out='out')"
@@ -50,9 +60,9 @@ def test_the_function_and_the_fixture_give_the_commands_text(project, cache):
     assert [(found.rung, found.side, found.cause) for found in result.findings] == [("update", "b", "tau")]
 
     shutil.rmtree(cache)
-    outcome = project.runpytest_subprocess()
-    outcome.assert_outcomes(failed=1)
-    assert text in outcome.stdout.str()
+    outcome = subprocess.run([sys.executable, "-m", "pytest"], capture_output=True, text=True)
+    assert outcome.returncode == pytest.ExitCode.TESTS_FAILED
+    assert text in outcome.stdout
 
 
 def test_the_fixture_passes_fails_and_warns(project):
@@ -90,7 +100,7 @@ def test_the_fixture_passes_fails_and_warns(project):
     )
 
 
-def test_settings_are_python_values(project):
+def test_settings_are_python_values(folder):
     settings = {"target_clip": None, "hidden_sizes": (8,), "tau": np.float32(0.5), "batch_size": np.int64(16)}
     result = api.check("numpy", "numpy", config=TOY, settings=settings, only="structure")
     config = json.loads(result.report.with_name("result.json").read_text())["b"]["config"]
@@ -108,7 +118,7 @@ def test_settings_are_python_values(project):
         ("unruly:Raises", {"only": "update", "config": TOY}, "(?s)shapes do not align.*result.json"),
     ],
 )
-def test_bad_input_and_crashes_raise(project, b, arguments, message):
+def test_bad_input_and_crashes_raise(folder, b, arguments, message):
     with pytest.raises(api.RlparityError, match=message):
         api.check("numpy", b, **arguments)
 
