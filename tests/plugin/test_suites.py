@@ -125,9 +125,9 @@ def test_garage_and_ppo_are_in_the_default_selection_but_not_their_grids(pyteste
         [
             "*twin*[[]tensorflow-torch-ppo-cartpoles[]]",
             "*twin*[[]garage-tf-garage-torch-fetch-reach-plain[]]",
-            "28/* tests collected*",
         ]
     )
+    collected.stdout.no_fnmatch_line("*test_curves*")
 
 
 def test_a_divergence_shows_its_histograms_and_the_run_ends_with_its_cause(suites, pytester):
