@@ -5,7 +5,7 @@ TOX := .venv-tox/bin/tox
 APT_INSTALL := [ "$$(id -u)" = 0 ] && apt-get update -qq \
 	&& DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends > /dev/null
 
-.PHONY: setup check test baselines nightly bench browser renderer
+.PHONY: setup check test baselines nightly bench browser chromium renderer
 
 setup: $(READY)
 
@@ -28,10 +28,11 @@ test: $(READY) browser renderer
 	$(BIN)/pytest tests -m 'not nightly' --numprocesses=2 --dist=loadgroup $(ARGS)
 
 # The tests open the HTML report in Chromium: the system's, or else Playwright's own.
-browser: $(READY)
-	@command -v chromium > /dev/null \
-		|| { $(APT_INSTALL) chromium; } \
-		|| $(BIN)/playwright install chromium
+browser: $(READY) chromium
+	@command -v chromium > /dev/null || $(BIN)/playwright install chromium
+
+chromium:
+	@command -v chromium > /dev/null || { $(APT_INSTALL) chromium; } || echo "no system Chromium installed"
 
 # The env rung renders without a screen. Where this cannot be installed, the suites skip that test.
 renderer:
@@ -68,7 +69,7 @@ ifeq ($(filter-out --dir=% --accept-worse,$(FLAGS)),)
 	$(RECORD) $(foreach framework,torch keras jax,"$(BIN)/python fixtures/scripts/her_$(framework).py --seed {seed}")
 endif
 
-nightly: $(TOX) renderer
+nightly: $(TOX) chromium renderer
 	$(TOX) $(ARGS)
 
 # Each cell installs its own frameworks, so tox does not need the large .venv.
