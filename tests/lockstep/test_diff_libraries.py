@@ -37,8 +37,11 @@ def test_a_finding_has_the_lines_of_the_library_and_of_the_script(tmp_path):
     )
     (finding,) = result.findings
     assert finding.cause == "gae-lambda"
-    assert "stable_baselines3/common/buffers.py" in finding.origin["b"]["at"]
-    assert any("with_sb3.py" in line for line in finding.where["b"])
+    # The origin of a number is where it was set: a has the library's default, and b the script's option.
+    assert "stable_baselines3/ppo/ppo.py" in finding.origin["a"]["at"]
+    assert finding.origin["a"]["code"] == "0.95"
+    assert "with_sb3.py" in finding.origin["b"]["at"]
+    assert any("with_sb3.py" in line for line in finding.where["a"])
 
 
 def test_garage_is_followed(tmp_path):
