@@ -61,7 +61,7 @@ def test_the_function_and_the_fixture_give_the_commands_text(folder, cache):
 
     shutil.rmtree(cache)
     outcome = subprocess.run([sys.executable, "-m", "pytest"], capture_output=True, text=True)
-    assert outcome.returncode == pytest.ExitCode.TESTS_FAILED
+    assert pytest.RunResult.parse_summary_nouns(outcome.stdout.splitlines()) == {"failed": 1}
     assert text in outcome.stdout
 
 

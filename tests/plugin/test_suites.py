@@ -125,6 +125,7 @@ def test_garage_and_ppo_are_in_the_default_selection_but_not_their_grids(pyteste
         [
             "*twin*[[]tensorflow-torch-ppo-cartpoles[]]",
             "*twin*[[]garage-tf-garage-torch-fetch-reach-plain[]]",
+            "30/* tests collected*",
         ]
     )
     collected.stdout.no_fnmatch_line("*test_curves*")
