@@ -133,10 +133,14 @@ def test_a_script_under_the_taps_computes_what_it_does_with_only_its_draws_repla
     assert tapped == pytest.approx(plain, rel=1e-3, abs=1e-4 * max(map(abs, plain)))
 
 
+FIRST_LAYER = "next(one for one in online.modules() if isinstance(one, nn.Linear))"
+
+
 @pytest.mark.parametrize(
     ("name", "change"),
     [
         ("dqn_torch", "next(online.parameters()).data.zero_()"),
+        ("dqn_torch", f"{FIRST_LAYER}.weight = nn.Parameter(0 * {FIRST_LAYER}.weight)"),
         pytest.param(
             "dqn_keras", "online.weights[0].assign(0 * online.weights[0])", marks=pytest.mark.nightly
         ),
@@ -149,6 +153,27 @@ def test_weights_that_change_after_their_last_use_are_a_finding(tmp_path, name, 
         command("dqn_torch", *SHORT), command(script, *SHORT), allow="initialiser", out=tmp_path
     )
     assert ["after their last step" in found.message for found in result.findings] == [True], result.text
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"),
+    [
+        ("online.load_state_dict(copy.deepcopy(online.state_dict()), assign=True)", "equivalent"),
+        pytest.param(
+            f"{FIRST_LAYER}.weight = nn.Parameter(torch.zeros(3, 3))",
+            "inconclusive",
+            marks=pytest.mark.nightly,
+        ),
+    ],
+)
+def test_a_parameter_that_is_replaced_at_the_end_passes_only_with_the_same_values(tmp_path, change, verdict):
+    script = edited("dqn_torch", tmp_path)
+    script.write_text(f"{script.read_text()}{change}\n")
+    result = rlparity.diff(command("dqn_torch", *SHORT), command(script, *SHORT), out=tmp_path)
+    assert (result.verdict, "cannot be compared then" in result.text) == (
+        verdict,
+        verdict == "inconclusive",
+    ), result.text
 
 
 @pytest.mark.parametrize(("stale", "verdict"), [(False, "equivalent"), (True, "diverged")])

@@ -88,9 +88,11 @@ class Follower(Side):
         own = self.last_weights()
         for tensor, (stepped, twin, site) in self._stepped.items():
             in_a, in_b = self.window.last_weights.get(twin["tensor"]), own.get(tensor)
+            if any(last is not None and last.size != stepped.size for last in (in_a, in_b)):
+                self.part("unread", twin, site, tensor=tensor)
             kind = "unread" if in_a is None or in_b is None else "last weights"
             a = stepped if in_a is None else self._in_own_layout(tensor, in_a, stepped)
-            b = stepped if in_b is None else in_b
+            b = stepped if in_b is None else in_b.reshape(stepped.shape)
             if not is_close(b, a, self._tolerance):
                 self.part(kind, twin, site, tensor=tensor, values=_furthest_apart(a, b))
 

@@ -97,7 +97,11 @@ def _tap_optimisers(recorder: Recorder, layers: Layers) -> None:
         step, old, tensors, split = started
         new, site = [*map(as_array, tensors)], made_at.get(id(optimiser), ())
         identities = split.identities(tensors, new)
-        recorder.can_read(identities, lambda: split.split([*map(as_array, tensors)]))
+        for tensor in tensors if layers.replaced else ():
+            layers.replaced.pop(tensor, None)
+        recorder.can_read(
+            identities, lambda: split.split([as_array(layers.in_place_of(one)) for one in tensors])
+        )
         _assign(split, tensors, recorder.end_step(step, old, split.split(new), identities, here(), site))
         recorder.stop_if_done()
 
