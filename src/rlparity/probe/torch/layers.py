@@ -75,7 +75,7 @@ class Layers:
         self._products = Products(self._callbacks, self._tap_sums)
         self._made_at: dict[int, Site] = {}
         # From a parameter that a module has given up since its last step to that module and its name there.
-        self.replaced = WeakIdKeyDictionary()
+        self.replaced: Any = WeakIdKeyDictionary()
 
     def install(self) -> None:
         functional, nn = torch.nn.functional, torch.nn
