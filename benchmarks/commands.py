@@ -87,10 +87,26 @@ def diff(algorithm: str, arguments: str) -> Case:
     return [*RLPARITY, "diff", *texts], [shlex.split(text) for text in texts]
 
 
-def fixture(algorithm: str, arguments: str) -> Case:
+def under_pytest(fixture: str, *arguments: str, **options: object) -> Words:
+    Path("test_port.py").write_text(f"def test_port({fixture}):\n    {fixture}(*{arguments}, **{options})\n")
+    return [sys.executable, "-m", "pytest", "test_port.py"]
+
+
+def diff_fixture(algorithm: str, arguments: str) -> Case:
     texts = scripts(algorithm, arguments)
-    Path("test_port.py").write_text(f"def test_port(rlparity_diff):\n    rlparity_diff(*{texts!r})\n")
-    return [sys.executable, "-m", "pytest", "test_port.py"], [shlex.split(text) for text in texts]
+    return under_pytest("rlparity_diff", *texts), [shlex.split(text) for text in texts]
+
+
+def inspect_fixture(width: int) -> Case:
+    """The script ends about where `inspect` would stop it, so that the plain run does the same work."""
+    text = command("sac_torch", "--width", width, "--steps", 310)
+    return under_pytest("rlparity_inspect", text), [shlex.split(text)]
+
+
+def check_fixture(env_id: str, cycles: int, seeds: int) -> Case:
+    settings = {"env_id": env_id, "cycles": cycles}
+    words = under_pytest("rlparity_check", "tensorflow", "torch", settings=settings, seeds=seeds)
+    return words, [fetch_training(env_id, cycles, 2 * seeds)]
 
 
 def env(a: str, b: str, steps: int) -> Case:
@@ -123,8 +139,12 @@ CASES: dict[str, Callable[[], Case]] = {
     "diff small": partial(diff, "sac", "--width 32 --steps 1500"),
     "diff large": partial(diff, "sac", "--width 256 --steps 6000"),
     "diff pixels": partial(diff, "pixels", "--size 84 --width 512 --steps 2000"),
-    "fixture small": partial(fixture, "ppo", "--width 32 --rollouts 5"),
-    "fixture large": partial(fixture, "ppo", "--width 256 --rollouts 60"),
+    "rlparity_diff small": partial(diff_fixture, "ppo", "--width 32 --rollouts 5"),
+    "rlparity_diff large": partial(diff_fixture, "ppo", "--width 256 --rollouts 60"),
+    "rlparity_inspect small": partial(inspect_fixture, 32),
+    "rlparity_inspect large": partial(inspect_fixture, 512),
+    "rlparity_check small": partial(check_fixture, "FetchSlide-v4", 6, 2),
+    "rlparity_check large": partial(check_fixture, "FetchPush-v4", 24, 6),
     "env small": partial(env, "Acrobot-v1", "Acrobot-v1", 10_000),
     "env large": partial(env, "Ant-v5", "Ant-v5", 50_000),
     "check small": partial(check, "FetchSlide-v4", 6, 2),
