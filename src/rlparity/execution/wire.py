@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import io
 import json
+import threading
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ FORMAT_VERSION = 9  # of the exchange with a worker, which may be another instal
 DAMAGED = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error)
 RECORD_TYPES = {kind.__name__: kind for kind in get_args(Record)}
 ARRAY = "__array__"  # in the JSON, the name of an array that is stored beside it
+# NumPy reads an array's header with Python's parser, which older releases cannot run in two threads at once.
+_ONE_READER = threading.Lock()
 
 
 def encode_job(job: Job) -> str:
@@ -60,7 +63,7 @@ def files_used(content: bytes) -> list[str]:
 
 
 def _decode(content: bytes) -> Any:
-    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+    with _ONE_READER, np.load(io.BytesIO(content), allow_pickle=False) as arrays:
         header = json.loads(
             arrays["header"].tobytes(),
             object_hook=lambda part: arrays[part[ARRAY]] if ARRAY in part else part,
