@@ -159,11 +159,7 @@ def test_weights_that_change_after_their_last_use_are_a_finding(tmp_path, name, 
     ("change", "verdict"),
     [
         ("online.load_state_dict(copy.deepcopy(online.state_dict()), assign=True)", "equivalent"),
-        pytest.param(
-            f"{FIRST_LAYER}.weight = nn.Parameter(torch.zeros(3, 3))",
-            "inconclusive",
-            marks=pytest.mark.nightly,
-        ),
+        (f"{FIRST_LAYER}.weight = nn.Parameter(torch.zeros(3, 3))", "inconclusive"),
     ],
 )
 def test_a_parameter_that_is_replaced_at_the_end_passes_only_with_the_same_values(tmp_path, change, verdict):
