@@ -99,7 +99,7 @@ def diff_fixture(algorithm: str, arguments: str) -> Case:
 
 def inspect_fixture(width: int) -> Case:
     """The script ends about where `inspect` would stop it, so that the plain run does the same work."""
-    text = command("sac_torch", "--width", width, "--steps", 310)
+    text = command("sac_torch", "--width", width, "--steps", 255)
     return under_pytest("rlparity_inspect", text), [shlex.split(text)]
 
 
