@@ -133,14 +133,11 @@ def test_a_script_under_the_taps_computes_what_it_does_with_only_its_draws_repla
     assert tapped == pytest.approx(plain, rel=1e-3, abs=1e-4 * max(map(abs, plain)))
 
 
-FIRST_LAYER = "next(one for one in online.modules() if isinstance(one, nn.Linear))"
-
-
 @pytest.mark.parametrize(
     ("name", "change"),
     [
         ("dqn_torch", "next(online.parameters()).data.zero_()"),
-        ("dqn_torch", f"{FIRST_LAYER}.weight = nn.Parameter(0 * {FIRST_LAYER}.weight)"),
+        ("dqn_torch", "online.first.weight = nn.Parameter(0 * online.first.weight)"),
         pytest.param(
             "dqn_keras", "online.weights[0].assign(0 * online.weights[0])", marks=pytest.mark.nightly
         ),
@@ -158,11 +155,24 @@ def test_weights_that_change_after_their_last_use_are_a_finding(tmp_path, name, 
 @pytest.mark.parametrize(
     ("change", "verdict"),
     [
-        ("online.load_state_dict(copy.deepcopy(online.state_dict()), assign=True)", "equivalent"),
-        (f"{FIRST_LAYER}.weight = nn.Parameter(torch.zeros(3, 3))", "inconclusive"),
+        (
+            "online.load_state_dict(copy.deepcopy(online.state_dict()), assign=True)\n"
+            "online.last = copy.deepcopy(online.last)",
+            "equivalent",
+        ),
+        ("online.last = nn.Linear(args.width, choices)", "inconclusive"),
+        ("online.last.bias = None", "inconclusive"),
+        *(
+            pytest.param(change, "inconclusive", marks=pytest.mark.nightly)
+            for change in (
+                "del online.second",
+                "online.first.weight = nn.Parameter(torch.zeros(3, 3))",
+                "online.first.weight.data = online.first.weight.data.reshape(state_size, -1)",
+            )
+        ),
     ],
 )
-def test_a_parameter_that_is_replaced_at_the_end_passes_only_with_the_same_values(tmp_path, change, verdict):
+def test_a_network_that_is_rebuilt_at_the_end_passes_only_with_the_same_values(tmp_path, change, verdict):
     script = edited("dqn_torch", tmp_path)
     script.write_text(f"{script.read_text()}{change}\n")
     result = rlparity.diff(command("dqn_torch", *SHORT), command(script, *SHORT), out=tmp_path)

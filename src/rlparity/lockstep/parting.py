@@ -138,7 +138,7 @@ def doubt(result: DiffResult, run: WholeRun) -> str | None:
     if parting.kind == "unread":
         return (
             "one changes its weights after its last update, and they cannot be compared then: "
-            "their size changes, or the other's are JAX's or a Session's"
+            "they are removed, reshaped or built anew, or the other's are JAX's or a Session's"
         )
     where = f"they part at {_when(parting)}"
     if masks := [found.cause for found in result.allowed if found.cause and found.cause not in STARTS]:

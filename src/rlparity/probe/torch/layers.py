@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import layers
 from ..arrays import of_torch as as_array
@@ -74,8 +73,6 @@ class Layers:
         self._callbacks = callbacks_of(recorder)
         self._products = Products(self._callbacks, self._tap_sums)
         self._made_at: dict[int, Site] = {}
-        # From a parameter that a module has given up since its last step to that module and its name there.
-        self.replaced: Any = WeakIdKeyDictionary()
 
     def install(self) -> None:
         functional, nn = torch.nn.functional, torch.nn
@@ -93,7 +90,7 @@ class Layers:
         for holder in (torch, Tensor) if self.recorder.squashed_size else ():
             wrap(holder, "tanh", self._tanh)
             wrap(holder, "log", self._log)
-        nn.modules.module.register_module_parameter_registration_hook(self._note_parameter)
+        nn.modules.module.register_module_parameter_registration_hook(self._note_site)
         nn.modules.module.register_module_forward_hook(self._note_other_layer)
 
     def remember(self, tensor: Tensor, layout: Layout) -> None:
@@ -102,18 +99,8 @@ class Layers:
     def layout(self, tensor: Tensor) -> Layout | None:
         return self._callbacks.layouts.get(key_of(tensor))
 
-    def in_place_of(self, tensor: Tensor) -> Tensor:
-        """Returns the parameter that a module now holds where it held this one."""
-        if tensor not in self.replaced:
-            return tensor
-        module, name = self.replaced[tensor]
-        current = getattr(module, name, None)
-        return current if isinstance(current, Tensor) else tensor
-
-    def _note_parameter(self, module: torch.nn.Module, name: str, parameter: Tensor) -> None:
+    def _note_site(self, module: torch.nn.Module, name: str, parameter: Tensor) -> None:
         self._made_at[id(parameter)] = here()
-        if (old := module._parameters.get(name)) is not None:
-            self.replaced[old] = module, name
 
     def _note_other_layer(self, module: torch.nn.Module, *_: Any) -> None:
         if module._parameters and not _transformed():

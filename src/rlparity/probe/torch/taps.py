@@ -17,6 +17,7 @@ from ..sites import Site, caller, here, owner
 from ..storage import Array
 from .callbacks import like
 from .layers import Layers
+from .places import Places, as_left
 from .script import run_as_python
 
 
@@ -57,6 +58,7 @@ def _tap_optimisers(recorder: Recorder, layers: Layers) -> None:
     # A stack: one optimiser's `step` may call another's.
     begun: list[tuple[int, list[Array], list[torch.Tensor], Tensors] | None] = []
     made_at: dict[int, Site] = {}
+    places = Places()
 
     def note_site(original: Callable[..., None], made: Any, /, *args: Any, **kwargs: Any) -> None:
         original(made, *args, **kwargs)
@@ -97,11 +99,15 @@ def _tap_optimisers(recorder: Recorder, layers: Layers) -> None:
         step, old, tensors, split = started
         new, site = [*map(as_array, tensors)], made_at.get(id(optimiser), ())
         identities = split.identities(tensors, new)
-        for tensor in tensors if layers.replaced else ():
-            layers.replaced.pop(tensor, None)
-        recorder.can_read(
-            identities, lambda: split.split([as_array(layers.in_place_of(one)) for one in tensors])
-        )
+        held = places.of(tensors)
+
+        def read() -> list[Array]:
+            left = [as_array(now) for one in tensors if (now := as_left(one, held)) is not None]
+            if [array.shape for array in left] != [array.shape for array in new]:
+                return [np.zeros(0)] * len(identities)  # which is not the size of any, so none is compared
+            return split.split(left)
+
+        recorder.can_read(identities, read)
         _assign(split, tensors, recorder.end_step(step, old, split.split(new), identities, here(), site))
         recorder.stop_if_done()
 
