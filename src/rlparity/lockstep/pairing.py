@@ -116,16 +116,8 @@ class Pairing:
     def passes(self) -> list[tuple[Pass, Pass]]:
         """The k-th training of a network stands for the other side's k-th, whenever each of them is made."""
         pairs: list[tuple[Pass, Pass]] = []
-        for roles in (("value", "target", "other"), ("policy",)):
-            units = [
-                [
-                    [one for one in group if one.role in roles]
-                    for group in side.model.passes.values()
-                    if any(one.role == roles[0] for one in group)
-                ]
-                for side in (self.a, self.b)
-            ]
-            for ours, theirs in zip(*units, strict=False):
+        for role in ("value", "policy"):
+            for ours, theirs in zip(_trainings(self.a, role), _trainings(self.b, role), strict=False):
                 pairs += self._match(ours, theirs)
         return pairs
 
@@ -401,6 +393,15 @@ class Pairing:
         if own is None or other is None or np.array_equal(own, other):
             return None
         return np.where(np.isin(other, own), np.searchsorted(own, other).clip(max=len(own) - 1), -1)
+
+
+def _trainings(side: Measured, role: str) -> Iterator[list[Pass]]:
+    """A pass that trains nothing goes with its update's values, or with its policy where there are none."""
+    for group in side.model.passes.values():
+        roles = {one.role for one in group}
+        host = "value" if "value" in roles else "policy"
+        if role in roles:
+            yield [one for one in group if role == (one.role if one.role == "policy" else host)]
 
 
 def _places(network: Network) -> list[object]:

@@ -225,6 +225,10 @@ class Model:
                 return "actor"
             return "critic" if any(one.fed_by for one in own) else "Q network" if discrete else "network"
 
+        def lacks_a_spread(network: Network) -> bool:
+            widths = [head.shape[1] for head in network.heads]
+            return kinds[network] == "actor" and widths == [1] and not network.parameters
+
         kinds = {network: kind_of(network) for network in self.networks}
         trained = Counter(one.network for one in passes if one.differentiated and one.role != "target")
         self.networks.sort(key=lambda network: (kinds[network], -trained[network]))
@@ -234,8 +238,9 @@ class Model:
                 for one in self.networks
                 if any(tensor.steps[0][0] is own.steps[0][0] for own in one.tensors)
             ]
-            # SAC's log α is no part of the actor, even where the two share an optimiser.
-            if stepped and (tensor.size > 1 or self.on_policy):
+            # SAC's log α is no part of the actor, even where the two share an optimiser. But an actor that
+            # gives only the mean of one action has a single number as its log σ.
+            if stepped and (tensor.size > 1 or self.on_policy or lacks_a_spread(stepped[0])):
                 stepped[0].parameters.append(tensor)
             else:
                 self.parameters.append(Network([], parameters=[tensor]))
