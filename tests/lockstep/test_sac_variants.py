@@ -43,7 +43,6 @@ def test_a_variant_is_equivalent_to_itself(tmp_path, variant):
     assert (result.verdict, "the whole run" in result.text) == ("equivalent", True), result.text
 
 
-@pytest.mark.nightly
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_fault_in_a_variant_is_found_in_lockstep(tmp_path, variant):
     result = compared(variant, tmp_path, ("DISCOUNT = 0.99", "DISCOUNT = 0.9"))
